@@ -1,0 +1,87 @@
+#include "device/context.h"
+
+#include <algorithm>
+
+#include "base/scoped.h"
+
+namespace willfit {
+
+Context::Context(Device& device, const CudaSetup& setup, Trace* trace)
+    : device_(device), setup_(setup), trace_(trace), allocator_(*this, setup.allocator) {
+  device_.take_anyway(setup.context_bytes);
+  enter(Phase::load);
+}
+
+void Context::enter(Phase phase) {
+  phase_ = phase;
+  auto& highest = peaks_.phases[static_cast<size_t>(phase)];
+  const Peaks::InPhase before = highest.value_or(Peaks::InPhase{});
+  in_phase_ = &highest.emplace(
+      Peaks::InPhase{std::max(before.requested, requested_), std::max(before.allocated, allocator_.allocated())});
+}
+
+Context::Allocation Context::allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype, int stream) {
+  if (bytes == 0) return {};
+  Block* block = allocator_.allocate(bytes, stream);
+  if (!block) block = allocate_after_failure(bytes, stream);
+  Allocation allocation{.block = block, .requested = round_up(bytes, 512)};
+  if (trace_) {
+    allocation.trace_index =
+        trace_->add({.label = label, .shape = shape, .bytes = block->size, .dtype = dtype, .phase = phase_});
+  }
+
+  requested_ += allocation.requested;
+  const int64_t allocated = allocator_.allocated();
+  in_phase_->requested = std::max(in_phase_->requested, requested_);
+  in_phase_->allocated = std::max(in_phase_->allocated, allocated);
+  peaks_.requested = std::max(peaks_.requested, requested_);
+  peaks_.reserved = std::max(peaks_.reserved, allocator_.reserved());
+  if (allocated > peaks_.allocated) {
+    peaks_.allocated = allocated;
+    peaks_.phase = phase_;
+    peaks_.trace_index = allocation.trace_index;
+  }
+  return allocation;
+}
+
+Block* Context::allocate_after_failure(int64_t bytes, int stream) {
+  device_.note_failure({.phase = phase_, .tried_bytes = allocator_.segment_size(bytes)});
+  allocator_.lift_memory_fraction();
+  const Scoped insist(insisting_, true);
+  return allocator_.allocate(bytes, stream);
+}
+
+void Context::free(const Allocation& allocation) {
+  if (!allocation.block) return;
+  requested_ -= allocation.requested;
+  allocator_.free(allocation.block);
+  if (trace_) trace_->release(allocation.trace_index);
+}
+
+void Context::relabel(const Allocation& allocation, const Label& label) {
+  if (trace_ && allocation.block) (*trace_)[allocation.trace_index].label = label;
+}
+
+void Context::use_blas(bool backward_thread) {
+  bool& kept = has_workspace_[backward_thread ? 1 : 0];
+  if (kept) return;
+  const int64_t bytes = setup_.blas_workspace;
+  const Allocation workspace =
+      allocate(bytes, {.op = "cuBLAS workspace", .part = Part::workspace}, {bytes}, DType::uint8);
+  kept = setup_.keeps_blas_workspace;
+  if (!kept) free(workspace);
+}
+
+bool Context::take(int64_t bytes) {
+  if (!insisting_) return device_.take(bytes);
+  device_.take_anyway(bytes);
+  return true;
+}
+
+// Real addresses cannot be known. In recordings a new segment mostly lies below the last, so it wins a tie.
+int64_t Context::next_address(int64_t bytes) {
+  addresses_used_ = checked_sum(addresses_used_, bytes);
+  return setup_.prefers_oldest_segment ? addresses_used_ - bytes : largest_size - addresses_used_;
+}
+
+}  // namespace willfit

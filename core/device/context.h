@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "allocator/caching_allocator.h"
+#include "device/device.h"
+#include "device/trace.h"
+
+namespace willfit {
+
+// How the job's build of PyTorch uses a card.
+struct CudaSetup {
+  AllocatorOptions allocator;
+  int compute_capability = 80;  // 8.0
+  int64_t context_bytes = 0;    // CUDA's own, outside the allocator
+  int64_t blas_workspace = 0;
+  bool keeps_blas_workspace = true;
+  int64_t blas_lt_workspace = 0;  // for a matmul with a bias, where it is not shared with the other
+  bool prefers_oldest_segment = false;
+};
+
+// The highest readings of a Context.
+struct Peaks {
+  struct InPhase {
+    int64_t requested = 0;
+    int64_t allocated = 0;
+  };
+
+  int64_t requested = 0;
+  int64_t allocated = 0;
+  int64_t reserved = 0;
+  int64_t paged = 0;
+  Phase phase = Phase::load;  // of the peak of allocated bytes
+  int32_t trace_index = -1;   // of the allocation that set it
+  std::array<std::optional<InPhase>, phase_names.size()> phases;
+};
+
+// One process on one Device: its CUDA context, its caching allocator and their record.
+class Context : private Driver {
+ public:
+  struct Allocation {
+    Block* block = nullptr;
+    int64_t requested = 0;
+    int32_t trace_index = -1;
+  };
+
+  // `trace` may be null.
+  Context(Device& device, const CudaSetup& setup, Trace* trace);
+
+  Allocation allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype, int stream = 0);
+  void free(const Allocation& allocation);
+  void relabel(const Allocation& allocation, const Label& label);
+  void empty_cache() { allocator_.empty_cache(); }
+  // Unified memory. It lies outside the allocator, and moves to the host when the card is full.
+  void allocate_paged(int64_t bytes) { peaks_.paged = checked_sum(peaks_.paged, bytes); }
+  // cuBLAS takes a workspace for each thread, and backward has a thread of its own.
+  void use_blas(bool backward_thread);
+  void enter(Phase phase);
+
+  const CudaSetup& setup() const { return setup_; }
+  const Device& device() const { return device_; }
+  const CachingAllocator& allocator() const { return allocator_; }
+  int64_t requested() const { return requested_; }
+  const Peaks& peaks() const { return peaks_; }
+  Trace* trace() const { return trace_; }
+
+ private:
+  int64_t capacity() const override { return device_.capacity(); }
+  bool take(int64_t bytes) override;
+  void give_back(int64_t bytes) override { device_.give_back(bytes); }
+  int64_t next_address(int64_t bytes) override;
+  Block* allocate_after_failure(int64_t bytes, int stream);
+
+  Device& device_;
+  CudaSetup setup_;
+  Trace* trace_;
+  CachingAllocator allocator_;
+  Peaks peaks_;
+  Phase phase_ = Phase::load;
+  Peaks::InPhase* in_phase_ = nullptr;
+  int64_t requested_ = 0;
+  int64_t addresses_used_ = 0;
+  bool insisting_ = false;
+  std::array<bool, 2> has_workspace_{};
+};
+
+}  // namespace willfit

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+
+namespace willfit {
+
+enum class Phase : uint8_t { load, forward, backward, optimizer, eval, save };
+inline constexpr std::array phase_names{"load", "forward", "backward", "optimizer", "eval", "save"};
+constexpr std::string_view name_of(Phase phase) { return phase_names[static_cast<size_t>(phase)]; }
+
+// What a tensor is for.
+enum class Part : uint8_t {
+  weights,
+  weight_copies,  // cast, unpacked or merged for a while
+  gradients,
+  optimizer,
+  activations,
+  attention,  // scores and masks, which grow with the square of the length
+  logits,
+  kv_cache,
+  predictions,  // collected during evaluation
+  workspace,
+};
+inline constexpr std::array part_names{"weights",   "weight_copies", "gradients", "optimizer",   "activations",
+                                       "attention", "logits",        "kv_cache",  "predictions", "workspace"};
+constexpr std::string_view name_of(Part part) { return part_names[static_cast<size_t>(part)]; }
+
+// Names a tensor without building a string.
+struct Label {
+  const char* op = "";
+  int32_t owner = 0;  // a name in the Trace: the module or the parameter
+  Part part = Part::activations;
+  bool gradient = false;  // made by the op's backward
+};
+
+// Every allocation of one process on one device, in order.
+class Trace {
+ public:
+  static constexpr int32_t never = INT32_MAX;
+
+  struct Allocation {
+    Label label;
+    Shape shape;
+    int64_t bytes = 0;             // of the block that it got
+    int32_t freed_before = never;  // the index of the first allocation made after its release
+    DType dtype{};
+    Phase phase{};
+  };
+
+  int32_t add_name(std::string name);
+  std::string name_of(const Label& label) const;
+
+  int32_t add(const Allocation& allocation) {
+    allocations_.push_back(allocation);
+    return count() - 1;
+  }
+  void release(int32_t index) { allocations_[index].freed_before = count(); }
+  Allocation& operator[](int32_t index) { return allocations_[index]; }
+  int32_t count() const { return static_cast<int32_t>(allocations_.size()); }
+  const std::vector<Allocation>& allocations() const { return allocations_; }
+
+  // What is alive just after an allocation, itself included.
+  std::vector<Allocation> alive_at(int32_t index) const;
+
+ private:
+  std::vector<std::string> names_{""};
+  std::vector<Allocation> allocations_;
+};
+
+}  // namespace willfit

@@ -1,0 +1,147 @@
+#include "estimate/answer.h"
+
+#include <algorithm>
+
+#include "estimate/wording.h"
+
+namespace willfit {
+namespace {
+
+using List = Value::List;
+using Map = Value::Map;
+
+constexpr size_t most_tensors = 25;
+
+template <typename Range>
+List list_of(const Range& items) {
+  List list(items.begin(), items.end());
+  return list;
+}
+
+Map phases(const Peaks& peaks, int64_t Peaks::InPhase::* counter) {
+  Map result;
+  for (size_t i = 0; i < phase_names.size(); ++i) {
+    if (const auto& highest = peaks.phases[i]) result.push_back({phase_names[i], (*highest).*counter});
+  }
+  return result;
+}
+
+List tensors(const Breakdown& peak) {
+  List result;
+  for (const Breakdown::Group& group : peak.groups) {
+    if (result.size() == most_tensors) break;
+    result.emplace_back(Map{{"name", group.name},
+                            {"shape", list_of(group.shape)},
+                            {"dtype", name_of(group.dtype)},
+                            {"part", name_of(group.part)},
+                            {"count", group.count},
+                            {"bytes", group.bytes}});
+  }
+  return result;
+}
+
+Map gpu(const Estimate& estimate) {
+  const Gpu& card = estimate.reading.gpu;
+  const Outcome& outcome = estimate.outcome;
+  const Peaks& peaks = outcome.peaks;
+  Map parts;
+  Map notes;
+  for (size_t i = 0; i < part_names.size(); ++i) {
+    parts.push_back({part_names[i], estimate.peak.parts[i]});
+    if (estimate.peak.parts[i] > 0) notes.push_back({part_names[i], describe_part(estimate, static_cast<Part>(i))});
+  }
+  // Paged state shows in nvidia-smi for as long as there is room for it.
+  const int64_t paged = std::clamp<int64_t>(card.capacity - card.in_use - outcome.device_peak, 0, peaks.paged);
+  return {
+      {"name", card.name},
+      {"capacity_bytes", card.capacity},
+      {"in_use_bytes", card.in_use},
+      {"context_bytes", estimate.reading.job.cuda.context_bytes},
+      {"peak_requested_bytes", peaks.requested},
+      {"peak_allocated_bytes", peaks.allocated},
+      {"peak_reserved_bytes", peaks.reserved},
+      {"peak_total_bytes", outcome.device_peak + paged},
+      {"low_bytes", estimate.need.low},
+      {"high_bytes", estimate.need.high},
+      {"headroom_bytes", card.capacity - estimate.need.best},
+      {"peak_phase", name_of(peaks.phase)},
+      {"failing_phase", outcome.failure ? Value(name_of(outcome.failure->phase)) : Value()},
+      {"phases", phases(peaks, &Peaks::InPhase::allocated)},
+      {"requested_phases", phases(peaks, &Peaks::InPhase::requested)},
+      {"parts", parts},
+      {"part_notes", notes},
+      {"tensors", tensors(estimate.peak)},
+  };
+}
+
+// A memory that is not simulated has no capacity, and is not judged.
+Map not_judged() {
+  return {{"capacity_bytes", {}}, {"peak_bytes", 0}, {"low_bytes", 0}, {"high_bytes", 0}, {"parts", Map{}}};
+}
+
+Map versions(const Stack& stack) {
+  Map result;
+  for (const Stack::Package& package : stack.packages) {
+    result.push_back(
+        {std::string(package.name), Map{{"version", package.version.str()}, {"from", name_of(package.from)}}});
+  }
+  return result;
+}
+
+Map evidence(const Reading& reading) {
+  Map result;
+  for (const std::string& path : paths_of(reading)) result.push_back({path, name_of(basis_of(path))});
+  return result;
+}
+
+List findings(const std::vector<Finding>& found) {
+  constexpr std::array severities{"error", "warning", "note"};
+  List result;
+  for (const Finding& finding : found) {
+    List names;
+    Value where;
+    for (const Named& setting : finding.settings) {
+      names.emplace_back(setting.name);
+      if (where.is_null() && !setting.where.empty()) where = setting.where;
+    }
+    result.emplace_back(Map{{"code", finding.code},
+                            {"severity", severities[static_cast<size_t>(finding.severity)]},
+                            {"settings", names},
+                            {"message", finding.message},
+                            {"fix", finding.fix},
+                            {"where", where}});
+  }
+  return result;
+}
+
+}  // namespace
+
+Value to_answer(const Estimate& estimate) {
+  const Reading& reading = estimate.reading;
+  const ModelSummary& model = estimate.outcome.model;
+  const bool fits = estimate.verdict == Verdict::fits;
+  return Map{
+      {"schema", 1},
+      {"verdict", name_of(estimate.verdict)},
+      {"basis", name_of(estimate.basis)},
+      {"limits", fits ? List{} : List{"gpu"}},
+      {"limit", fits ? Value() : Value("gpu")},
+      {"fits_up_to_tokens", estimate.fits_up_to_tokens ? Value(*estimate.fits_up_to_tokens) : Value()},
+      {"job", Map{{"framework", reading.framework}, {"summary", describe_job(reading)}}},
+      {"model", Map{{"name", reading.model},
+                    {"type", reading.job.architecture.type},
+                    {"parameters", model.parameters},
+                    {"trainable_parameters", model.trained_parameters}}},
+      {"gpu", gpu(estimate)},
+      {"host", not_judged()},
+      {"shm", not_judged()},
+      {"engine", {}},
+      {"versions", versions(reading.stack)},
+      {"evidence", evidence(reading)},
+      {"findings", findings(estimate.findings)},
+      {"assumptions", list_of(reading.assumptions)},
+      {"unmodelled", list_of(reading.unmodelled)},
+  };
+}
+
+}  // namespace willfit

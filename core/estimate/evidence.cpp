@@ -1,0 +1,99 @@
+#include "estimate/evidence.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace willfit {
+namespace {
+
+constexpr auto table = std::to_array<Evidence>({
+    {"framework trl", Basis::measured},
+    {"framework trainer", Basis::traced},
+    {"model gpt_bigcode", Basis::measured},
+    {"model mistral", Basis::measured},
+    {"model gemma2", Basis::traced},
+    {"model gemma3_text", Basis::traced},
+    {"model gpt2", Basis::traced},
+    {"model llama", Basis::traced},
+    {"model mixtral", Basis::traced},
+    {"model phi3", Basis::traced},
+    {"model qwen2", Basis::traced},
+    {"model qwen3", Basis::traced},
+    {"experts looped", Basis::traced},
+    {"attention flash", Basis::measured},
+    {"attention eager", Basis::traced},
+    {"attention sdpa", Basis::traced},
+    {"full training", Basis::measured},
+    {"LoRA", Basis::measured},
+    {"4-bit weights", Basis::measured},
+    {"16-bit weights", Basis::measured},
+    {"fp32 weights", Basis::traced},
+    {"checkpointing reentrant", Basis::measured},
+    {"checkpointing non-reentrant", Basis::traced},
+    {"checkpointing off", Basis::traced},
+    {"loss whole logits", Basis::measured},
+    {"loss in chunks", Basis::traced},
+    {"token metrics", Basis::traced},
+    {"optimizer AdamW foreach", Basis::measured},
+    {"optimizer AdamW fused", Basis::traced},
+    {"optimizer Adafactor", Basis::traced},
+    {"optimizer SGD", Basis::traced},
+});
+
+template <typename Kind>
+std::string path(std::string_view prefix, std::initializer_list<std::string_view> names, Kind kind) {
+  return text("{} {}", prefix, names.begin()[static_cast<size_t>(kind)]);
+}
+
+}  // namespace
+
+std::string_view name_of(Basis basis) {
+  constexpr std::array names{"source", "traced", "measured"};
+  return names[static_cast<size_t>(basis)];
+}
+
+std::span<const Evidence> evidence_table() { return table; }
+
+std::vector<std::string> paths_of(const Reading& reading) {
+  const Job& job = reading.job;
+  std::vector<std::string> paths{
+      "framework " + reading.framework,
+      "model " + job.architecture.type,
+      path("attention", {"eager", "sdpa", "flash"}, job.code.attention),
+      job.lora ? "LoRA" : "full training",
+      is_half(job.loading.dtype) ? "16-bit weights" : "fp32 weights",
+      path("checkpointing", {"off", "reentrant", "non-reentrant"}, job.checkpointing),
+      path("loss", {"whole logits", "in chunks", "in tiles"}, job.loss.kind),
+      text("optimizer {}", name_of(job.optimizer.kind)),
+  };
+  if (job.architecture.experts.count > 0) {
+    paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
+  }
+  if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
+  if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
+  if (job.metrics.accuracy && job.loss.kind == Loss::Kind::whole_logits) paths.emplace_back("token metrics");
+  if (job.rows.packed) paths.emplace_back("packed rows");
+  if (job.evaluation) paths.emplace_back("evaluation");
+  return paths;
+}
+
+Basis basis_of(std::string_view path) {
+  const auto* row = std::ranges::find(table, path, &Evidence::path);
+  return row == table.end() ? Basis::source : row->basis;
+}
+
+Basis weakest_basis(const Reading& reading) {
+  Basis weakest = Basis::measured;
+  for (const std::string& path : paths_of(reading)) weakest = std::min(weakest, basis_of(path));
+  return weakest;
+}
+
+// The first two are the bounds that CI holds the references to. Nothing bounds the third: it is a judgement.
+double doubt_of(Basis basis) {
+  if (basis == Basis::measured) return 0.005;
+  return basis == Basis::traced ? 0.015 : 0.05;
+}
+
+}  // namespace willfit

@@ -1,0 +1,28 @@
+// A finding is one rule in one file of findings/. It has a code, a place and a fix, and a row in docs/findings.md.
+#pragma once
+
+#include <vector>
+
+#include "estimate/estimate.h"
+
+namespace willfit {
+
+// The most severe first.
+std::vector<Finding> find_all(const Estimate& estimate);
+
+void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& found);
+void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found);
+void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found);
+void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& found);
+void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found);
+void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found);
+void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found);
+void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);
+void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found);
+void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
+void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
+void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
+void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
+void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
+
+}  // namespace willfit

@@ -1,0 +1,34 @@
+// Evaluation has a batch size of its own, and with compute_metrics it keeps every batch's logits.
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found) {
+  const Reading& reading = estimate.reading;
+  const Job& job = reading.job;
+  if (!job.evaluation || estimate.verdict == Verdict::fits || estimate.outcome.peaks.phase != Phase::eval) return;
+
+  Job changed = job;
+  Evaluation evaluation = *job.evaluation;
+  const Named& setting = reading.names.eval_batch_size;
+  Finding finding{.code = "evaluation-peak", .severity = Severity::warning, .settings = {setting}};
+  if (evaluation.keeps == Evaluation::Keeps::logits && evaluation.batches_kept > 1) {
+    finding.message = text("With compute_metrics, the logits of {} batches pile up on the card: {}.",
+                           with_commas(evaluation.batches_kept), format_bytes(estimate.peak[Part::predictions]));
+    finding.fix = "Reduce them to token ids in preprocess_logits_for_metrics";
+    evaluation.keeps = Evaluation::Keeps::token_ids;
+  } else if (evaluation.batch_size > 1) {
+    finding.message = text("The peak is in evaluation, which takes {} rows at a time whatever the training batch is.",
+                           evaluation.batch_size);
+    evaluation.batch_size = evaluation.batch_size > job.batch_size ? job.batch_size : 1;
+    finding.fix = text("Set {} to {}", setting.name, evaluation.batch_size);
+  } else {
+    return;
+  }
+  changed.evaluation = evaluation;
+  finding.fix += text(": {}.", estimate.describe_change(changed));
+  found.push_back(finding);
+}
+
+}  // namespace willfit

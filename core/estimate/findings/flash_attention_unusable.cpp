@@ -1,0 +1,26 @@
+// FlashAttention needs compute capability 8.0, and inputs in 16 bits.
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found) {
+  const Reading& reading = estimate.reading;
+  const Job& job = reading.job;
+  if (job.code.attention != AttentionKind::flash) return;
+  const Named& setting = reading.names.attention;
+  Finding finding{.code = "flash-attention-unusable", .severity = Severity::error, .settings = {setting}};
+  if (reading.gpu.compute_capability < 80) {
+    finding.message =
+        text("FlashAttention does not run on a {}: it needs an Ampere card or a later one.", reading.gpu.name);
+    finding.fix = text("Set {} to sdpa.", setting.name);
+  } else if (job.loading.dtype == DType::float32 && !job.autocast) {
+    finding.message = "FlashAttention takes only 16-bit inputs, and this job runs in float32.";
+    finding.fix = text("Set {} to bfloat16, or turn bf16 on.", reading.names.dtype.name);
+  } else {
+    return;
+  }
+  found.push_back(finding);
+}
+
+}  // namespace willfit

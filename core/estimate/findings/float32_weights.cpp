@@ -1,0 +1,29 @@
+// `bf16` only turns autocast on. With no dtype, many releases load a 16-bit checkpoint as fp32.
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found) {
+  const Reading& reading = estimate.reading;
+  const Job& job = reading.job;
+  const bool by_default = reading.names.dtype.where.empty();
+  if (job.loading.dtype != DType::float32 || !by_default || !is_half(job.architecture.checkpoint_dtype)) return;
+
+  Job changed = job;
+  changed.loading.dtype = reading.gpu.compute_capability >= 80 ? DType::bfloat16 : DType::float16;
+  if (!job.lora && changed.loading.dtype == DType::float16) return;  // fp16 weights cannot be trained
+  if (changed.loading.quantization) changed.loading.quantization->compute_dtype = changed.loading.dtype;
+  const bool fits = estimate.verdict == Verdict::fits;
+  found.push_back(
+      {.code = "float32-weights",
+       .severity = fits ? Severity::note : Severity::warning,
+       .settings = {reading.names.dtype},
+       .message = text("With no {}, the {} checkpoint is loaded as float32. Mixed precision does not change that.",
+                       reading.names.dtype.name, name_of(job.architecture.checkpoint_dtype)),
+       .fix = text("Set {} to {}{}.{}", reading.names.dtype.name, name_of(changed.loading.dtype),
+                   fits ? " to save memory" : ": " + estimate.describe_change(changed),
+                   job.lora ? "" : " Updates are then made in 16 bits too.")});
+}
+
+}  // namespace willfit

@@ -1,0 +1,18 @@
+// Trainer refuses a quantised model that has no adapters.
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found) {
+  const Reading& reading = estimate.reading;
+  if (!reading.job.loading.quantization || reading.job.lora) return;
+  found.push_back(
+      {.code = "frozen-quantized-model",
+       .severity = Severity::error,
+       .settings = {reading.names.quantization, reading.names.lora},
+       .message = "Quantised weights cannot be trained, and Trainer refuses a model that has nothing on top of them.",
+       .fix = text("Set {} to true.", reading.names.lora.name)});
+}
+
+}  // namespace willfit

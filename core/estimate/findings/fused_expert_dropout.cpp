@@ -1,0 +1,18 @@
+// PEFT's ParamWrapper adds the update to the weight, so it has no input to drop out, and raises.
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found) {
+  const Reading& reading = estimate.reading;
+  if (!reading.job.lora || !reading.job.lora->dropout || estimate.outcome.model.lora.fused_experts == 0) return;
+  found.push_back(
+      {.code = "fused-expert-dropout",
+       .severity = Severity::error,
+       .settings = {reading.names.lora_dropout, reading.names.lora_targets},
+       .message = "The LoRA targets cover fused experts, for which PEFT refuses dropout. It is 0.05 unless set.",
+       .fix = text("Set {} to 0, or target only the attention.", reading.names.lora_dropout.name)});
+}
+
+}  // namespace willfit

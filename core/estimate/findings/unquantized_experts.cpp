@@ -1,0 +1,27 @@
+// transformers 5 fuses the experts into bare parameters, and replace_with_bnb_linear converts only Linear modules.
+#include <algorithm>
+#include "base/text.h"
+#include "estimate/findings.h"
+
+namespace willfit {
+
+void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found) {
+  const Job& job = estimate.reading.job;
+  const Architecture::Experts& experts = job.architecture.experts;
+  if (!job.loading.quantization || experts.count == 0 || job.code.experts == ModelCode::Experts::looped) return;
+
+  const int64_t weights =
+      3 * job.architecture.hidden * experts.intermediate * experts.count * std::ranges::count(experts.in_layer, true);
+  const DType dtype = job.loading.upcast == Upcast::all_unquantized ? DType::float32 : job.loading.dtype;
+  const Named& setting = estimate.reading.names.quantization;
+  found.push_back(
+      {.code = "unquantized-experts",
+       .severity = Severity::warning,
+       .settings = {setting},
+       .message = text("From transformers 5, {} leaves the experts in {}: {}, and {}% of the model's parameters.",
+                       setting.name, name_of(dtype), format_bytes(weights * size_of(dtype)),
+                       weights / ceil_div(estimate.outcome.model.parameters, 100)),
+       .fix = "transformers 4.57 quantises them. See what that needs with --with transformers==4.57.6."});
+}
+
+}  // namespace willfit

@@ -1,0 +1,113 @@
+#include "estimate/need.h"
+
+#include <algorithm>
+#include <array>
+
+namespace willfit {
+namespace {
+
+constexpr int most_attempts = 4;
+
+int64_t usable(const Gpu& gpu) { return std::max<int64_t>(gpu.capacity - gpu.in_use, 0); }
+
+Outcome run_growing(const Job& job, int64_t capacity) {
+  Device device(capacity, Device::AfterFailure::grow_to_fit);
+  return train(job, device);
+}
+
+// The capacity that a run turned out to want.
+int64_t wanted(const Job& job, const Outcome& outcome) {
+  const auto allowed = static_cast<double>(outcome.peaks.reserved) / job.cuda.allocator.memory_fraction;
+  return std::max(outcome.device_peak, static_cast<int64_t>(std::min<double>(allowed, largest_size)));
+}
+
+// On a larger card the allocator keeps more of its cache, and so fragments differently. Each attempt therefore
+// runs at the capacity that the last one wanted, until one gets through.
+int64_t settle(const Job& job, int64_t capacity) {
+  for (int attempt = 0; attempt < most_attempts; ++attempt) {
+    const Outcome outcome = run_growing(job, capacity);
+    if (!outcome.failure) break;
+    capacity = wanted(job, outcome);
+  }
+  return capacity;
+}
+
+// The run on the real card has the last word on which side of its capacity the answer lies.
+int64_t least_capacity(const Job& job, const Gpu& gpu, const Outcome& on_card, const Outcome& squeezed) {
+  const int64_t start = wanted(job, squeezed);
+  if (on_card.failure) return settle(job, std::max(start, usable(gpu)));
+  return std::min({settle(job, start), wanted(job, on_card), usable(gpu)});
+}
+
+Job with_uneven_rows(Job job) {
+  job.rows.uneven = job.rows.may_differ;
+  return job;
+}
+
+int64_t margin(const Outcome& outcome, double doubt) {
+  const int64_t weights = outcome.model.weight_bytes;
+  return static_cast<int64_t>(doubt * static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - weights, 0)));
+}
+
+int64_t context_above_usual(const Gpu& gpu) { return from_gib(gpu.context.high - gpu.context.usual); }
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array names{"fits", "tight", "oom"};
+  return names[static_cast<size_t>(verdict)];
+}
+
+Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace) {
+  Device device(usable(gpu));
+  return train(job, device, {.trace = trace});
+}
+
+Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt) {
+  const Outcome squeezed = run_growing(job, 0);
+  const int64_t best = least_capacity(job, gpu, on_card, squeezed);
+  int64_t worst = best;
+  if (job.rows.may_differ) {
+    const Job uneven = with_uneven_rows(job);
+    worst = std::max(worst, least_capacity(uneven, gpu, run_on(uneven, gpu), run_growing(uneven, 0)));
+  }
+  // With no fragmentation at all, the job would need only its tensors.
+  const double tensors = static_cast<double>(squeezed.peaks.requested - margin(squeezed, doubt));
+  const auto allowed =
+      static_cast<int64_t>(std::min<double>(tensors / job.cuda.allocator.memory_fraction, largest_size));
+  const int64_t low = std::max(static_cast<int64_t>(tensors) + from_gib(gpu.context.low), allowed);
+  return {.low = gpu.in_use + std::min(low, best),
+          .best = gpu.in_use + best,
+          .high = gpu.in_use + worst + margin(squeezed, doubt) + context_above_usual(gpu)};
+}
+
+int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
+  const auto with_length = [&](int64_t tokens) {
+    Job shorter = job;
+    shorter.rows.tokens = tokens;
+    return shorter;
+  };
+  // One run says whether a length is near enough to be worth the several that a verdict takes.
+  const auto may_fit = [&](int64_t tokens) {
+    const Outcome outcome = run_growing(with_uneven_rows(with_length(tokens)), 0);
+    return outcome.device_peak + margin(outcome, doubt) + context_above_usual(gpu) <= usable(gpu);
+  };
+  const auto fits = [&](int64_t tokens) {
+    const Job shorter = with_length(tokens);
+    return find_need(shorter, gpu, run_on(shorter, gpu), doubt).on(gpu) == Verdict::fits;
+  };
+
+  if (!may_fit(1)) return 0;
+  int64_t good = 1;
+  for (int64_t bad = job.rows.tokens; bad - good > std::max<int64_t>(good / 100, 1);) {
+    const int64_t middle = good + (bad - good) / 2;
+    (may_fit(middle) ? good : bad) = middle;
+  }
+  // Fragmentation does not grow steadily with the length, so the answer is confirmed, in ever longer strides.
+  for (int64_t stride = std::max<int64_t>(good / 100, 1); good > 0 && !fits(good); stride *= 2) {
+    good = std::max<int64_t>(good - stride, 0);
+  }
+  return good;
+}
+
+}  // namespace willfit

@@ -1,0 +1,101 @@
+#include "frameworks/frameworks.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace willfit {
+namespace {
+
+// The most particular first.
+constexpr std::array frameworks{&trl_sft, &trainer_script};
+
+// Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
+struct Foreign {
+  std::string_view name;
+  std::string_view words;  // in the program's or the script's name
+  std::string_view keys;   // any of these settings
+};
+
+constexpr std::array foreign_jobs{
+    Foreign{"Axolotl", "axolotl", "base_model"},
+    Foreign{"LLaMA-Factory", "llamafactory lmf", "finetuning_type stage"},
+    Foreign{"ms-swift", "swift", "train_type tuner_type"},
+    Foreign{"Megatron or NeMo", "megatron nemo",
+            "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
+    Foreign{"torchtune", "torchtune", "model._component_"},
+    Foreign{"torchtitan", "torchtitan", "model.flavor"},
+    Foreign{"verl", "verl", "actor_rollout_ref"},
+    Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
+    Foreign{"Unsloth", "unsloth", "use_unsloth"},
+    Foreign{"an inference engine", "vllm sglang ollama", "gpu_memory_utilization n_gpu_layers"},
+    Foreign{"preference or reinforcement training", "dpo grpo ppo rloo kto orpo cpo gkd reward rm",
+            "beta num_generations max_prompt_length"},
+    Foreign{"training other than of a causal language model",
+            "mlm glue ner qa classification summarization translation seq2seq", "task_name"},
+    Foreign{"a DeepSpeed or Accelerate config", "", "zero_optimization distributed_type"},
+};
+
+std::string file_name(const std::string& path) { return path.substr(path.find_last_of("/\\") + 1); }
+
+void refuse_foreign(const std::string& program, const Settings& settings) {
+  const auto words = split(lower(program), " _-.");
+  for (const Foreign& job : foreign_jobs) {
+    const bool by_name = std::ranges::any_of(words, [&](const std::string& word) { return has_word(job.words, word); });
+    const Named key = settings.named(job.keys);
+    if (by_name)
+      throw NotModelled(text("'{}' looks like {}, which is not modelled yet", program, job.name), "the command");
+    if (!key.where.empty())
+      throw NotModelled(text("{} belongs to {}, which is not modelled yet", key.name, job.name), key.where);
+  }
+}
+
+}  // namespace
+
+std::string script_of(const Command& command) {
+  auto word = command.program.begin();
+  const auto end = command.program.end();
+  while (word != end && has_word("nohup time exec uv poetry run", *word)) ++word;
+  if (word == end) return {};
+  const std::string program = file_name(*word);
+  if (program.ends_with(".py")) return program;
+  if (!program.starts_with("python")) return {};
+  const auto script = std::find_if(word + 1, end, [](const std::string& next) { return !next.starts_with('-'); });
+  return script == end ? std::string() : file_name(*script);
+}
+
+const Framework& identify_framework(const Request& request, const Command& command, const Settings& settings) {
+  std::vector<std::string> names;
+  for (const Framework* framework : frameworks) {
+    if (framework->name == lower(request.framework)) return *framework;
+    names.emplace_back(framework->name);
+  }
+  if (!request.framework.empty()) {
+    refuse_foreign(request.framework, {});
+    throw BadInput(text("'{}' is not a framework: choose {}", request.framework, join(names, " or ")), "--framework");
+  }
+
+  const std::string script = script_of(command);
+  const std::string program = command.program.empty() ? "" : file_name(command.program.front());
+  if (has_word("torchrun accelerate deepspeed srun mpirun", program) || script.starts_with("torch.distributed")) {
+    throw NotModelled(
+        text("launchers such as {} are not modelled yet. For one GPU, start the command at 'python'", program),
+        "the command");
+  }
+  const std::string tool = program == "trl" ? join(command.program, " ") : program;
+  refuse_foreign(script.empty() ? tool : script, settings);
+  for (const Framework* framework : frameworks) {
+    if (framework->recognises(command, script, settings)) return *framework;
+  }
+  if (command.program.empty()) {
+    throw BadInput(
+        text("the files do not show their framework. Add the launch command, or --framework {}", join(names, " or ")));
+  }
+  throw NotModelled(text("'{}' is not modelled yet. willfit reads 'trl sft', and Python scripts with Trainer's flags",
+                         join(command.program, " ")),
+                    "the command");
+}
+
+}  // namespace willfit

@@ -1,0 +1,84 @@
+#include "frameworks/reader.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "models/families.h"
+#include "settings/model_lookup.h"
+
+namespace willfit {
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) ||
+           std::string_view("_-./=:,+@").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::optional<std::string> Reader::variable(const std::string& name) {
+  const std::string key = "env." + name;
+  if (settings.has(key)) return settings.spelling(key);
+  return request.use_environment ? sources.variable(name) : std::nullopt;
+}
+
+void Reader::need(std::string_view key, std::string_view example) {
+  missing_.push_back(text("--set {}={}", key, example));
+}
+
+void Reader::stop_if_missing() const {
+  if (missing_.empty()) return;
+  std::string command = "willfit check " + join(missing_, " ");
+  for (const std::string& word : request.arguments) command += " " + shell_word(word);
+  throw BadInput(text("the job leaves out what only you can know. Fill in the capitals:\n  {}", command));
+}
+
+void Reader::drop_unknown(std::span<const SettingSpan> spans) {
+  for (const SettingSpan& span : spans) {
+    const Named setting = settings.named(span.key);
+    const Stack::Package& package = out.stack[span.package];
+    if (setting.where.empty() || (package.version >= span.since && package.version < span.until)) continue;
+    Objection objection{
+        .setting = setting,
+        .reason = text("{} {} has no {}, and refuses or ignores it.", package.name, package.version.str(), span.key),
+        .fix = span.instead.empty() ? "Remove it." : text("Write {}.", span.instead)};
+    if (package.assumed()) {
+      objection.reason += " That version is only assumed, so the setting was counted.";
+      objection.fix += text(" Or name your version: --with {}==...", package.name);
+    } else {
+      settings.remove(span.key);
+    }
+    out.ignored.push_back(objection);
+  }
+}
+
+void Reader::refuse_methods(std::string_view keys) const {
+  for (const std::string& key : split(keys, " ")) {
+    if (settings.is_on(key)) throw NotModelled(text("{} is not modelled yet", key), settings.named(key).where);
+  }
+}
+
+void Reader::read_model(std::string_view keys) {
+  const Named setting = settings.named(keys);
+  const auto written = settings.word(setting.name);
+  if (request.model.empty() && (!written || written->empty())) {
+    need(setting.name, "OWNER/MODEL");
+    return;
+  }
+  const FoundModel found = request.model.empty() ? find_model(*written, setting.where, sources)
+                                                 : find_model(request.model, "--model", sources);
+  if (!found.config.content.get<Value::Map>())
+    throw BadInput("a model's config must be a JSON object", found.config.name);
+  out.model = found.name;
+  job.architecture = read_architecture(ModelConfig(found.config.content, found.config.name));
+}
+
+}  // namespace willfit

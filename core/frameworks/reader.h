@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "frameworks/reading.h"
+
+namespace willfit {
+
+// A setting that only some releases have.
+struct SettingSpan {
+  std::string_view key;
+  std::string_view package;
+  Version since;
+  Version until;
+  std::string_view instead = {};
+};
+inline constexpr Version today{9999};
+
+// What every framework's reader works with.
+class Reader {
+ public:
+  Reader(const Request& asked, Sources& window, Settings& given, Reading& result)
+      : request(asked), sources(window), settings(given), out(result), job(result.job) {}
+
+  void assume(std::string sentence) { out.assumptions.push_back(std::move(sentence)); }
+  // A variable of the job's environment: from its settings, else from this machine.
+  std::optional<std::string> variable(const std::string& name);
+
+  // Notes a setting that is needed and absent. `stop_if_missing` names them all in one message.
+  void need(std::string_view key, std::string_view example);
+  void stop_if_missing() const;
+
+  // Drops the settings that the job's release does not have. Where that release is only assumed, they still count.
+  void drop_unknown(std::span<const SettingSpan> spans);
+  // Stops at any of these settings that is on, since it stands for a method that is not modelled.
+  void refuse_methods(std::string_view keys) const;
+
+  // Finds the model that --model or the first of these keys names, and reads its architecture.
+  void read_model(std::string_view keys);
+
+  const Request& request;
+  Sources& sources;
+  Settings& settings;
+  Reading& out;
+  Job& job;
+
+ private:
+  std::vector<std::string> missing_;
+};
+
+}  // namespace willfit

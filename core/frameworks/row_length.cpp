@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "frameworks/trainer.h"
+#include "loops/forward.h"
+
+namespace willfit {
+
+void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t> cap) {
+  Job& job = reader.job;
+  reader.out.names.length = setting;
+  const std::optional<int64_t> longest = reader.request.longest_row;
+  if (longest && (*longest < 1 || *longest > most_tokens)) {
+    throw BadInput(text("the longest row must have from 1 to {} tokens", with_commas(most_tokens)), "--longest-row");
+  }
+  if (!cap && !longest) {
+    reader.need(setting.name, "TOKENS");
+    return;
+  }
+
+  if (cap && job.rows.fill_cap) {
+    job.rows.tokens = *cap;
+    if (longest)
+      reader.assume(text("Rows are joined up to {} {} tokens, whatever the longest is.", setting.name, *cap));
+  } else if (longest) {
+    job.rows.tokens = std::min(*longest, cap.value_or(*longest));
+    reader.assume(text("Rows reach {} tokens.", with_commas(job.rows.tokens)));
+  } else {
+    job.rows.tokens = *cap;
+    reader.assume(
+        text("Rows reach the job's cap of {} tokens. If yours are shorter, give --longest-row.", with_commas(*cap)));
+  }
+
+  const int64_t rows = std::max(job.batch_size, job.evaluation ? job.evaluation->batch_size : 0);
+  if (batch_shape(job.rows, rows).elements() > most_tokens) {
+    throw BadInput(text("{} rows of {} tokens are over the limit of {} tokens in a micro batch", with_commas(rows),
+                        with_commas(job.rows.tokens), with_commas(most_tokens)),
+                   setting.where.empty() ? reader.out.names.batch_size.where : setting.where);
+  }
+}
+
+}  // namespace willfit

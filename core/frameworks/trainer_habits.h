@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string_view>
+
+#include "loops/job.h"
+#include "settings/stack.h"
+
+namespace willfit {
+
+// How transformers, PEFT, bitsandbytes and torch behave at some versions. The defaults are those of early 2024.
+struct TrainerHabits {
+  // Defaults of settings. A framework on top of Trainer may change them.
+  std::string_view dtype_key = "torch_dtype";
+  std::string_view dtype = "float32";
+  std::string_view quantized_dtype = "float16";
+  std::string_view optimizer = "adamw_torch";
+  bool bf16 = false;
+  bool checkpointing = false;
+  bool reentrant = true;
+  std::string_view attention = "sdpa";
+
+  ModelCode code;
+  Loss loss;
+  Loss::Balancing balancing = Loss::Balancing::all_layers_at_once;
+  std::optional<Loading::WarmUp> warm_up;
+  bool has_sdpa = true;
+  bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does
+  bool caches_in_training = true;
+  bool cache_is_an_output = true;
+  bool fetches_whole_step = false;
+  bool checkpointing_enables_input_gradients = false;
+  bool embeddings_keep_32_bit_state = false;
+
+  Lora lora{.adapters_in_float = false};
+  bool has_default_lora_targets = true;
+  bool upcast_empties_cache = false;
+  Quantization quantization;
+
+  bool has_fused_default = false;  // torch is new enough for transformers to prefer its fused AdamW
+  bool has_grouped_sdpa = false;
+  bool keeps_blas_workspace = true;
+  int64_t blas_lt_workspace = MiB;
+  bool prefers_oldest_segment = false;
+};
+
+TrainerHabits trainer_habits(const Stack& stack, std::string_view model_type);
+
+}  // namespace willfit

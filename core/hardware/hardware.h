@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hardware/cards.h"
+#include "settings/request.h"
+#include "settings/sources.h"
+
+namespace willfit {
+
+struct Gpu {
+  std::string name;
+  int64_t capacity = 0;
+  int64_t in_use = 0;  // by other programs
+  int compute_capability = 0;
+  ContextSize context{};
+};
+
+// What the job is to run on.
+struct Hardware {
+  std::vector<Gpu> gpus;  // on each node
+  int64_t nodes = 1;
+  int64_t host_ram = 0;  // 0 where it is not known
+  int64_t shm = 0;
+  bool is_this_machine = false;
+  std::vector<std::string> assumptions;
+};
+
+// The table's row for a name in any usual spelling, or null. An ambiguous name has none.
+const Card* find_card(std::string_view written);
+
+// From --gpus or --machine, else from this machine's driver.
+Hardware resolve_hardware(const Request& request, Sources& sources);
+
+}  // namespace willfit

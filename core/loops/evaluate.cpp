@@ -1,0 +1,34 @@
+#include "loops/evaluate.h"
+
+#include "loops/forward.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+// Each batch's predictions are appended to a new copy of all the earlier ones, which leaves a trail of freed blocks.
+constexpr int64_t last_batches = 3;
+
+}  // namespace
+
+void evaluate(CausalLm& model, const Job& job, const Evaluation& evaluation, Runtime& runtime, bool folds) {
+  runtime.context().enter(Phase::eval);
+  const auto grad_mode = no_grad(runtime);
+  Tensor collected;
+  for (int64_t done = 0; done < evaluation.batches_kept; ++done) {
+    const Batch batch = fetch_batch(job.rows, evaluation.batch_size, runtime);
+    Tensor predictions = compute_loss(model, job, batch, false).logits;
+    if (evaluation.keeps == Evaluation::Keeps::loss || !predictions) return;
+
+    const auto part = counted_as(runtime, Part::predictions);
+    if (evaluation.keeps == Evaluation::Keeps::token_ids) predictions = argmax(predictions);
+    collected = collected ? cat(collected, predictions, 0) : predictions;
+    if (folds && done + 1 + last_batches < evaluation.batches_kept) {
+      done = evaluation.batches_kept - last_batches - 1;
+      const Shape shape = predictions.shape().with(0, checked_product(predictions.size(0), done + 1));
+      collected = runtime.empty({shape, predictions.dtype()}, "cat");
+    }
+  }
+}
+
+}  // namespace willfit

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "loops/job.h"
+
+namespace willfit {
+
+// `Trainer.evaluate`. With `folds`, only the first batch and the last few run.
+void evaluate(CausalLm& model, const Job& job, const Evaluation& evaluation, Runtime& runtime, bool folds);
+
+}  // namespace willfit

@@ -1,0 +1,54 @@
+#include "methods/checkpointing.h"
+
+#include <utility>
+
+#include "models/blocks/decoder.h"
+
+namespace willfit {
+namespace {
+
+class Checkpointed : public Module {
+ public:
+  Checkpointed(Slot layer, Checkpointing kind) : layer_(add_child("", std::move(layer))), kind_(kind) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    if (!pass.training) return (*layer_)(x, pass);
+    // The copy of the pass keeps its masks and rotations alive for the second run.
+    return checkpoint(kind_, [this, pass](const Tensor& input) mutable { return (*layer_)(input, pass); }, x);
+  }
+
+ private:
+  Slot& layer_;
+  Checkpointing kind_;
+};
+
+class RequiresGrad : public Module {
+ public:
+  explicit RequiresGrad(Slot embedding) : embedding_(add_child("", std::move(embedding))) {}
+
+ protected:
+  Tensor forward(const Tensor& ids, Pass& pass) override {
+    Tensor embedded = (*embedding_)(ids, pass);
+    embedded->requires_grad = true;
+    return embedded;
+  }
+
+ private:
+  Slot& embedding_;
+};
+
+}  // namespace
+
+void enable_checkpointing(CausalLm& model, Checkpointing kind) {
+  if (kind == Checkpointing::off) return;
+  for_each_slot(model, [&](std::string_view, Slot& slot) {
+    if (dynamic_cast<DecoderLayer*>(slot.get())) slot = std::make_unique<Checkpointed>(std::move(slot), kind);
+  });
+}
+
+void enable_input_gradients(CausalLm& model) {
+  model.input_embedding = std::make_unique<RequiresGrad>(std::move(model.input_embedding));
+}
+
+}  // namespace willfit

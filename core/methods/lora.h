@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/causal_lm.h"
+
+namespace willfit {
+
+// PEFT's LoraConfig. A name matches the end of a module's dotted path.
+struct Lora {
+  // What becomes of a target that names a projection of fused experts.
+  enum class FusedExperts : uint8_t {
+    skipped,
+    delta_then_sum,  // the whole update is built, and added to the weight
+    one_product,
+  };
+
+  int64_t rank = 16;
+  bool dropout = false;
+  bool all_linear = false;
+  std::vector<std::string> targets;
+  std::vector<std::string> modules_to_save;
+  bool adapters_in_float = true;  // otherwise in the dtype of an unquantised base
+  FusedExperts fused_experts = FusedExperts::skipped;
+  bool all_linear_covers_fused_experts = false;
+};
+
+// What the targets matched.
+struct LoraCoverage {
+  int64_t linears = 0;
+  int64_t fused_experts = 0;
+  bool head = false;
+};
+
+// `get_peft_model`: freezes the model, and wraps its targets. The new parameters are not yet on the card.
+LoraCoverage apply_lora(CausalLm& model, const Lora& options);
+
+}  // namespace willfit

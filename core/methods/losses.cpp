@@ -1,0 +1,83 @@
+#include "methods/losses.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "methods/router_loss.h"
+#include "methods/tiled_loss.h"
+#include "tensor/autograd.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+Tensor flattened(const Tensor& x) { return reshape(x, {x.size(0) * x.size(1), x.size(2)}); }
+Tensor without_last_token(const Tensor& x) { return slice(x, 1, std::max<int64_t>(x.size(1) - 1, 1)); }
+Tensor labels_for(const Tensor& rows) { return rows.runtime().empty({{rows.size(0)}, DType::int64}, "labels"); }
+
+class LossModule : public Module {
+ public:
+  LossModule(const CausalLm& model, const Loss& options) : model_(model), options_(options) {}
+
+ protected:
+  Tensor forward(const Tensor& hidden, Pass& pass) override {
+    Tensor loss;
+    switch (options_.kind) {
+      case Loss::Kind::whole_logits: loss = from_whole_logits(hidden, pass); break;
+      case Loss::Kind::token_chunks: loss = from_token_chunks(hidden); break;
+      case Loss::Kind::tiles: loss = tiled_loss(without_last_token(hidden), model_.head_weight()); break;
+    }
+    if (!pass.router_logits || pass.router_logits->empty()) return loss;
+    const bool at_once = options_.balancing == Loss::Balancing::all_layers_at_once;
+    return add(loss, router_loss(*pass.router_logits, model_.architecture.experts.chosen, at_once, pass.batch));
+  }
+
+ private:
+  // transformers' loss/loss_utils.py: ForCausalLMLoss, and what each model did before that existed.
+  Tensor from_whole_logits(const Tensor& hidden, Pass& pass) const {
+    const auto part = counted_as(hidden.runtime(), Part::logits);
+    pass.logits = model_.logits(hidden, pass);
+    if (options_.widening == Loss::Widening::in_model) pass.logits = to(pass.logits, DType::float32);
+    const Tensor wide = options_.widening == Loss::Widening::never ? pass.logits : to(pass.logits, DType::float32);
+    const Tensor rows = flattened(options_.shifts_logits ? contiguous(without_last_token(wide)) : wide);
+    return cross_entropy(rows, labels_for(rows));
+  }
+
+  // TRL's trainer/sft_trainer.py: _chunked_cross_entropy_loss.
+  Tensor from_token_chunks(const Tensor& hidden) const {
+    constexpr int64_t chunk_size = 256;
+    Tensor rows = flattened(without_last_token(hidden));
+    const Tensor labels = labels_for(rows);
+    rows = index_rows(rows, labels_for(rows));
+    Tensor loss;
+    for (int64_t left = rows.size(0); left > 0; left -= chunk_size) {
+      const Tensor chunk = slice(rows, 0, std::min(left, chunk_size));
+      const Tensor share = checkpoint(
+          Checkpointing::non_reentrant, [this, labels](const Tensor& x) { return chunk_loss(x, labels); }, chunk);
+      loss = loss ? add(loss, share) : share;
+    }
+    return loss;
+  }
+
+  Tensor chunk_loss(const Tensor& x, const Tensor& labels) const {
+    const auto part = counted_as(x.runtime(), Part::logits);
+    const DType dtype = options_.chunks_widen_head ? DType::float32 : x.dtype();
+    Tensor logits = to(x, dtype);
+    logits = linear(logits, to(model_.head_weight(), dtype), {});
+    if (!options_.chunks_widen_head) logits = to(logits, DType::float32);
+    if (model_.architecture.caps_logits) logits = softcap(Tensor(logits));
+    const Tensor log_probs = log_softmax(logits);
+    Tensor loss = nll_loss(log_probs, labels);
+    mul(exp(log_probs), log_probs);  // for the logged entropy
+    return loss;
+  }
+
+  const CausalLm& model_;
+  Loss options_;
+};
+
+}  // namespace
+
+Slot make_loss(const CausalLm& model, const Loss& options) { return std::make_unique<LossModule>(model, options); }
+
+}  // namespace willfit

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "models/causal_lm.h"
+
+namespace willfit {
+
+// The causal language-model loss, in each of the ways that it has been written.
+struct Loss {
+  enum class Kind : uint8_t {
+    whole_logits,  // transformers' own
+    token_chunks,  // TRL's chunked_nll: 256 tokens at a time, each under a checkpoint
+    tiles,         // TRL's fused head: tiles of 4096 tokens by 32768 words
+  };
+  enum class Widening : uint8_t { never, in_model, in_loss };                  // where whole logits become fp32
+  enum class Balancing : uint8_t { off, all_layers_at_once, layer_by_layer };  // the routers' auxiliary loss
+
+  Kind kind = Kind::whole_logits;
+  Widening widening = Widening::in_model;
+  bool shifts_logits = true;      // copies all but the last token's; otherwise the labels are shifted
+  bool chunks_widen_head = true;  // each chunk makes an fp32 copy of the head
+  Balancing balancing = Balancing::off;
+};
+
+// A module from the last hidden states to the loss. It leaves whole logits, if it makes them, in the pass.
+Slot make_loss(const CausalLm& model, const Loss& options);
+
+}  // namespace willfit

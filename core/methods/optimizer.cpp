@@ -1,0 +1,129 @@
+#include "methods/optimizer.h"
+
+#include <utility>
+
+namespace willfit {
+
+Optimizer::Optimizer(const OptimizerOptions& options, Module& model, Runtime& runtime)
+    : kind_(options.kind), runtime_(runtime) {
+  for (const Parameter* parameter : parameters_of(model)) {
+    if (!parameter->tensor.requires_grad()) continue;
+    const bool wide = options.embeddings_keep_32_bit_state && parameter->kind == Parameter::Kind::embedding;
+    groups_[parameter->kind == Parameter::Kind::vector ? 1 : 0].push_back(
+        {.weight = parameter->tensor, .keeps_32_bit_state = wide});
+  }
+}
+
+Tensor Optimizer::make(const Entry& entry, const Shape& shape, DType dtype, const char* name) const {
+  return runtime_.empty({shape, dtype},
+                        {.op = name, .owner = entry.weight->storage->label.owner, .part = Part::optimizer});
+}
+
+// It holds one norm for each gradient.
+void Optimizer::clip() const {
+  std::vector<Tensor> norms;
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group) {
+      if (entry.weight->grad) norms.push_back(make(entry, {}, entry.weight.dtype(), "gradient norm"));
+    }
+  }
+}
+
+void Optimizer::drop_gradients() const {
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group) entry.weight->grad.reset();
+  }
+}
+
+void Optimizer::step() {
+  for (Group& group : groups_) {
+    for (Entry& entry : group) {
+      if (!entry.weight->grad) continue;
+      // The weight and its gradient are read, and the weight is written. State is read and written.
+      runtime_.work.bytes_moved += 3 * static_cast<double>(entry.weight.layout().bytes());
+      for (const Tensor& state : entry.state) {
+        if (state) runtime_.work.bytes_moved += 2 * static_cast<double>(state.layout().bytes());
+      }
+      if (kind_ != OptimizerKind::adafactor) start(entry);
+    }
+    if (kind_ == OptimizerKind::adamw_loop || kind_ == OptimizerKind::adamw_foreach) step_adamw(group);
+  }
+  if (kind_ == OptimizerKind::adafactor) step_adafactor();
+}
+
+void Optimizer::start(Entry& entry) const {
+  if (std::exchange(entry.started, true)) return;
+  const Shape& shape = entry.weight.shape();
+  switch (kind_) {
+    case OptimizerKind::adamw_fused: entry.state[2] = make(entry, {}, DType::float32, "step"); [[fallthrough]];
+    case OptimizerKind::adamw_loop:
+    case OptimizerKind::adamw_foreach:
+      entry.state[0] = make(entry, shape, entry.weight.dtype(), "exp_avg");
+      entry.state[1] = make(entry, shape, entry.weight.dtype(), "exp_avg_sq");
+      break;
+    case OptimizerKind::adam_8bit:
+    case OptimizerKind::paged_adam_8bit:
+    case OptimizerKind::paged_adam_32bit: start_bitsandbytes(entry); break;
+    case OptimizerKind::adafactor: {
+      const int rank = shape.rank();
+      entry.state[0] = make(entry, rank > 1 ? shape.with(-1, 1) : shape, DType::float32, "exp_avg_sq");
+      if (rank > 1) entry.state[1] = make(entry, shape.with(-2, 1), DType::float32, "exp_avg_sq");
+      entry.state[2] = make(entry, {}, DType::float32, "RMS");
+      break;
+    }
+    case OptimizerKind::sgd: break;
+  }
+}
+
+// optim/optimizer.py: Optimizer2State.init_state.
+void Optimizer::start_bitsandbytes(Entry& entry) const {
+  const int64_t count = entry.weight.elements();
+  const bool in_8_bits = kind_ != OptimizerKind::paged_adam_32bit && count >= 4096 && !entry.keeps_32_bit_state;
+  const DType dtype = in_8_bits ? DType::uint8 : DType::float32;
+  for (size_t i = 0; i < 2; ++i) {
+    if (kind_ != OptimizerKind::adam_8bit && count >= 100'000) {
+      runtime_.context().allocate_paged(count * size_of(dtype));
+    } else {
+      entry.state[i] = make(entry, entry.weight.shape(), dtype, "state");
+    }
+    if (in_8_bits) entry.state[2 + i] = make(entry, {ceil_div(count, 256)}, DType::float32, "absmax");
+  }
+}
+
+// The denominator: for one parameter at a time, or for the whole group at once.
+void Optimizer::step_adamw(Group& group) const {
+  std::vector<Tensor> denominators;
+  for (const Entry& entry : group) {
+    if (!entry.weight->grad) continue;
+    Tensor denominator = make(entry, entry.weight.shape(), entry.weight.dtype(), "sqrt of exp_avg_sq");
+    if (kind_ == OptimizerKind::adamw_loop) denominators.clear();
+    denominators.push_back(std::move(denominator));
+  }
+}
+
+// optimization.py: Adafactor.step. Its locals live on into the next parameter's turn.
+void Optimizer::step_adafactor() {
+  Tensor gradient;
+  Tensor weight;
+  Tensor update;
+  for (Group& group : groups_) {
+    for (Entry& entry : group) {
+      if (!entry.weight->grad) continue;
+      const auto wide = [&](const char* name) { return make(entry, entry.weight.shape(), DType::float32, name); };
+      const bool widens = is_half(entry.weight.dtype());
+      gradient.reset();
+      if (widens) gradient = wide("fp32 gradient");
+      start(entry);
+      weight.reset();
+      if (widens) weight = wide("fp32 weight");
+      {
+        const Tensor squared = wide("squared gradient");
+        update = wide("update");
+      }
+      update = wide("update");
+      wide("negated update");
+    }
+  }
+}
+
+}  // namespace willfit

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "models/module.h"
+
+namespace willfit {
+
+enum class OptimizerKind : uint8_t {
+  adamw_loop,     // one parameter at a time
+  adamw_foreach,  // torch's default on CUDA
+  adamw_fused,
+  adam_8bit,  // bitsandbytes, as are the paged ones
+  paged_adam_8bit,
+  paged_adam_32bit,
+  sgd,        // without momentum, as Trainer makes it
+  adafactor,  // transformers' own
+};
+
+constexpr std::string_view name_of(OptimizerKind kind) {
+  constexpr std::array names{"AdamW loop",       "AdamW foreach",     "AdamW fused", "Adam 8-bit",
+                             "paged Adam 8-bit", "paged Adam 32-bit", "SGD",         "Adafactor"};
+  return names[static_cast<size_t>(kind)];
+}
+
+constexpr bool uses_bitsandbytes(OptimizerKind kind) {
+  return kind == OptimizerKind::adam_8bit || kind == OptimizerKind::paged_adam_8bit ||
+         kind == OptimizerKind::paged_adam_32bit;
+}
+
+struct OptimizerOptions {
+  OptimizerKind kind = OptimizerKind::adamw_foreach;
+  bool embeddings_keep_32_bit_state = false;  // under an 8-bit optimizer
+};
+
+// An optimizer over the trained parameters, in Trainer's two groups: with weight decay, and without.
+class Optimizer {
+ public:
+  Optimizer(const OptimizerOptions& options, Module& model, Runtime& runtime);
+
+  // `clip_grad_norm_`
+  void clip() const;
+  // State appears at a parameter's first step with a gradient.
+  void step();
+  // `zero_grad(set_to_none=True)`
+  void drop_gradients() const;
+
+ private:
+  struct Entry {
+    Tensor weight;
+    std::array<Tensor, 4> state;
+    bool keeps_32_bit_state = false;
+    bool started = false;
+  };
+  using Group = std::vector<Entry>;
+
+  Tensor make(const Entry& entry, const Shape& shape, DType dtype, const char* name) const;
+  void start(Entry& entry) const;
+  void start_bitsandbytes(Entry& entry) const;
+  void step_adamw(Group& group) const;
+  void step_adafactor();
+
+  OptimizerKind kind_;
+  Runtime& runtime_;
+  std::array<Group, 2> groups_;
+};
+
+}  // namespace willfit

@@ -1,0 +1,146 @@
+// bitsandbytes' nn/modules.py and autograd/_functions.py.
+#include "methods/quantization.h"
+
+#include "models/blocks/linear.h"
+#include "tensor/op.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+constexpr int64_t weights_per_scale = 64;
+constexpr int64_t scales_per_second_scale = 256;
+
+class PackedLinear : public QuantizedLinear {
+ protected:
+  PackedLinear(const Linear& original, int width)
+      : runtime(original.weight.runtime()),
+        whole({original.out_features, original.in_features}, original.weight.dtype()) {
+    in_features = original.in_features;
+    out_features = original.out_features;
+    bits = width;
+    add_parameter(runtime, "weight", {{ceil_div(whole.elements * bits, 8)}, DType::uint8}, Parameter::Kind::packed);
+    parameters.back().count = whole.elements;
+    if (original.bias) bias = add_parameter(runtime, "bias", original.bias.layout(), Parameter::Kind::vector);
+  }
+
+  void add_state(std::string_view name, int64_t count, DType dtype) {
+    add_parameter(runtime, name, {{count}, dtype}, Parameter::Kind::buffer);
+  }
+
+  // The weight comes to the card whole, and is packed there.
+  void load_from(DType dtype) {
+    if (parameters.front().tensor->storage->allocation.block) return;
+    const Tensor original = copy_of_weight(dtype);
+    Module::load();
+  }
+
+  Tensor copy_of_weight(DType dtype) const {
+    const auto part = counted_as(runtime, Part::weight_copies);
+    Tensor copy = runtime.empty({whole.shape, dtype}, "unpacked weight");
+    copy->is_weight = true;
+    return copy;
+  }
+
+  Runtime& runtime;
+  const Layout whole;
+  Tensor bias;
+};
+
+class Linear4bit : public PackedLinear {
+ public:
+  Linear4bit(const Linear& original, const Quantization& options) : PackedLinear(original, 4), options_(options) {
+    const int64_t scales = ceil_div(whole.elements, weights_per_scale);
+    add_state("absmax", scales, options.double_quantization ? DType::uint8 : DType::float32);
+    add_state("code", 16, DType::float32);
+    if (options.double_quantization) {
+      add_state("offset", 1, DType::float32);
+      add_state("state2.absmax", ceil_div(scales, scales_per_second_scale), DType::float32);
+      add_state("state2.code", 256, DType::float32);
+    }
+  }
+
+  void load() override { load_from(whole.dtype); }
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& /*pass*/) override {
+    if (std::exchange(options_.input_sets_compute_dtype, false) && x.dtype() != DType::float16) {
+      options_.compute_dtype = x.dtype();
+    }
+    const Tensor input = to(x, options_.compute_dtype);
+    return to(multiply(input), x.dtype());
+  }
+
+ private:
+  // The whole weight is unpacked in forward and again in backward. The input is not saved.
+  Tensor multiply(const Tensor& x) const {
+    Op op("4-bit matmul", x);
+    const auto grad_mode = no_grad(runtime);
+    const Tensor weight = unpacked(options_.unpacks_to_input_dtype ? x.dtype() : whole.dtype, x.dtype());
+    return op.finish(linear(x, weight, {}), [this](Backward& step) {
+      const Tensor again = unpacked(whole.dtype, step.grad.dtype());
+      step.pass(0, addmm(step.grad, again, {}));
+    });
+  }
+
+  Tensor unpacked(DType first, DType then) const {
+    Tensor scales;
+    if (options_.double_quantization) {
+      scales = runtime.empty({{ceil_div(whole.elements, weights_per_scale)}, DType::float32}, "unpacked scales");
+    }
+    const Tensor weight = copy_of_weight(first);
+    scales.reset();
+    return to(weight, then);
+  }
+
+  Quantization options_;
+};
+
+// LLM.int8. The columns that it multiplies in 16 bits depend on the data, are few, and are left out.
+class Linear8bit : public PackedLinear {
+ public:
+  explicit Linear8bit(const Linear& original) : PackedLinear(original, 8) {
+    add_state("SCB", out_features, DType::float32);
+  }
+
+  void load() override { load_from(DType::float16); }
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& /*pass*/) override {
+    Op op("8-bit matmul", x);
+    const auto grad_mode = no_grad(runtime);
+    const Tensor packed = pack_rows(x, op);
+    const Tensor sums = op.empty({x.shape().with(-1, out_features), DType::int32});
+    op.count(2 * static_cast<double>(sums.elements()) * static_cast<double>(in_features));
+    op.keep(x);
+    return op.finish(to(op.empty({sums.shape(), DType::float16}), x.dtype()), [this](Backward& step) {
+      const Tensor weight = copy_of_weight(step.dtype(0));
+      step.pass(0, addmm(to(step.grad, step.dtype(0)), weight, {}));
+    });
+  }
+
+ private:
+  static Tensor pack_rows(const Tensor& x, Op& op) {
+    const Tensor half = to(x, DType::float16);
+    Tensor packed = op.empty({x.shape(), DType::int8});
+    const Tensor magnitudes = op.like(half);
+    op.empty({x.shape(), DType::boolean});  // which of them are outliers
+    return packed;
+  }
+};
+
+}  // namespace
+
+void quantize(CausalLm& model, const Quantization& options) {
+  for_each_slot(*model.body, [&](std::string_view, Slot& slot) {
+    const auto* original = dynamic_cast<Linear*>(slot.get());
+    if (!original || original->form == Linear::Form::bare) return;
+    if (options.bits == 4) {
+      slot = std::make_unique<Linear4bit>(*original, options);
+    } else {
+      slot = std::make_unique<Linear8bit>(*original);
+    }
+  });
+}
+
+}  // namespace willfit

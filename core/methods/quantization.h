@@ -1,0 +1,27 @@
+#pragma once
+
+#include "models/causal_lm.h"
+
+namespace willfit {
+
+// bitsandbytes. NF4 and FP4 differ in their codes, not in their sizes.
+struct Quantization {
+  int bits = 4;
+  bool double_quantization = false;
+  DType compute_dtype = DType::float32;
+  bool input_sets_compute_dtype = true;  // a first input in bf16 or fp32 overrides it
+  bool unpacks_to_input_dtype = false;   // in forward; otherwise to the dtype of loading, and then a cast
+};
+
+// A frozen linear whose weight is packed.
+class QuantizedLinear : public Module {
+ public:
+  int64_t in_features = 0;
+  int64_t out_features = 0;
+  int bits = 0;
+};
+
+// Replaces every linear but the head. Call it before the model is placed on the card.
+void quantize(CausalLm& model, const Quantization& options);
+
+}  // namespace willfit

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace willfit {
+
+class Module;
+struct Blueprint;
+
+enum class Activation : uint8_t { silu, gelu, gelu_written_out, relu };
+
+// A model's shapes and options, from its config.json and its class's defaults.
+struct Architecture {
+  struct Experts {
+    int64_t count = 0;
+    int64_t chosen = 0;  // for each token
+    int64_t intermediate = 0;
+    bool normalizes_weights = true;
+    bool weighs_in_float = false;  // once they are grouped
+    bool returns_router_logits = false;
+    std::vector<bool> in_layer;
+  };
+
+  std::string type;
+  int64_t vocabulary = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  int64_t head_width = 0;
+  int64_t rotary_width = 0;  // 0 where positions are learned
+  int64_t positions = 0;
+  Activation activation = Activation::silu;
+  bool tied_head = false;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool attention_dropout = false;
+  bool residual_dropout = false;
+  bool embedding_dropout = false;
+  bool softmax_in_float = true;  // in eager attention
+  bool caps_scores = false;
+  bool caps_logits = false;
+  bool uses_cache = true;
+  int64_t window = 0;
+  std::vector<bool> window_in_layer;
+  Experts experts;
+  DType checkpoint_dtype = DType::float32;
+  std::string lora_targets = "q_proj v_proj";  // PEFT's default; empty where it has none
+
+  // Builds everything below the head.
+  std::unique_ptr<Module> (*build_body)(const Blueprint&) = nullptr;
+  std::string body_name = "model";
+};
+
+enum class AttentionKind : uint8_t { eager, sdpa, flash };
+
+// How the job's release of transformers runs that architecture. The defaults are those of early 2024.
+struct ModelCode {
+  enum class Experts : uint8_t {
+    looped,                 // a module for each
+    grouped,                // fused weights and a grouped matmul
+    grouped_with_copies,    // the same, and both products are copied to mask them
+    grouped_weighted_last,  // the routing weights are applied in chunks, in the tokens' own order
+  };
+
+  AttentionKind attention = AttentionKind::sdpa;
+  bool sdpa_takes_grouped_heads = false;
+  bool sdpa_makes_contiguous = false;
+  bool flash_repeats_heads = true;
+  bool boolean_masks = false;  // they also keep packed documents apart
+  bool masks_in_every_layer = false;
+  bool stores_causal_mask = true;  // GPT-2's `bias` buffer
+  bool stores_rope_tables = true;  // in every layer, for all positions
+  bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
+  bool scales_inside_embedding = false;
+  bool cache_copies = false;
+  Experts experts = Experts::looped;
+};
+
+}  // namespace willfit

@@ -1,0 +1,85 @@
+#include "models/blocks/attention_kernels.h"
+
+#include <utility>
+
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+Heads with_repeated_heads(const Heads& heads) {
+  Heads repeated = heads;
+  repeated.key = repeat_heads(heads.key, heads.query.size(1));
+  repeated.value = repeat_heads(heads.value, heads.query.size(1));
+  return repeated;
+}
+
+Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, const Tensor& stored_mask, Pass& pass) {
+  const Heads heads = with_repeated_heads(given);
+  Tensor scores;
+  {
+    const auto part = counted_as(plan.runtime, Part::attention);
+    scores = matmul(heads.query, transpose(heads.key, 2, 3));
+    scores = mul_scalar(scores);
+    if (plan.model.caps_scores) scores = softcap(std::move(scores));
+    if (stored_mask) scores = masked_fill(scores, stored_mask);
+    scores = add(scores, mask);
+    if (!plan.model.softmax_in_float) {
+      scores = softmax(scores);
+      scores = to(scores, heads.value.dtype());
+    } else {
+      scores = to(softmax(scores, DType::float32), heads.query.dtype());
+    }
+    scores = dropout(scores, plan.model.attention_dropout && pass.training);
+    pass.scores = scores;
+  }
+  return contiguous(transpose(matmul(scores, heads.value), 1, 2));
+}
+
+Tensor sdpa(const Blueprint& plan, const Heads& given, const Tensor& mask, const Pass& pass) {
+  Heads heads = plan.code.sdpa_takes_grouped_heads && !mask ? given : with_repeated_heads(given);
+  if (plan.code.sdpa_makes_contiguous) {
+    for (Tensor* x : {&heads.query, &heads.key, &heads.value}) *x = contiguous(*x);
+  }
+  const Tensor output = scaled_dot_product_attention(heads.query, heads.key, heads.value, mask,
+                                                     plan.model.attention_dropout && pass.training);
+  return contiguous(transpose(output, 1, 2));
+}
+
+// Gathers the tokens that are not padding into one row. At worst that is all of them but one.
+Tensor unpadded(const Tensor& x, const Tensor& index) {
+  const Shape flat{index.size(0), x.size(1), x.size(3)};
+  const Tensor tokens = index_rows(reshape(transpose(x, 1, 2), flat), index);
+  return transpose(reshape(tokens, {1, flat[0], flat[1], flat[2]}), 1, 2);
+}
+
+Tensor flash(const Blueprint& plan, const Heads& given, const Pass& pass) {
+  const Heads repeated = plan.code.flash_repeats_heads ? with_repeated_heads(given) : given;
+  Heads heads = repeated;
+  if (heads.query.dtype() == DType::float32) {
+    const DType half = plan.runtime.autocast.value_or(is_half(plan.dtype) ? plan.dtype : DType::float16);
+    for (Tensor* x : {&heads.query, &heads.key, &heads.value}) *x = to(*x, half);
+  }
+  if (!pass.batch.padded) return transpose(flash_attention(heads.query, heads.key, heads.value), 1, 2);
+
+  const Shape shape = transpose(heads.query, 1, 2).shape();
+  const Tensor index = plan.runtime.empty({{shape[0] * shape[1]}, DType::int64}, "token indexes");
+  const Tensor key = unpadded(heads.key, index);
+  const Tensor value = unpadded(heads.value, index);
+  const Tensor query = unpadded(heads.query, index);
+  const Tensor output = transpose(flash_attention(query, key, value), 1, 2);
+  return reshape(scatter_rows(reshape(output, {index.size(0), shape[2], shape[3]}), index, index.size(0)), shape);
+}
+
+}  // namespace
+
+Tensor attend(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask, Pass& pass) {
+  switch (plan.code.attention) {
+    case AttentionKind::eager: return eager(plan, heads, mask, stored_mask, pass);
+    case AttentionKind::sdpa: return sdpa(plan, heads, mask, pass);
+    case AttentionKind::flash: break;
+  }
+  return flash(plan, heads, pass);
+}
+
+}  // namespace willfit

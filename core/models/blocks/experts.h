@@ -1,0 +1,22 @@
+#pragma once
+
+#include "models/blocks/mlp.h"
+
+namespace willfit {
+
+// One projection of all experts, in a single [experts, out, in] parameter.
+class ExpertWeights : public Module {
+ public:
+  ExpertWeights(const Blueprint& plan, int64_t in, int64_t out);
+
+  const Tensor& weight;
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override;
+};
+
+// A router and its experts, looped or grouped as the release does it. Tokens are dealt out evenly.
+// `names` are those of a looped expert's projections.
+Slot mixture_of_experts(const Blueprint& plan, const MlpNames& names);
+
+}  // namespace willfit

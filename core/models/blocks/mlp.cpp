@@ -1,0 +1,105 @@
+#include "models/blocks/mlp.h"
+
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+// 0.5 * x * (1 + tanh(c * (x + 0.044715 * x**3))), op by op, as `gelu_new` is.
+Tensor gelu_written_out(const Tensor& x) {
+  const Tensor half = mul_scalar(x);
+  Tensor y = pow(x);
+  y = mul_scalar(y);
+  y = add(x, y);
+  y = mul_scalar(y);
+  y = tanh(y);
+  y = add_scalar(y);
+  return mul(half, y);
+}
+
+class GatedMlp : public Module {
+ public:
+  GatedMlp(const Blueprint& plan, int64_t width, const MlpNames& names)
+      : activation_(plan.model.activation),
+        gate_(add_child(names[0], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
+        up_(add_child(names[1], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
+        down_(add_child(names[2], make_linear(plan, width, plan.model.hidden, plan.model.mlp_bias))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    Tensor y = (*gate_)(x, pass);
+    y = activate(activation_, y);
+    y = mul(y, (*up_)(x, pass));
+    return (*down_)(y, pass);
+  }
+
+ private:
+  Activation activation_;
+  Slot& gate_;
+  Slot& up_;
+  Slot& down_;
+};
+
+class FusedGatedMlp : public Module {
+ public:
+  explicit FusedGatedMlp(const Blueprint& plan)
+      : model_(plan.model),
+        gate_up_(add_child("gate_up_proj", make_linear(plan, model_.hidden, 2 * model_.intermediate))),
+        down_(add_child("down_proj", make_linear(plan, model_.intermediate, model_.hidden))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    const Split halves((*gate_up_)(x, pass));
+    const Tensor gate = halves.take(model_.intermediate);
+    Tensor y = halves.take(model_.intermediate);
+    y = mul(y, activate(model_.activation, gate));
+    return (*down_)(y, pass);
+  }
+
+ private:
+  const Architecture& model_;
+  Slot& gate_up_;
+  Slot& down_;
+};
+
+class PlainMlp : public Module {
+ public:
+  PlainMlp(const Blueprint& plan, Linear::Form form)
+      : model_(plan.model),
+        up_(add_child("c_fc", make_linear(plan, model_.hidden, model_.intermediate, true, form))),
+        down_(add_child("c_proj", make_linear(plan, model_.intermediate, model_.hidden, true, form))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    Tensor y = (*up_)(x, pass);
+    y = activate(model_.activation, y);
+    y = (*down_)(y, pass);
+    return dropout(y, model_.residual_dropout && pass.training);
+  }
+
+ private:
+  const Architecture& model_;
+  Slot& up_;
+  Slot& down_;
+};
+
+}  // namespace
+
+Tensor activate(Activation activation, const Tensor& x) {
+  switch (activation) {
+    case Activation::silu: return silu(x);
+    case Activation::gelu: return gelu(x);
+    case Activation::gelu_written_out: return gelu_written_out(x);
+    case Activation::relu: break;
+  }
+  return relu(x);
+}
+
+Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& names) {
+  return std::make_unique<GatedMlp>(plan, intermediate, names);
+}
+
+Slot fused_gated_mlp(const Blueprint& plan) { return std::make_unique<FusedGatedMlp>(plan); }
+Slot plain_mlp(const Blueprint& plan, Linear::Form form) { return std::make_unique<PlainMlp>(plan, form); }
+
+}  // namespace willfit

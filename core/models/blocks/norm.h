@@ -1,0 +1,31 @@
+#pragma once
+
+#include "models/blueprint.h"
+
+namespace willfit {
+
+class Norm : public Module {
+ public:
+  enum class Kind : uint8_t {
+    rms,
+    rms_in_float,  // Gemma's applies its weight before it leaves fp32
+    layer,
+  };
+
+  Norm(const Blueprint& plan, Kind kind, int64_t width);
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override;
+
+ private:
+  Kind kind_;
+  const Tensor& weight_;
+  const Tensor& bias_;
+};
+
+// Over the hidden size.
+inline Slot make_norm(const Blueprint& plan, Norm::Kind kind) {
+  return std::make_unique<Norm>(plan, kind, plan.model.hidden);
+}
+
+}  // namespace willfit

@@ -1,0 +1,66 @@
+#include "models/blocks/positions.h"
+
+#include <algorithm>
+
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+Tensor rotate_whole(const Tensor& x, const Pass::Positions& positions) {
+  const Tensor straight = mul(x, positions.cos);
+  const Tensor first_half = slice(x, -1, x.size(-1) / 2);
+  Tensor turned = slice(x, -1, x.size(-1) - first_half.size(-1));
+  turned = mul_scalar(turned);
+  turned = cat(turned, first_half, -1);
+  turned = mul(turned, positions.sin);
+  return add(straight, turned);
+}
+
+// SDPA needs no mask for what `is_causal` can say.
+bool needs_mask(const Blueprint& plan, const Batch& batch, bool windowed) {
+  if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
+  return batch.padded || plan.code.masks_in_every_layer || (batch.packed && plan.code.boolean_masks) ||
+         (windowed && batch.ids.size(1) >= plan.model.window);
+}
+
+Tensor make_mask(const Blueprint& plan, const Tensor& embedded) {
+  const int64_t tokens = embedded.size(1);
+  const DType dtype = plan.code.boolean_masks ? DType::boolean : embedded.dtype();
+  const auto part = counted_as(plan.runtime, Part::attention);
+  Tensor mask = plan.runtime.empty({{tokens, tokens}, dtype}, "mask");
+  mask = plan.runtime.empty({{embedded.size(0), 1, tokens, tokens}, dtype}, "mask");
+  if (plan.code.attention != AttentionKind::eager || !plan.code.boolean_masks) return mask;
+  return plan.runtime.empty({mask.shape(), embedded.dtype()}, "mask");
+}
+
+}  // namespace
+
+void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& batch, Pass::Positions& positions) {
+  const Shape shape{batch.packed ? embedded.size(0) : 1, 1, embedded.size(1), plan.model.rotary_width};
+  const Tensor angles = plan.runtime.empty({shape, DType::float32}, "rotary angles");
+  const Tensor cos = plan.runtime.empty(angles.layout(), "cos");
+  const Tensor sin = plan.runtime.empty(angles.layout(), "sin");
+  positions.cos = to(cos, embedded.dtype());
+  positions.sin = to(sin, embedded.dtype());
+}
+
+Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& positions) {
+  const int64_t rest = x.size(-1) - plan.model.rotary_width;
+  if (rest == 0 && !plan.code.rope_rejoins_rest) return rotate_whole(x, positions);
+  const Tensor front = slice(x, -1, plan.model.rotary_width);
+  const Tensor back = slice(x, -1, rest);
+  return cat(rotate_whole(front, positions), back, -1);
+}
+
+void make_masks(const Blueprint& plan, const Tensor& embedded, Pass& pass) {
+  const auto has_layer = [&](bool windowed) { return std::ranges::count(plan.model.window_in_layer, windowed) > 0; };
+  if (plan.code.masks_in_every_layer) {
+    if (needs_mask(plan, pass.batch, false)) pass.windowed.mask = pass.full.mask = make_mask(plan, embedded);
+    return;
+  }
+  if (has_layer(false) && needs_mask(plan, pass.batch, false)) pass.full.mask = make_mask(plan, embedded);
+  if (has_layer(true) && needs_mask(plan, pass.batch, true)) pass.windowed.mask = make_mask(plan, embedded);
+}
+
+}  // namespace willfit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "models/blueprint.h"
+
+namespace willfit {
+
+// `AutoModelForCausalLM`: a body and a head. Calling it on token ids gives the loss, or with no loss the logits.
+class CausalLm : public Module {
+ public:
+  explicit CausalLm(const Blueprint& plan);
+
+  // The head's result for these hidden states, capped where the model does that.
+  Tensor logits(const Tensor& hidden, Pass& pass) const;
+  // The matrix of the head, for losses that never call it.
+  const Tensor& head_weight() const;
+  // A module from hidden states to the loss.
+  void set_loss(Slot loss);
+
+  const Architecture& architecture;
+  Slot& body;
+  Slot& head;
+  Slot& input_embedding;
+
+ protected:
+  Tensor forward(const Tensor& ids, Pass& pass) override;
+
+ private:
+  Slot* loss_ = nullptr;
+};
+
+}  // namespace willfit

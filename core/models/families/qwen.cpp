@@ -1,0 +1,69 @@
+// Qwen2, Qwen2.5 and Qwen3, dense and with experts.
+#include "models/blocks/attention.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/experts.h"
+#include "models/families.h"
+
+namespace willfit {
+namespace {
+
+Slot body(const Blueprint& plan, std::optional<Norm::Kind> head_norm) {
+  return rotary_body(plan, {.layer = [&](int i) {
+                       const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
+                       return decoder_layer(plan, {.attention = attention(plan, i, head_norm),
+                                                   .mlp = sparse ? mixture_of_experts(plan, usual_mlp_names)
+                                                                 : gated_mlp(plan, plan.model.intermediate)});
+                     }});
+}
+
+Slot qwen2_body(const Blueprint& plan) { return body(plan, std::nullopt); }
+Slot qwen3_body(const Blueprint& plan) { return body(plan, Norm::Kind::rms); }
+
+// The configs carry a sliding_window even while it is off.
+Architecture read_qwen_keys(const ModelConfig& config, LlamaDefaults defaults, int64_t first_windowed_layer) {
+  defaults.vocabulary = 151936;
+  defaults.positions = 32768;
+  Architecture model = read_llama_keys(config, defaults);
+  if (config.flag("use_sliding_window", false)) {
+    read_window(config, model, 4096, [&](int64_t layer) { return layer >= first_windowed_layer; });
+  }
+  model.qkv_bias = model.output_bias = config.flag("attention_bias", false);
+  model.build_body = qwen3_body;
+  return model;
+}
+
+int64_t full_layers(const ModelConfig& config) { return config.size("max_window_layers", 28, most_layers, 0); }
+
+}  // namespace
+
+Architecture read_qwen2(const ModelConfig& config) {
+  Architecture model = read_qwen_keys(config, {.intermediate = 22016, .key_heads = 32}, full_layers(config));
+  model.qkv_bias = true;
+  model.output_bias = false;
+  model.build_body = qwen2_body;
+  return model;
+}
+
+Architecture read_qwen3(const ModelConfig& config) {
+  return read_qwen_keys(config, {.intermediate = 22016, .key_heads = 32, .head_width = 128}, full_layers(config));
+}
+
+Architecture read_qwen3_moe(const ModelConfig& config) {
+  Architecture model = read_qwen_keys(config, {.hidden = 2048, .intermediate = 6144, .layers = 24, .key_heads = 4}, 0);
+  model.experts = {
+      .count = config.size("num_experts", config.size("num_local_experts", 128, most_experts), most_experts),
+      .chosen = config.size("num_experts_per_tok", 8),
+      .intermediate = config.size("moe_intermediate_size", 768),
+      .normalizes_weights = config.flag("norm_topk_prob", false),
+      .returns_router_logits = config.flag("output_router_logits", false)};
+  const int64_t step = config.size("decoder_sparse_step", 1);
+  for (int64_t i = 0; i < model.layers; ++i) model.experts.in_layer.push_back((i + 1) % step == 0);
+  for (const Value& dense : config.list("mlp_only_layers")) {
+    const auto* layer = dense.get<int64_t>();
+    if (layer && *layer >= 0 && *layer < model.layers) model.experts.in_layer[*layer] = false;
+  }
+  model.lora_targets.clear();
+  return model;
+}
+
+}  // namespace willfit

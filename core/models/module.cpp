@@ -1,0 +1,98 @@
+#include "models/module.h"
+
+#include <utility>
+
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+void visit_slots(Module& parent, std::string& path, const std::function<void(std::string_view, Slot&)>& visit) {
+  const size_t length = path.size();
+  for (Module::Child& child : parent.children) {
+    if (length > 0 && !child.name.empty()) path += '.';
+    path += child.name;
+    visit_slots(*child.slot, path, visit);
+    visit(path, child.slot);
+    path.resize(length);
+  }
+}
+
+void collect_parameters(Module& parent, std::vector<Parameter*>& found) {
+  for (Parameter& parameter : parent.parameters) {
+    if (parameter.kind != Parameter::Kind::tied) found.push_back(&parameter);
+  }
+  for (const Module::Child& child : parent.children) collect_parameters(*child.slot, found);
+}
+
+}  // namespace
+
+void Module::load() {
+  for (const Parameter& parameter : parameters) parameter.tensor.restore_memory();
+}
+
+Slot& Module::add_child(std::string name, Slot child) {
+  children.push_back({std::move(name), std::move(child)});
+  return children.back().slot;
+}
+
+const Tensor& Module::add_parameter(Runtime& runtime, std::string_view name, const Layout& layout,
+                                    Parameter::Kind kind) {
+  parameters.push_back({.name = name,
+                        .tensor = runtime.meta(layout, {.part = Part::weights}),
+                        .kind = kind,
+                        .count = kind == Parameter::Kind::buffer ? 0 : layout.elements});
+  const Parameter& parameter = parameters.back();
+  parameter.tensor->is_weight = true;
+  parameter.tensor->requires_grad = parameter.can_train();
+  return parameter.tensor;
+}
+
+Tensor Module::call_with_hooks(const Tensor& x, Pass& pass) {
+  const Runtime& runtime = x.runtime();
+  if (hooks->before_forward && !runtime.stopped) hooks->before_forward();
+  Tensor y = forward(hooks->after_backward ? on_backward(x, hooks->after_backward) : x, pass);
+  if (hooks->after_forward && !runtime.stopped) hooks->after_forward();
+  return hooks->before_backward ? on_backward(y, hooks->before_backward) : y;
+}
+
+Tensor ModuleList::forward(const Tensor& x, Pass& pass) {
+  Tensor y = x;
+  for (const Child& child : children) y = (*child.slot)(y, pass);
+  return y;
+}
+
+void for_each_slot(Module& root, const std::function<void(std::string_view, Slot&)>& visit) {
+  std::string path;
+  visit_slots(root, path, visit);
+}
+
+std::vector<Parameter*> parameters_of(Module& root) {
+  std::vector<Parameter*> found;
+  collect_parameters(root, found);
+  return found;
+}
+
+void name_in_trace(Module& root, Runtime& runtime) {
+  Trace* trace = runtime.context().trace();
+  if (!trace) return;
+  for_each_slot(root, [&](std::string_view path, Slot& slot) {
+    if (slot->trace_name != 0) return;
+    slot->trace_name = trace->add_name(std::string(path));
+    for (const Parameter& parameter : slot->parameters) {
+      if (parameter.kind == Parameter::Kind::tied) continue;
+      const std::string name = std::string(path).append(parameter.name.empty() ? "" : ".").append(parameter.name);
+      parameter.tensor.relabel({.owner = trace->add_name(name), .part = Part::weights});
+    }
+  });
+}
+
+void place_on_card(Module& root, Runtime& runtime) {
+  name_in_trace(root, runtime);
+  for_each_slot(root, [&](std::string_view, Slot& slot) {
+    const Scoped owner(runtime.scope.owner, slot->trace_name);
+    slot->load();
+  });
+}
+
+}  // namespace willfit

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "tensor/tensor.h"
+
+namespace willfit {
+
+// A micro batch on the card, and what about its data bears on memory.
+struct Batch {
+  Tensor ids;  // [rows, tokens]
+  Tensor labels;
+  Tensor mask_or_positions;
+  bool packed = false;  // positions mark where each document starts, and there is no attention mask
+  bool padded = false;  // some row is shorter than the others
+};
+
+// What a model hands down to its layers in one forward pass, and what they hand back besides their result.
+struct Pass {
+  struct Positions {
+    Tensor mask;
+    Tensor cos;
+    Tensor sin;
+  };
+
+  Batch batch;
+  bool training = true;
+  Positions full;
+  Positions windowed;
+  std::vector<Tensor>* cache = nullptr;          // keys and values, if they are kept
+  std::vector<Tensor>* router_logits = nullptr;  // if a loss asks for them
+  Tensor scores;                                 // eager attention returns them to its decoder layer
+  Tensor logits;
+};
+
+}  // namespace willfit

@@ -1,0 +1,58 @@
+#include "settings/command.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.h"
+
+namespace willfit {
+namespace {
+
+bool is_assignment(const std::string& word) {
+  const size_t equals = word.find('=');
+  const auto in_name = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
+  return equals != std::string::npos && equals > 0 && std::ranges::all_of(word.substr(0, equals), in_name);
+}
+
+// As transformers' HfArgumentParser reads it, with dashes for underscores and "--no_name" for false.
+Value::Entry make_flag(std::string name, Value::List values) {
+  std::ranges::replace(name, '-', '_');
+  if (values.size() == 1) return {name, values.front()};
+  if (!values.empty()) return {name, values};
+  if (name.starts_with("no_") && name != "no_cuda") return {name.substr(3), false};
+  return {name, true};
+}
+
+}  // namespace
+
+Command parse_command(const std::vector<std::string>& words) {
+  Command command;
+  auto word = words.begin();
+  for (; word != words.end() && (*word == "env" || is_assignment(*word)); ++word) {
+    const size_t equals = word->find('=');
+    if (equals != std::string::npos) command.variables.push_back({word->substr(0, equals), word->substr(equals + 1)});
+  }
+  const auto at_value = [&] { return word != words.end() && !word->starts_with("--"); };
+  while (at_value()) command.program.push_back(*word++);
+  while (word != words.end()) {
+    const std::string flag = word++->substr(2);
+    const size_t equals = flag.find('=');
+    Value::List values;
+    if (equals != std::string::npos) values.emplace_back(flag.substr(equals + 1));
+    while (at_value()) values.emplace_back(*word++);
+    if (!flag.empty()) command.flags.push_back(make_flag(flag.substr(0, equals), std::move(values)));
+  }
+  return command;
+}
+
+void add_command(Settings& settings, const Command& command, Sources& sources) {
+  const std::string where = "the command";
+  for (const Value::Entry& variable : command.variables) settings.add("env." + variable.key, variable.value, where);
+  for (const Value::Entry& flag : command.flags) {
+    const auto* string = flag.value.get<std::string>();
+    const bool is_json = string && trim(*string).starts_with('{');
+    settings.add(flag.key, is_json ? sources.parse_json(*string, "--" + flag.key) : flag.value, where);
+  }
+}
+
+}  // namespace willfit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+
+namespace willfit {
+
+// What the user asked, in the words of the command line's options. An empty string is an option left out.
+struct Request {
+  std::vector<std::string> arguments;  // all of them as typed, for a message that repeats the command
+  std::vector<std::string> files;
+  std::vector<std::string> command;
+  std::vector<std::string> with;
+  Value::Map set;
+  std::string model;
+  std::string framework;
+  std::string gpus;
+  std::string machine;
+  std::string in_use;
+  std::string host_ram;
+  std::string shm;
+  int64_t nodes = 1;
+  std::optional<int64_t> longest_row;
+  bool use_environment = true;
+};
+
+}  // namespace willfit

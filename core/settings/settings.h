@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/value.h"
+#include "settings/sources.h"
+
+namespace willfit {
+
+// A setting by the user's own name for it, and its place. The place is empty where a default is in force.
+struct Named {
+  std::string name;
+  std::string where;
+};
+
+// A job's settings from all its documents, under dotted keys. A later one replaces an earlier one.
+// Reading a key marks it as used, so that what a reader leaves over can be reported.
+class Settings {
+ public:
+  struct Setting : Named {
+    Value value;
+    bool used = false;
+  };
+
+  void add(const std::string& key, const Value& value, const std::string& where);
+  void add(const Document& document);
+  // The key and all below it.
+  void remove(std::string_view key);
+
+  // Set, and not null.
+  bool has(std::string_view key) const;
+  bool is_null(std::string_view key) const;
+  // Set to something other than false, zero, "no" or nothing.
+  bool is_on(std::string_view key) const;
+  // The first of these keys that is set, or else the first of them. Spaces separate the keys.
+  Named named(std::string_view keys) const;
+
+  // A value on a command line is text, so each of these also reads its type from a string.
+  std::optional<bool> flag(std::string_view key);
+  std::optional<int64_t> count(std::string_view key, int64_t least, int64_t most);
+  std::optional<double> number(std::string_view key);
+  std::optional<std::string> word(std::string_view key);
+  // One of the words in `allowed`.
+  std::optional<std::string> choice(std::string_view key, std::string_view allowed);
+  std::vector<std::string> words(std::string_view key);
+  // Any value as text, as an environment variable holds it.
+  std::string spelling(std::string_view key);
+  void skip(std::string_view key) { use(key); }
+
+  std::vector<Setting> unused() const;
+
+ private:
+  const Setting* find(std::string_view key) const;
+  const Setting* use(std::string_view key);
+  void add(const std::string& key, const Value& value, const std::string& file, int line);
+
+  std::vector<Setting> settings_;
+};
+
+}  // namespace willfit

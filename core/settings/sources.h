@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/value.h"
+
+namespace willfit {
+
+struct Document {
+  std::string name;  // for messages: the path as the user would write it
+  Value content;
+};
+
+// A card of this machine, as its driver reports it.
+struct ProbedCard {
+  std::string name;
+  int64_t capacity = 0;  // what CUDA can use
+  int64_t in_use = 0;
+  int compute_capability = 0;
+};
+
+// The core's only window on the world. Python implements it, and tests use one in memory.
+// What is absent is nothing. What exists and cannot be read throws BadInput.
+class Sources {
+ public:
+  virtual ~Sources() = default;
+
+  // A YAML, JSON or TOML file.
+  virtual std::optional<Document> document(const std::string& path) = 0;
+  virtual Value parse_json(const std::string& written, const std::string& where) = 0;
+  // A requirements or lock file, as one requirement a line.
+  virtual std::optional<std::vector<std::string>> requirements(const std::string& path) = 0;
+
+  // The config.json of a model: on this machine, among those that ship with willfit, and on the hub.
+  virtual std::optional<Document> local_model(const std::string& name) = 0;
+  virtual std::vector<std::string> known_models() = 0;
+  virtual std::optional<Document> known_model(const std::string& name) = 0;
+  // On failure, a document whose content is a sentence that says why.
+  virtual Document hub_model(const std::string& name) = 0;
+
+  virtual std::optional<std::string> installed_version(const std::string& package) = 0;
+  virtual std::optional<std::string> variable(const std::string& name) = 0;
+  virtual std::vector<ProbedCard> cards() = 0;
+};
+
+}  // namespace willfit

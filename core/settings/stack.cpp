@@ -1,0 +1,195 @@
+#include "settings/stack.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "settings/releases.h"
+
+namespace willfit {
+namespace {
+
+// One line of a requirements file: "trl[peft]==0.23.0 ; marker", "trl>=0.20" or "trl @ git+URL@v0.23.0".
+struct Pin {
+  std::string package;
+  std::string specifier;
+};
+
+Pin parse_pin(std::string_view line) {
+  line = trim(line.substr(0, std::min({line.find(';'), line.find(" #"), line.find(" \\")})));
+  if (line.starts_with("- ")) line.remove_prefix(2);  // in a conda environment
+  if (const size_t git = line.find("git+");
+      git != std::string_view::npos && line.substr(0, git).find('@') == std::string_view::npos) {
+    // No name stands before the URL, so the repository's is taken.
+    const std::string_view url = line.substr(0, line.find('#'));
+    const std::string_view repository = url.substr(url.rfind('/') + 1);
+    return {lower(repository.substr(0, repository.find_first_of(".@"))), "@" + std::string(url.substr(git))};
+  }
+  const size_t name_end = std::min(line.find_first_of(" [=<>~!@"), line.size());
+  if (const auto column = trim(line.substr(name_end)); parse_version(column)) {  // as `pip list` prints it
+    return {lower(line.substr(0, name_end)), "==" + std::string(column.substr(0, column.find(' ')))};
+  }
+  const size_t start = std::min(line.find_first_of("=<>~!@", name_end), line.size());
+  return {lower(line.substr(0, name_end)), std::string(line.substr(start))};
+}
+
+bool satisfies(Version version, const std::string& clause) {
+  const size_t start = std::min(clause.find_first_not_of("=<>~! "), clause.size());
+  const std::string_view relation = trim(std::string_view(clause).substr(0, start));
+  const auto bound = parse_version(clause.substr(start));
+  if (!bound) return false;
+  const bool same_series = version.major == bound->major && version.minor == bound->minor;
+  if (relation == ">=") return version >= *bound;
+  if (relation == ">") return version > *bound;
+  if (relation == "<=") return version <= *bound;
+  if (relation == "<") return version < *bound;
+  if (relation == "!=") return version != *bound;
+  if (relation == "~=")
+    return version >= *bound && (std::ranges::count(clause, '.') > 1 ? same_series : version.major == bound->major);
+  return relation == "==" && version.major == bound->major && (same_series || std::ranges::count(clause, '.') == 1);
+}
+
+class Resolver {
+ public:
+  void add_option(const std::string& option, Sources& sources) {
+    if (const auto lines = sources.requirements(option)) {
+      for (size_t i = 0; i < lines->size(); ++i) add_pin(parse_pin((*lines)[i]), text("{}:{}", option, i + 1));
+      return;
+    }
+    const Pin pin = parse_pin(option);
+    if (pin.specifier.empty())
+      throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
+    if (!add_pin(pin, "--with")) {
+      const auto names = tracked_packages();
+      stack_.notes.push_back(text("The version of {} makes no difference here.{}", pin.package,
+                                  did_you_mean(pin.package, {names.begin(), names.end()})));
+    }
+  }
+
+  void add_installed(Sources& sources) {
+    const Resolver named = *this;
+    for (const std::string_view package : tracked_packages()) {
+      const auto installed = named.has(package) ? std::nullopt : sources.installed_version(std::string(package));
+      const auto version = installed ? parse_version(*installed) : std::nullopt;
+      if (version && named.agrees(package, *version)) take(package, *installed, *version, Stack::From::environment);
+    }
+  }
+
+  Stack finish() {
+    const std::optional<int> date = anchor_date();
+    for (const std::string_view package : tracked_packages()) {
+      if (has(package)) continue;
+      const auto releases = releases_of(package);
+      std::optional<Version> chosen;
+      for (const Release& release : releases) {
+        if (agrees(package, release.version) && (!chosen || !date || release.date <= *date)) chosen = release.version;
+      }
+      stack_.packages.push_back(
+          {package, chosen.value_or(releases.back().version), date ? Stack::From::required : Stack::From::newest});
+    }
+    return stack_;
+  }
+
+ private:
+  // False for a package that is not tracked.
+  bool add_pin(const Pin& pin, const std::string& where) {
+    const auto names = tracked_packages();
+    const auto package = std::ranges::find(names, pin.package);
+    if (package == names.end()) return false;
+    if (pin.specifier.empty()) return true;
+    if (pin.specifier.starts_with('@')) {
+      add_url(*package, pin.specifier.substr(1));
+    } else if (pin.specifier.starts_with('=') && pin.specifier.find('*') == std::string::npos) {
+      const std::string written(
+          trim(pin.specifier.substr(std::min(pin.specifier.find_first_not_of('='), pin.specifier.size()))));
+      const auto version = parse_version(written);
+      if (!version) throw BadInput(text("'{}' is not a version of {}", written, *package), where);
+      take(*package, written, *version, Stack::From::option);
+    } else {
+      add_range(*package, pin.specifier, where);
+    }
+    return true;
+  }
+
+  // A tag names its release. A branch or a commit is nearest to the newest.
+  void add_url(std::string_view package, const std::string& url) {
+    const std::string reference = url.substr(url.rfind('@') + 1);
+    const auto tag = reference.find('.') != std::string::npos ? parse_version(reference) : std::nullopt;
+    const Version version = tag.value_or(releases_of(package).back().version);
+    stack_.notes.push_back(
+        text("{} from a URL counts as release {}. Name another with --with.", package, version.str()));
+    take(package, version.str(), version, Stack::From::option);
+  }
+
+  void add_range(std::string_view package, const std::string& specifier, const std::string& where) {
+    std::optional<Version> newest;
+    for (const Release& release : releases_of(package)) {
+      const auto allows = [&](const std::string& clause) { return satisfies(release.version, clause); };
+      if (std::ranges::all_of(split(specifier, ","), allows)) newest = release.version;
+    }
+    if (!newest) throw BadInput(text("no release of {} since 2024 is {}", package, specifier), where);
+    stack_.notes.push_back(text("{}{} counts as {}, the newest that it allows.", package, specifier, newest->str()));
+    take(package, newest->str(), *newest, Stack::From::option);
+  }
+
+  void take(std::string_view package, const std::string& written, Version version, Stack::From from) {
+    const auto releases = releases_of(package);
+    if (version > releases.back().version) {
+      stack_.notes.push_back(text("{} {} is newer than any known here, and gets the rules of {}.", package, written,
+                                  releases.back().version.str()));
+    } else if (version < releases.front().version) {
+      stack_.notes.push_back(text("{} {} is older than any known here, and gets the rules of {}.", package, written,
+                                  releases.front().version.str()));
+    } else if (written.substr(0, written.find('+')).find_first_not_of("v0123456789.") != std::string::npos) {
+      version = std::ranges::lower_bound(releases, version, {}, &Release::version)->version;
+      stack_.notes.push_back(text("{} {} counts as the nearest release, {}.", package, written, version.str()));
+    }
+    std::erase_if(stack_.packages, [&](const Stack::Package& known) { return known.name == package; });
+    stack_.packages.push_back({package, version, from});
+  }
+
+  bool has(std::string_view package) const {
+    return std::ranges::count(stack_.packages, package, &Stack::Package::name) > 0;
+  }
+
+  bool agrees(std::string_view package, Version version) const {
+    return std::ranges::all_of(stack_.packages, [&](const Stack::Package& known) {
+      return go_together(package, version, known.name, known.version);
+    });
+  }
+
+  // When the highest package of the stack that is known came out.
+  std::optional<int> anchor_date() const {
+    for (const std::string_view package : tracked_packages()) {
+      if (!has(package)) continue;
+      const auto releases = releases_of(package);
+      const auto after = std::ranges::upper_bound(releases, stack_[package].version, {}, &Release::version);
+      return after == releases.begin() ? after->date : std::prev(after)->date;
+    }
+    return std::nullopt;
+  }
+
+  Stack stack_;
+};
+
+}  // namespace
+
+const Stack::Package& Stack::operator[](std::string_view name) const {
+  return *std::ranges::find(packages, name, &Package::name);
+}
+
+std::string_view name_of(Stack::From from) {
+  constexpr std::array names{"option", "environment", "required", "newest"};
+  return names[static_cast<size_t>(from)];
+}
+
+Stack resolve_stack(const Request& request, Sources& sources) {
+  Resolver resolver;
+  for (const std::string& option : request.with) resolver.add_option(option, sources);
+  if (request.use_environment) resolver.add_installed(sources);
+  return resolver.finish();
+}
+
+}  // namespace willfit

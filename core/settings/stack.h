@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "settings/request.h"
+#include "settings/sources.h"
+#include "settings/version.h"
+
+namespace willfit {
+
+// The version of each package that the job runs with.
+struct Stack {
+  enum class From : uint8_t { option, environment, required, newest };
+
+  struct Package {
+    std::string_view name;
+    Version version;
+    From from = From::newest;
+
+    bool assumed() const { return from == From::required || from == From::newest; }
+  };
+
+  const Package& operator[](std::string_view name) const;
+
+  std::vector<Package> packages;
+  std::vector<std::string> notes;  // where a version was not taken as it was written
+};
+
+std::string_view name_of(Stack::From from);
+
+// `--with` first; then this machine's packages, where they agree with those; then what those were released with;
+// else the newest known.
+Stack resolve_stack(const Request& request, Sources& sources);
+
+}  // namespace willfit

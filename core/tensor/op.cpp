@@ -1,0 +1,69 @@
+#include "tensor/op.h"
+
+#include <cassert>
+#include <limits>
+
+namespace willfit {
+namespace {
+
+void describe_output(Node& node, const Tensor& output) {
+  node.shape = output.shape();
+  node.dtype = output.dtype();
+  node.of_weight = output->is_weight;
+}
+
+// The node that takes a tensor's gradient.
+Counted<NodeHeader> edge_to(const Tensor& tensor) {
+  if (tensor->grad_fn) return tensor->grad_fn;
+  Runtime& runtime = tensor.runtime();
+  if (!tensor->accumulator || tensor->accumulator->graph != runtime.graph) {
+    Node* node = tensor->accumulator = runtime.nodes.make();
+    node->sequence = std::numeric_limits<int64_t>::max();  // it runs as soon as it can
+    node->runtime = &runtime;
+    node->name = "gradient";
+    node->scope = runtime.scope;
+    node->leaf = tensor;
+    node->graph = runtime.graph;
+    describe_output(*node, tensor);
+  }
+  return Counted<NodeHeader>(tensor->accumulator);
+}
+
+}  // namespace
+
+void Op::record(const std::array<const Tensor*, Node::max_inputs>& inputs) {
+  Node* node = runtime.nodes.make();
+  node->sequence = runtime.next_sequence++;
+  node->runtime = &runtime;
+  node->name = name_;
+  node->scope = runtime.scope;
+  node_ = Counted<NodeHeader>(node);
+  for (int i = 0; i < Node::max_inputs; ++i) {
+    if (inputs[i]->requires_grad()) node->inputs[i] = edge_to(*inputs[i]);
+  }
+}
+
+void Op::save_for_backward(const Tensor& tensor) const {
+  Recomputation* checkpoint = runtime.checkpoint;
+  Saved& saved = node()->add_saved();
+  if (checkpoint && !checkpoint->started) {
+    saved.source = Counted(checkpoint);
+    saved.slot = checkpoint->slots.size();
+    checkpoint->slots.push_back(&saved);
+    return;
+  }
+  saved.storage = tensor->storage;
+  if (checkpoint && !runtime.stopped) {
+    if (Saved* original = checkpoint->slots[checkpoint->filled]) original->storage = tensor->storage;
+    runtime.stopped = ++checkpoint->filled == checkpoint->slots.size();
+  }
+}
+
+void Op::attach(const Tensor& output) {
+  assert(is_floating(output.dtype()));
+  describe_output(*node(), output);
+  output->requires_grad = true;
+  output->grad_fn = std::move(node_);
+}
+
+}  // namespace willfit

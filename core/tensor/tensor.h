@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "base/counted.h"
+#include "device/context.h"
+#include "tensor/layout.h"
+
+namespace willfit {
+
+class Runtime;
+struct Node;
+struct Storage;
+struct TensorData;
+void destroy(Storage* storage);
+void destroy(TensorData* data);
+
+// A tensor without data. Copies are further references to the same tensor, as Python's names are.
+class Tensor {
+ public:
+  Tensor() = default;
+  explicit Tensor(TensorData* data) : data_(data) {}
+
+  explicit operator bool() const { return static_cast<bool>(data_); }
+  void reset() { data_.reset(); }
+  TensorData* operator->() const { return data_.get(); }
+
+  const Layout& layout() const;
+  const Shape& shape() const { return layout().shape; }
+  int64_t size(int axis) const { return shape()[axis]; }
+  int64_t elements() const { return layout().elements; }
+  DType dtype() const { return layout().dtype; }
+  bool requires_grad() const;
+  Runtime& runtime() const;
+
+  // `tensor.data = other`. Views made earlier keep the old storage.
+  void set_data(const Tensor& other) const;
+  // `storage.resize_(0)` and back. Views, saved ones too, follow.
+  void release_memory() const;
+  void restore_memory() const;
+  void relabel(const Label& label) const;
+
+ private:
+  Counted<TensorData> data_;
+};
+
+// The memory that a tensor and its views share.
+struct Storage {
+  int32_t references = 0;
+  int64_t bytes = 0;
+  Runtime* runtime = nullptr;
+  Context* context = nullptr;
+  Context::Allocation allocation;  // empty while the tensor is not on a device
+  Label label;
+};
+
+// A tensor's part in a graph. See graph.h.
+struct NodeHeader {
+  int32_t references = 0;
+};
+void destroy(NodeHeader* node);
+
+struct TensorData {
+  int32_t references = 0;
+  bool requires_grad = false;
+  bool is_view = false;
+  bool is_weight = false;  // a parameter, or a view or cast of one
+  Counted<Storage> storage;
+  Counted<NodeHeader> grad_fn;
+  Layout layout;
+
+  // For leaves.
+  Tensor grad;
+  Tensor autocast_copy;
+  Node* accumulator = nullptr;                         // not owned: it lives as long as a graph uses it
+  const std::function<void()>* on_gradient = nullptr;  // called once `grad` has been added to
+};
+
+inline const Layout& Tensor::layout() const { return data_->layout; }
+inline bool Tensor::requires_grad() const { return data_ && data_->requires_grad; }
+inline Runtime& Tensor::runtime() const { return *data_->storage->runtime; }
+
+}  // namespace willfit

@@ -1,0 +1,87 @@
+// willfit._core. Its types are in _core.pyi.
+#include <nanobind/nanobind.h>
+
+#include "allocator/replay.h"
+#include "base/error.h"
+#include "estimate/answer.h"
+#include "python_sources.h"
+#include "values.h"
+
+namespace willfit {
+namespace {
+
+namespace nb = nanobind;
+
+Request to_request(nb::handle given) {
+  const auto word = [&](const char* name) { return from_python_string(given.attr(name)); };
+  const auto words = [&](const char* name) { return from_python_strings(given.attr(name)); };
+  Request request{.arguments = words("arguments"),
+                  .files = words("files"),
+                  .command = words("command"),
+                  .with = words("versions"),
+                  .model = word("model"),
+                  .framework = word("framework"),
+                  .gpus = word("gpus"),
+                  .machine = word("machine"),
+                  .in_use = word("in_use"),
+                  .host_ram = word("host_ram"),
+                  .shm = word("shm"),
+                  .nodes = nb::cast<int64_t>(given.attr("nodes")),
+                  .use_environment = nb::cast<bool>(given.attr("use_environment"))};
+  const nb::object changes = given.attr("changes");
+  for (const nb::handle change : changes)
+    request.set.push_back({from_python_string(change[0]), from_python(change[1], "--set")});
+  if (const nb::object row = given.attr("longest_row"); !row.is_none()) request.longest_row = nb::cast<int64_t>(row);
+  return request;
+}
+
+nb::object check_request(nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  return to_python(to_answer(check(to_request(request), window)));
+}
+
+nb::object replay_events(const nb::list& events, nb::handle options, int64_t capacity) {
+  std::vector<RecordedEvent> recorded;
+  for (const nb::handle event : events) {
+    recorded.push_back({.action = from_python_string(event[0]),
+                        .address = nb::cast<int64_t>(event[1]),
+                        .size = nb::cast<int64_t>(event[2]),
+                        .stream = nb::cast<int>(event[3])});
+  }
+  std::vector<std::string> unmodelled;
+  const Replay result =
+      replay(recorded, parse_allocator_options(from_python_string(options), "", unmodelled), capacity);
+  return to_python(
+      Value::Map{{"peak_requested", result.peak_requested},
+                 {"peak_allocated", result.peak_allocated},
+                 {"peak_reserved", result.peak_reserved},
+                 {"misplaced", result.misplaced},
+                 {"driver_calls", Value::List(result.driver_calls.begin(), result.driver_calls.end())},
+                 {"failed_events", Value::List(result.failed_events.begin(), result.failed_events.end())}});
+}
+
+void raise(const char* type, const Error& error) {
+  const nb::object exception = nb::module_::import_("willfit.errors").attr(type);
+  const nb::object where = error.where().empty() ? nb::none() : to_python_string(error.where());
+  PyErr_SetObject(exception.ptr(), exception(to_python_string(error.what()), where).ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const BadInput& error) {
+    raise("BadInputError", error);
+  } catch (const NotModelled& error) {
+    raise("NotModelledError", error);
+  }
+}
+
+}  // namespace
+}  // namespace willfit
+
+// NOLINTNEXTLINE: the macro's own code
+NB_MODULE(_core, module) {
+  nanobind::register_exception_translator(willfit::translate);
+  module.def("check", willfit::check_request);
+  module.def("replay", willfit::replay_events);
+}

@@ -1,0 +1,77 @@
+#include "python_sources.h"
+
+#include "values.h"
+
+namespace willfit {
+namespace {
+
+namespace nb = nanobind;
+
+Document to_document(const nb::object& document) {
+  const std::string name = from_python_string(document.attr("name"));
+  return {name, from_python(document.attr("content"), name)};
+}
+
+template <typename Convert>
+auto unless_none(const nb::object& answer, Convert convert) -> std::optional<decltype(convert(answer))> {
+  if (answer.is_none()) return std::nullopt;
+  return convert(answer);
+}
+
+}  // namespace
+
+std::vector<std::string> from_python_strings(nb::handle strings) {
+  std::vector<std::string> result;
+  for (const nb::handle string : strings) result.push_back(from_python_string(string));
+  return result;
+}
+
+nb::object PythonSources::ask(const char* method, const std::string& argument) const {
+  return sources_.attr(method)(to_python_string(argument));
+}
+
+std::optional<Document> PythonSources::document(const std::string& path) {
+  return unless_none(ask("document", path), to_document);
+}
+
+Value PythonSources::parse_json(const std::string& written, const std::string& where) {
+  return from_python(sources_.attr("parse_json")(to_python_string(written), to_python_string(where)), where);
+}
+
+std::optional<std::vector<std::string>> PythonSources::requirements(const std::string& path) {
+  return unless_none(ask("requirements", path), from_python_strings);
+}
+
+std::optional<Document> PythonSources::local_model(const std::string& name) {
+  return unless_none(ask("local_model", name), to_document);
+}
+
+std::vector<std::string> PythonSources::known_models() { return from_python_strings(sources_.attr("known_models")()); }
+
+std::optional<Document> PythonSources::known_model(const std::string& name) {
+  return unless_none(ask("known_model", name), to_document);
+}
+
+Document PythonSources::hub_model(const std::string& name) { return to_document(ask("hub_model", name)); }
+
+std::optional<std::string> PythonSources::installed_version(const std::string& package) {
+  return unless_none(ask("installed_version", package), from_python_string);
+}
+
+std::optional<std::string> PythonSources::variable(const std::string& name) {
+  return unless_none(ask("variable", name), from_python_string);
+}
+
+std::vector<ProbedCard> PythonSources::cards() {
+  std::vector<ProbedCard> result;
+  const nb::object probed = sources_.attr("cards")();
+  for (const nb::handle card : probed) {
+    result.push_back({.name = from_python_string(card.attr("name")),
+                      .capacity = nb::cast<int64_t>(card.attr("capacity")),
+                      .in_use = nb::cast<int64_t>(card.attr("in_use")),
+                      .compute_capability = nb::cast<int>(card.attr("compute_capability"))});
+  }
+  return result;
+}
+
+}  // namespace willfit

@@ -1,0 +1,5 @@
+import sys
+
+from willfit.cli import main
+
+sys.exit(main())

@@ -1,0 +1,9 @@
+from typing import Any
+
+from willfit.inputs.sources import Sources
+from willfit.request import Request
+
+def check(request: Request, sources: Sources, /) -> dict[str, Any]: ...
+
+# An event is its action, address, size and stream.
+def replay(events: list[tuple[str, int, int, int]], allocator_options: str, capacity: int, /) -> dict[str, Any]: ...

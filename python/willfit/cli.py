@@ -1,0 +1,58 @@
+"""The `willfit` program: finds the subcommand, and turns errors into messages and exit statuses."""
+
+import argparse
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from willfit.commands import check
+from willfit.errors import BadInputError, NotModelledError, WillfitError
+from willfit.reports.terminal import plain
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInputError(f"{message}. See {self.prog} --help")
+
+
+def run(arguments: list[str]) -> int:
+    if arguments[:1] == ["check"]:
+        return check.run(Parser(prog="willfit check", allow_abbrev=False), arguments[1:])
+
+    parser = Parser(prog="willfit", description="Will this job fit on the GPU? No GPU is needed to find out.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.add_subparsers(title="commands").add_parser("check", help=check.SUMMARY)
+    if not parser.parse_args(arguments).version:
+        parser.error("name a command, such as check")
+    from importlib.metadata import version
+
+    print(f"willfit {version('willfit')}")
+    return 0
+
+
+def report_error(error: WillfitError, as_json: bool) -> int:
+    if as_json:
+        print(json.dumps({"schema": 1, "error": {"message": error.message, "where": error.where}}))
+    else:
+        place = f"{error.where}: " if error.where else ""
+        print("\n".join(map(plain, f"willfit: {place}{error.message}".split("\n"))), file=sys.stderr)
+    return error.exit_status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # Ctrl-C and a closed pipe end the program at once and quietly, also in the middle of a simulation.
+        for name in ("SIGINT", "SIGPIPE"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), signal.SIG_DFL)
+    as_json = "--json" in check.split_at_command(arguments)[0]
+    try:
+        return run(arguments)
+    except WillfitError as error:
+        return report_error(error, as_json)
+    except Exception as error:  # a traceback would help no user, and its exit status would read as a verdict
+        fault = NotModelledError(f"a fault in willfit itself, please report it with your command: {error!r}")
+        return report_error(fault, as_json)

@@ -1,0 +1,111 @@
+"""`willfit check`."""
+
+import argparse
+import json
+import shlex
+
+from willfit import _core
+from willfit.errors import BadInputError
+from willfit.inputs.documents import parse_yaml
+from willfit.inputs.sources import Sources
+from willfit.request import Request
+
+SUMMARY = "will it fit, and where does the memory go"
+EXAMPLES = """examples:
+  willfit check sft.yaml --gpus 1xRTX4090
+  willfit check --gpus 1xA100-80GB -- trl sft --model_name_or_path Qwen/Qwen3-8B --use_peft
+  willfit check sft.yaml --machine colab-t4 --with trl==0.23.0 --set load_in_4bit=true
+
+exit status: 0 fits; 1 tight, out of memory or another error in the job; 2 bad input; 3 not modelled"""
+
+
+def count(written: str) -> int:
+    value = int(written)
+    if not 0 < value < 2**31:
+        raise ValueError(written)
+    return value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "willfit check [FILE...] [options] [-- LAUNCH COMMAND]"
+    parser.description = f"{SUMMARY.capitalize()}? The job is read, never run."
+    parser.epilog = EXAMPLES
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument("files", nargs="*", metavar="FILE", help="the job's YAML, JSON or TOML; - is standard input")
+
+    add = parser.add_argument_group("hardware").add_argument
+    add("--gpus", default="", metavar="1xA100-80GB", help="count and card, or 1x48GiB (default: this machine's)")
+    add("--machine", default="", metavar="NAME", help="a cloud machine, such as g5.xlarge or colab-t4")
+    add("--nodes", type=count, default=1, metavar="N", help="the number of machines")
+    add("--in-use", default="", metavar="SIZE", help="memory on the card that other programs hold")
+    add("--host-ram", default="", metavar="SIZE", help="RAM on each node (not judged yet)")
+    add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (not judged yet)")
+
+    add = parser.add_argument_group("job").add_argument
+    add("--model", default="", metavar="ID_OR_PATH", help="replaces the job's model: hub id, folder or config.json")
+    add("--framework", default="", metavar="NAME", help="trl or trainer, where the job does not show it")
+    add("--with", dest="versions", action="append", default=[], metavar="trl==0.23.0",
+        help="a package version, or a requirements or lock file; repeatable")  # fmt: skip
+    add("--no-environment", action="store_true", help="ignore this machine's packages and variables")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="replaces one setting; null removes it")
+    add("--longest-row", type=count, metavar="N", help="the data's longest row in tokens (default: the job's cap)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--verbose", action="store_true", help="add tensors, phases and evidence")
+    add("--json", action="store_true", help="one JSON object on standard output")
+
+
+def split_at_command(arguments: list[str]) -> tuple[list[str], list[str]]:
+    cut = arguments.index("--") if "--" in arguments else len(arguments)
+    return arguments[:cut], arguments[cut + 1 :]
+
+
+def command_words(command: list[str]) -> list[str]:
+    """A launch line may also come as one quoted word."""
+    if len(command) != 1:
+        return command
+    try:
+        return shlex.split(command[0].replace("\\\n", " "))
+    except ValueError as error:
+        raise BadInputError(str(error).lower(), "the command") from None
+
+
+def parse_change(written: str) -> tuple[str, object]:
+    key, equals, value = written.partition("=")
+    if not equals or not key.strip("- "):
+        raise BadInputError(f"'{written}' must be key=value", "--set")
+    return key.strip().removeprefix("--"), parse_yaml(value, f"--set {key}", with_lines=False)
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    add_arguments(parser)
+    own, command = split_at_command(arguments)
+    options, strange = parser.parse_known_intermixed_args(own)
+    if strange:
+        parser.error(f"willfit has no option {strange[0]}. The job's own command and flags go after --")
+    request = Request(
+        arguments=arguments,
+        files=options.files,
+        command=command_words(command),
+        versions=options.versions,
+        changes=[parse_change(change) for change in options.set],
+        model=options.model,
+        framework=options.framework,
+        gpus=options.gpus,
+        machine=options.machine,
+        in_use=options.in_use,
+        host_ram=options.host_ram,
+        shm=options.shm,
+        nodes=options.nodes,
+        longest_row=options.longest_row,
+        use_environment=not options.no_environment,
+    )
+    answer = _core.check(request, Sources())
+    if options.json:
+        print(json.dumps(answer, indent=1))
+    else:
+        from willfit.reports import terminal, text
+
+        print(text.check_report(answer, terminal.standard_output(), verbose=options.verbose))
+    has_error = any(finding["severity"] == "error" for finding in answer["findings"])
+    return 0 if answer["verdict"] == "fits" and not has_error else 1

@@ -1,0 +1,1 @@
+"""Files, models and the machine, as plain data for the core."""

@@ -1,0 +1,123 @@
+"""YAML, JSON and TOML as plain data. Nothing in a file is ever run."""
+
+import json
+import json.decoder
+import json.scanner
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from willfit.errors import BadInputError, NotModelledError
+
+LARGEST_FILE = 16 * 2**20
+SCRIPTS = {".py", ".ipynb", ".sh", ".bash", ".sbatch", ".slurm"}
+
+
+class Document(NamedTuple):
+    name: str
+    content: object
+
+
+class LocatedDict(dict[object, object]):
+    """A mapping that knows the line of each key."""
+
+    lines: dict[object, int]
+
+
+def read_text(path: str) -> str:
+    try:
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise BadInputError("it is over 16 MiB, too large for a file of settings", path)
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise BadInputError(f"cannot be read: {error.strerror}", path) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInputError("this is not UTF-8 text. Save the file as UTF-8", f"{path}:{line}") from None
+
+
+def parse_json(text: str, name: str, with_lines: bool = True) -> object:
+    def parse_object(start: tuple[str, int], strict: bool, scan: Any, *_: object) -> tuple[LocatedDict, int]:
+        lines: list[int] = []
+        position, line = start[1], text.count("\n", 0, start[1]) + 1
+
+        def scan_value(string: str, index: int) -> Any:
+            nonlocal position, line
+            position, line = index, line + string.count("\n", position, index)
+            lines.append(line)
+            return scan(string, index)
+
+        pairs, end = json.decoder.JSONObject(start, strict, scan_value, None, list)  # type: ignore[attr-defined]
+        result = LocatedDict(pairs)
+        result.lines = {key: line for (key, _), line in zip(pairs, lines, strict=True)}
+        return result, end
+
+    decoder: Any = json.JSONDecoder()
+    if with_lines:  # only the decoder's pure-Python scanner takes another parser for objects
+        decoder.parse_object = parse_object
+        decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        where = f"{name}:{error.lineno}" if with_lines else name
+        raise BadInputError(f"broken JSON at column {error.colno}: {error.msg}", where) from None
+    except (RecursionError, ValueError) as error:
+        raise BadInputError(f"broken JSON: {error}", name) from None
+
+
+def parse_yaml(text: str, name: str, with_lines: bool = True) -> object:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    def construct_map(loader: Loader, node: yaml.MappingNode) -> LocatedDict:
+        result = LocatedDict(loader.construct_mapping(node, deep=True))
+        result.lines = {loader.construct_object(key): key.start_mark.line + 1 for key, _ in node.value}
+        return result
+
+    Loader.add_constructor("tag:yaml.org,2002:map", construct_map)
+    try:
+        return yaml.load(text, Loader)
+    except yaml.MarkedYAMLError as error:
+        mark, began = error.problem_mark, error.context_mark
+        where = f"{name}:{mark.line + 1}" if mark and with_lines else name
+        context = f" ({error.context} from line {began.line + 1})" if began and with_lines else ""
+        raise BadInputError(f"broken YAML: {error.problem}{context}", where) from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise BadInputError(f"broken YAML: {str(error).splitlines()[0]}", name) from None
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    try:
+        return tomllib.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise BadInputError(f"broken TOML: {error}", name) from None
+
+
+def exists(path: Path) -> bool:
+    """False also for text that cannot be a path at all."""
+    try:
+        return path.exists()
+    except OSError:
+        return False
+
+
+def read_document(path: str) -> Document | None:
+    if path != "-" and not exists(Path(path)):
+        return None
+    suffix = Path(path).suffix.lower()
+    if suffix in SCRIPTS:
+        raise NotModelledError("scripts are not read yet. Give its launch command after --, with its flags", path)
+    name = "standard input" if path == "-" else path
+    text = read_text(path)
+    if suffix == ".json":
+        return Document(name, parse_json(text, name))
+    return Document(name, parse_toml(text, name) if suffix == ".toml" else parse_yaml(text, name))

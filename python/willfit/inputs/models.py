@@ -1,0 +1,70 @@
+"""A model's config.json: on disk, among the shapes that ship with willfit, or on the hub."""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from willfit.inputs.documents import Document, exists, parse_json, read_text
+
+HUB_TIMEOUT_SECONDS = 10
+
+
+def read_config(path: Path | str, name: str | None = None) -> Document:
+    name = name or str(path)
+    return Document(name, parse_json(read_text(str(path)), name))
+
+
+def on_disk(name: str) -> Document | None:
+    folders = [Path(root, name) for root in os.environ.get("WILLFIT_MODEL_PATH", "").split(os.pathsep) if root]
+    given = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    for path in [*(folder / "config.json" for folder in [*folders, given]), given]:
+        if exists(path) and not path.is_dir():
+            return read_config(path)
+    return None
+
+
+def in_cache(name: str) -> Document | None:
+    from huggingface_hub import constants
+
+    # The look-up itself takes a slow import, which most names can be spared.
+    if not exists(Path(constants.HF_HUB_CACHE, "models--" + name.replace("/", "--"))):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(name, "config.json")
+    return read_config(path, f"{name}/config.json") if isinstance(path, str) else None
+
+
+@functools.cache
+def known() -> dict[str, Any]:
+    """Each id's shapes. One line of the file serves all the ids that share them."""
+    lines = Path(__file__).with_name("known_models.jsonl").read_text(encoding="utf-8").splitlines()
+    return {name: row["config"] for row in map(json.loads, lines) for name in row["ids"]}
+
+
+def on_hub(name: str) -> Document:
+    """On failure the content is a sentence that says why."""
+    from huggingface_hub import constants, errors, hf_hub_download, utils
+
+    if constants.HF_HUB_OFFLINE:
+        return Document(name, "HF_HUB_OFFLINE keeps willfit off the hub.")
+    try:
+        utils.disable_progress_bars()  # type: ignore[attr-defined]
+        path = hf_hub_download(name, "config.json", etag_timeout=HUB_TIMEOUT_SECONDS)
+    except errors.GatedRepoError:
+        reason = "It is gated: accept its terms on the hub, and set HF_TOKEN."
+    except errors.RepositoryNotFoundError:
+        reason = "The hub has no such model, or it is private and needs HF_TOKEN."
+    except errors.LocalEntryNotFoundError:
+        reason = f"The hub at {constants.ENDPOINT} could not be reached, or refused."
+    except errors.EntryNotFoundError:
+        reason = "Its repository has no config.json. For an adapter, name its base model."
+    except errors.HFValidationError:
+        reason = "That is neither a folder nor a valid hub id."
+    except Exception as error:  # the HTTP library, and so its errors, differs between releases of huggingface_hub
+        reason = f"The hub could not be asked: {str(error).partition(chr(10))[0]}"
+    else:
+        return read_config(path, f"{name}/config.json")
+    return Document(name, reason)

@@ -1,0 +1,56 @@
+"""Answers the core's questions about the world. core/settings/sources.h states each one's contract."""
+
+import os
+from pathlib import Path
+
+from willfit.inputs import cards, documents, models
+from willfit.inputs.documents import Document
+
+
+class Sources:
+    def document(self, path: str) -> Document | None:
+        return documents.read_document(path)
+
+    def parse_json(self, text: str, where: str) -> object:
+        return documents.parse_json(text, where, with_lines=False)
+
+    def requirements(self, path: str) -> list[str] | None:
+        if not documents.exists(Path(path)) or Path(path).is_dir():
+            return None
+        text = documents.read_text(path)
+        if Path(path).name == "Pipfile.lock":
+            lock = documents.parse_json(text, path)
+            pins = lock.get("default", {}) if isinstance(lock, dict) else {}
+            return [name + pin.get("version", "") for name, pin in pins.items()]
+        if Path(path).suffix not in (".lock", ".toml"):
+            return text.splitlines()
+        toml = documents.parse_toml(text, path)
+        locked = toml.get("package", toml.get("packages", []))  # uv and Poetry, or pylock.toml
+        lines = [f"{package['name']}=={package['version']}" for package in locked if "version" in package]
+        return lines or list(toml.get("project", {}).get("dependencies", []))
+
+    def local_model(self, name: str) -> Document | None:
+        return models.on_disk(name) or models.in_cache(name)
+
+    def known_models(self) -> list[str]:
+        return list(models.known())
+
+    def known_model(self, name: str) -> Document | None:
+        return Document(name, models.known()[name]) if name in models.known() else None
+
+    def hub_model(self, name: str) -> Document:
+        return models.on_hub(name)
+
+    def installed_version(self, package: str) -> str | None:
+        from importlib import metadata
+
+        try:
+            return metadata.version(package)
+        except metadata.PackageNotFoundError:
+            return None
+
+    def variable(self, name: str) -> str | None:
+        return os.environ.get(name)
+
+    def cards(self) -> list[cards.Card]:
+        return cards.probe()

@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    """What the user asked. An empty string is an option left out."""
+
+    arguments: Sequence[str] = ()
+    files: Sequence[str] = ()
+    command: Sequence[str] = ()
+    versions: Sequence[str] = ()
+    changes: Sequence[tuple[str, object]] = ()
+    model: str = ""
+    framework: str = ""
+    gpus: str = ""
+    machine: str = ""
+    in_use: str = ""
+    host_ram: str = ""
+    shm: str = ""
+    nodes: int = 1
+    longest_row: int | None = None
+    use_environment: bool = True
