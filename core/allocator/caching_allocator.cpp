@@ -67,16 +67,17 @@ Block* CachingAllocator::allocate(int64_t bytes, int stream) {
 Block* CachingAllocator::take_cached(BlockPool& pool, int64_t size) const {
   FreeBlocks& free = pool.free;
   ++free.searches;
-  size_t index = free.best_fit(size);
-  if (index == free.count()) return nullptr;
-  if (options_.expandable_segments) {
-    while (index + 1 < free.count() && size_with_gap(free[index + 1]) < size_with_gap(free[index])) ++index;
+  Block* block = free.best_fit(size);
+  if (!block) return nullptr;
+  while (options_.expandable_segments) {
+    Block* larger = free.after(block);
+    if (!larger || size_with_gap(larger) >= size_with_gap(block)) break;
+    block = larger;
   }
-  Block* block = free[index];
   const int64_t too_large =
       size < options_.max_split_size ? options_.max_split_size : size + options_.max_non_split_rounding;
   if (block->size >= too_large) return nullptr;
-  free.erase_at(index);
+  free.erase(block);
   return block;
 }
 
@@ -95,20 +96,17 @@ Block* CachingAllocator::take_new(BlockPool& pool, int64_t size) {
 Block* CachingAllocator::new_segment(BlockPool& pool, int64_t size) {
   const int64_t bytes = segment_size(size);
   if (!reserve(bytes)) return nullptr;
-  Block* block = blocks_.make();
-  *block = {.address = driver_.next_address(bytes), .size = bytes, .pool = &pool};
-  return block;
+  return blocks_.make(Block{.address = driver_.next_address(bytes), .size = bytes, .pool = &pool});
 }
 
 // Keeps the front of the block, and returns the rest.
 Block* CachingAllocator::cut(Block* block, int64_t size) {
-  Block* rest = blocks_.make();
-  *rest = {.address = block->address + size,
-           .size = block->size - size,
-           .previous = block,
-           .next = block->next,
-           .pool = block->pool,
-           .mapped = block->mapped};
+  Block* rest = blocks_.make(Block{.address = block->address + size,
+                                   .size = block->size - size,
+                                   .previous = block,
+                                   .next = block->next,
+                                   .pool = block->pool,
+                                   .mapped = block->mapped});
   if (block->next) block->next->previous = rest;
   block->next = rest;
   block->size = size;

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "allocator/block.h"
+#include "allocator/block_pool.h"
 #include "allocator/options.h"
 #include "base/pool.h"
 

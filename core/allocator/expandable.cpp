@@ -31,8 +31,8 @@ Block* CachingAllocator::find_gap(BlockPool& pool, int64_t size) {
   }
   // PyTorch takes 9/8 of the card. A job that is over capacity carries on here, so the range must hold it too.
   const int64_t range = round_up(std::max({driver_.capacity() / 8 * 9, size, 1024 * GiB}), page_size(pool));
-  Block* gap = blocks_.make();
-  *gap = {.address = driver_.next_address(range), .size = range, .pool = &pool, .mapped = false};
+  Block* gap =
+      blocks_.make(Block{.address = driver_.next_address(range), .size = range, .pool = &pool, .mapped = false});
   add_gap(gap);
   return gap;
 }

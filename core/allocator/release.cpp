@@ -12,12 +12,11 @@ void CachingAllocator::release_segment(Block* block) {
 }
 
 void CachingAllocator::release_pool(BlockPool& pool) {
-  const auto entries = pool.free.entries();
-  for (const auto& entry : entries) {
+  for (Block* block : pool.free.all()) {
     if (options_.expandable_segments) {
-      unmap(entry.block);
-    } else if (entry.block->whole_segment()) {
-      release_segment(entry.block);
+      unmap(block);
+    } else if (block->whole_segment()) {
+      release_segment(block);
     }
   }
 }
@@ -31,13 +30,13 @@ void CachingAllocator::empty_cache() {
 bool CachingAllocator::release_oversize(BlockPool& pool, int64_t size) {
   if (options_.max_split_size == largest_size || options_.expandable_segments) return false;
   const int64_t wanted = std::max(size, options_.max_split_size);
-  if (const size_t index = pool.free.best_fit(wanted); index < pool.free.count()) {
-    release_segment(pool.free[index]);
+  if (Block* block = pool.free.best_fit(wanted)) {
+    release_segment(block);
     return true;
   }
   int64_t released = 0;
-  while (released < wanted && pool.free.count() > 0) {
-    Block* largest = pool.free[pool.free.count() - 1];
+  for (auto blocks = pool.free.all(); released < wanted && !blocks.empty(); blocks.pop_back()) {
+    Block* largest = blocks.back();
     if (largest->size < options_.max_split_size) break;
     released += largest->size;
     release_segment(largest);
@@ -57,10 +56,10 @@ void CachingAllocator::collect_garbage() {
     std::vector<Block*> unused;
     int64_t total_age = 0;
     for (const auto& pool : pools_) {
-      for (const auto& entry : pool->free.entries()) {
-        if (pool->small || !entry.block->whole_segment()) continue;
-        unused.push_back(entry.block);
-        total_age += age(entry.block);
+      for (Block* block : pool->free.all()) {
+        if (pool->small || !block->whole_segment()) continue;
+        unused.push_back(block);
+        total_age += age(block);
       }
     }
     if (unused.empty()) return;

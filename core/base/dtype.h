@@ -10,10 +10,8 @@ namespace willfit {
 // In PyTorch's order of promotion.
 enum class DType : uint8_t { boolean, uint8, int8, int32, int64, float16, bfloat16, float32 };
 
-constexpr int64_t size_of(DType dtype) {
-  constexpr std::array<int8_t, 8> sizes{1, 1, 1, 4, 8, 2, 2, 4};
-  return sizes[static_cast<size_t>(dtype)];
-}
+inline constexpr std::array<uint8_t, 8> dtype_sizes{1, 1, 1, 4, 8, 2, 2, 4};
+constexpr int64_t size_of(DType dtype) { return dtype_sizes[static_cast<size_t>(dtype)]; }
 
 constexpr std::string_view name_of(DType dtype) {
   constexpr std::array names{"bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "float32"};

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace willfit {
@@ -12,11 +13,12 @@ namespace willfit {
 template <typename T>
 class Pool {
  public:
-  T* make() {
+  template <typename... Arguments>
+  T* make(Arguments&&... arguments) {
     if (!free_) grow();
     Cell* cell = free_;
     free_ = cell->next;
-    return new (cell) T;
+    return new (cell) T(std::forward<Arguments>(arguments)...);
   }
 
   void destroy(T* object) {

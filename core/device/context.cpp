@@ -26,8 +26,12 @@ Context::Allocation Context::allocate(int64_t bytes, const Label& label, const S
   if (!block) block = allocate_after_failure(bytes, stream);
   Allocation allocation{.block = block, .requested = round_up(bytes, 512)};
   if (trace_) {
-    allocation.trace_index =
-        trace_->add({.label = label, .shape = shape, .bytes = block->size, .dtype = dtype, .phase = phase_});
+    allocation.trace_index = trace_->add({.label = label,
+                                          .shape = shape,
+                                          .requested = allocation.requested,
+                                          .bytes = block->size,
+                                          .dtype = dtype,
+                                          .phase = phase_});
   }
 
   requested_ += allocation.requested;

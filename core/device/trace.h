@@ -48,6 +48,7 @@ class Trace {
   struct Allocation {
     Label label;
     Shape shape;
+    int64_t requested = 0;         // rounded up to 512
     int64_t bytes = 0;             // of the block that it got
     int32_t freed_before = never;  // the index of the first allocation made after its release
     DType dtype{};

@@ -15,6 +15,7 @@ void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found)
 void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found);
 void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& found);
 void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found);
+void find_fragmentation(const Estimate& estimate, std::vector<Finding>& found);
 void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found);
 void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found);
 void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);

@@ -39,7 +39,9 @@ int64_t least_capacity(const Job& job, const Gpu& gpu, const Outcome& on_card, c
   return std::min({settle(job, start), wanted(job, on_card), usable(gpu)});
 }
 
-Job with_uneven_rows(Job job) {
+// What cannot be known from the job goes the other way: rows differ in length, and segments lie in the opposite order.
+Job with_other_luck(Job job) {
+  job.cuda.prefers_oldest_segment = !job.cuda.prefers_oldest_segment;
   job.rows.uneven = job.rows.may_differ;
   return job;
 }
@@ -64,21 +66,16 @@ Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace) {
 }
 
 Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt) {
+  const Job other = with_other_luck(job);
   const Outcome squeezed = run_growing(job, 0);
+  const Outcome other_squeezed = run_growing(other, 0);
   const int64_t best = least_capacity(job, gpu, on_card, squeezed);
-  int64_t worst = best;
-  if (job.rows.may_differ) {
-    const Job uneven = with_uneven_rows(job);
-    worst = std::max(worst, least_capacity(uneven, gpu, run_on(uneven, gpu), run_growing(uneven, 0)));
-  }
-  // With no fragmentation at all, the job would need only its tensors.
-  const double tensors = static_cast<double>(squeezed.peaks.requested - margin(squeezed, doubt));
-  const auto allowed =
-      static_cast<int64_t>(std::min<double>(tensors / job.cuda.allocator.memory_fraction, largest_size));
-  const int64_t low = std::max(static_cast<int64_t>(tensors) + from_gib(gpu.context.low), allowed);
-  return {.low = gpu.in_use + std::min(low, best),
+  const int64_t other_best = least_capacity(other, gpu, run_on(other, gpu), other_squeezed);
+  const int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
+  const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
+  return {.low = gpu.in_use + lowest - margin(squeezed, doubt) - context_below_usual,
           .best = gpu.in_use + best,
-          .high = gpu.in_use + worst + margin(squeezed, doubt) + context_above_usual(gpu)};
+          .high = gpu.in_use + std::max(best, other_best) + margin(squeezed, doubt) + context_above_usual(gpu)};
 }
 
 int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
@@ -89,7 +86,7 @@ int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
   };
   // One run says whether a length is near enough to be worth the several that a verdict takes.
   const auto may_fit = [&](int64_t tokens) {
-    const Outcome outcome = run_growing(with_uneven_rows(with_length(tokens)), 0);
+    const Outcome outcome = run_growing(with_other_luck(with_length(tokens)), 0);
     return outcome.device_peak + margin(outcome, doubt) + context_above_usual(gpu) <= usable(gpu);
   };
   const auto fits = [&](int64_t tokens) {

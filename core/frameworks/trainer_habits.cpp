@@ -50,7 +50,12 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
 
     // The cache of keys and values: the models, cache_utils.py and trainer.py.
     {"transformers", {4, 45}, [](H& h) { h.caches_in_training = false; }, "gemma2 gemma3_text"},
-    {"transformers", {4, 48}, [](H& h) { h.cache_is_an_output = false; }},
+    {"transformers", {},      [](H& h) { h.caches_under_checkpointing = true; }, "gpt_bigcode"},
+    {"transformers", {4, 53}, [](H& h) { h.caches_under_checkpointing = false; }},
+    {"transformers", {4, 48}, [](H& h) { h.cache_is_an_output = false; }, "llama mistral mixtral qwen2 phi3"},
+    {"transformers", {},      [](H& h) { h.cache_is_an_output = false; }, "gemma2 gemma3_text qwen3 qwen3_moe"},
+    {"transformers", {4, 52}, [](H& h) { h.cache_is_an_output = false; }, "gpt2"},
+    {"transformers", {4, 54}, [](H& h) { h.cache_is_an_output = false; }},
     {"transformers", {4, 56}, [](H& h) { h.code.cache_copies = true; }},
     {"transformers", {5, 0},  [](H& h) { h.caches_in_training = true; h.config_sets_cache = false; }},
 

@@ -25,7 +25,9 @@ struct TrainerHabits {
   std::optional<Loading::WarmUp> warm_up;
   bool has_sdpa = true;
   bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does
+  bool checkpointing_clears_use_cache = false;
   bool caches_in_training = true;
+  bool caches_under_checkpointing = false;
   bool cache_is_an_output = true;
   bool fetches_whole_step = false;
   bool checkpointing_enables_input_gradients = false;

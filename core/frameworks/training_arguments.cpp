@@ -94,8 +94,11 @@ void read_evaluation(Reader& reader, bool evaluates_on_request) {
 
 void read_cache(Reader& reader, const TrainerHabits& habits) {
   Job& job = reader.job;
-  const bool on = reader.settings.flag("use_cache").value_or(habits.config_sets_cache && job.architecture.uses_cache);
-  job.uses_cache = on && habits.caches_in_training && job.checkpointing == Checkpointing::off;
+  const bool checkpoints = job.checkpointing != Checkpointing::off;
+  const bool cleared = checkpoints && habits.checkpointing_clears_use_cache;
+  const bool on =
+      reader.settings.flag("use_cache").value_or(habits.config_sets_cache && job.architecture.uses_cache && !cleared);
+  job.uses_cache = on && habits.caches_in_training && (!checkpoints || habits.caches_under_checkpointing);
   job.cache_is_an_output = habits.cache_is_an_output;
   if (job.evaluation) job.evaluation->uses_cache = on;
 }

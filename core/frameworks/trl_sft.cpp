@@ -38,7 +38,7 @@ using Entropy = TokenMetrics::Entropy;
 // From trainer/sft_config.py, sft_trainer.py, utils.py, model_config.py and scripts/sft.py of each minor release.
 // clang-format off
 constexpr auto rules = std::to_array<VersionRule<H>>({
-    {"trl", {},      [](H& h) { h.trainer.dtype_key = "torch_dtype"; }},
+    {"trl", {},      [](H& h) { h.trainer.dtype_key = "torch_dtype"; h.trainer.checkpointing_clears_use_cache = true; }},
     {"trl", {0, 9},  [](H& h) { h.length = 1024; h.adapters = H::Adapters::as_made; }},
     {"trl", {0, 15}, [](H& h) { h.metrics.accuracy = true; h.always_enables_input_gradients = true; }},
     {"trl", {0, 16}, [](H& h) { h.length_key = "max_length"; }},
@@ -156,9 +156,10 @@ void read(Reader& reader, std::string_view /*script*/) {
   read_loss(reader, habits);
   read_rows(reader, habits);
   read_reentrant_flag(reader);
-  // Before it turned the cache off, the script did so only under checkpointing.
-  if (habits.turns_cache_off) job.uses_cache = false;
-  if (job.evaluation && !job.uses_cache) job.evaluation->uses_cache = false;
+  if (habits.turns_cache_off) {
+    job.uses_cache = false;
+    if (job.evaluation) job.evaluation->uses_cache = false;
+  }
 }
 
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {

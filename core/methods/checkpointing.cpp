@@ -15,7 +15,12 @@ class Checkpointed : public Module {
   Tensor forward(const Tensor& x, Pass& pass) override {
     if (!pass.training) return (*layer_)(x, pass);
     // The copy of the pass keeps its masks and rotations alive for the second run.
-    return checkpoint(kind_, [this, pass](const Tensor& input) mutable { return (*layer_)(input, pass); }, x);
+    const auto run = [this, pass](const Tensor& input) mutable {
+      Tensor output = (*layer_)(input, pass);
+      pass.cache = pass.router_logits = nullptr;  // only the first run hands anything back
+      return output;
+    };
+    return checkpoint(kind_, run, x);
   }
 
  private:

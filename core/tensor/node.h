@@ -48,10 +48,13 @@ struct Node : NodeHeader {
   static constexpr int max_inputs = 3;
   static constexpr size_t closure_size = 32;
 
+  Node(Runtime& owner, const char* op, const Scope& current, int64_t order)
+      : sequence(order), runtime(&owner), name(op), scope(current) {}
+
   int32_t waiting_for = 0;  // nodes that have yet to pass it a gradient
-  int64_t sequence = 0;     // the newest ready node runs first
-  Runtime* runtime = nullptr;
-  const char* name = "";
+  int64_t sequence;         // the newest ready node runs first
+  Runtime* runtime;
+  const char* name;
   Scope scope;
   std::array<Counted<NodeHeader>, max_inputs> inputs;
   Saved* saved = nullptr;

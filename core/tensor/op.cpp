@@ -17,11 +17,8 @@ Counted<NodeHeader> edge_to(const Tensor& tensor) {
   if (tensor->grad_fn) return tensor->grad_fn;
   Runtime& runtime = tensor.runtime();
   if (!tensor->accumulator || tensor->accumulator->graph != runtime.graph) {
-    Node* node = tensor->accumulator = runtime.nodes.make();
-    node->sequence = std::numeric_limits<int64_t>::max();  // it runs as soon as it can
-    node->runtime = &runtime;
-    node->name = "gradient";
-    node->scope = runtime.scope;
+    constexpr int64_t first_to_run = std::numeric_limits<int64_t>::max();
+    Node* node = tensor->accumulator = runtime.nodes.make(runtime, "gradient", runtime.scope, first_to_run);
     node->leaf = tensor;
     node->graph = runtime.graph;
     describe_output(*node, tensor);
@@ -32,11 +29,7 @@ Counted<NodeHeader> edge_to(const Tensor& tensor) {
 }  // namespace
 
 void Op::record(const std::array<const Tensor*, Node::max_inputs>& inputs) {
-  Node* node = runtime.nodes.make();
-  node->sequence = runtime.next_sequence++;
-  node->runtime = &runtime;
-  node->name = name_;
-  node->scope = runtime.scope;
+  Node* node = runtime.nodes.make(runtime, name_, runtime.scope, runtime.next_sequence++);
   node_ = Counted<NodeHeader>(node);
   for (int i = 0; i < Node::max_inputs; ++i) {
     if (inputs[i]->requires_grad()) node->inputs[i] = edge_to(*inputs[i]);

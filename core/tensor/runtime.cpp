@@ -4,15 +4,7 @@ namespace willfit {
 
 Tensor Runtime::meta(const Layout& layout, const Label& label) {
   const int64_t bytes = checked_product(layout.elements, size_of(layout.dtype));
-  Storage* storage = storages.make();
-  storage->bytes = bytes;
-  storage->runtime = this;
-  storage->context = scope.context;
-  storage->label = label;
-  TensorData* data = tensors.make();
-  data->storage = Counted(storage);
-  data->layout = layout;
-  return Tensor(data);
+  return Tensor(tensors.make(storages.make(bytes, *this, context(), label), layout));
 }
 
 Tensor Runtime::empty(const Layout& layout, const Label& label) {
@@ -26,11 +18,9 @@ Tensor Runtime::empty(const Layout& layout, const Label& label) {
 }
 
 Tensor Runtime::view(const Tensor& base, const Layout& layout) {
-  TensorData* data = tensors.make();
+  TensorData* data = tensors.make(base->storage.get(), layout);
   data->is_view = true;
   data->is_weight = base->is_weight;
-  data->storage = base->storage;
-  data->layout = layout;
   return Tensor(data);
 }
 

@@ -47,10 +47,13 @@ class Tensor {
 
 // The memory that a tensor and its views share.
 struct Storage {
+  Storage(int64_t size, Runtime& owner, Context& place, const Label& name)
+      : bytes(size), runtime(&owner), context(&place), label(name) {}
+
   int32_t references = 0;
-  int64_t bytes = 0;
-  Runtime* runtime = nullptr;
-  Context* context = nullptr;
+  int64_t bytes;
+  Runtime* runtime;
+  Context* context;
   Context::Allocation allocation;  // empty while the tensor is not on a device
   Label label;
 };
@@ -62,6 +65,8 @@ struct NodeHeader {
 void destroy(NodeHeader* node);
 
 struct TensorData {
+  TensorData(Storage* memory, const Layout& view) : storage(memory), layout(view) {}
+
   int32_t references = 0;
   bool requires_grad = false;
   bool is_view = false;

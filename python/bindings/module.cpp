@@ -40,6 +40,26 @@ nb::object check_request(nb::handle request, nb::handle sources) {
   return to_python(to_answer(check(to_request(request), window)));
 }
 
+nb::object trace_request(nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  const Reading reading = read_job(to_request(request), window);
+  Trace trace;
+  run_on(reading.job, reading.gpu, &trace);
+  nb::list tensors;
+  for (const Trace::Allocation& tensor : trace.allocations()) {
+    tensors.append(
+        to_python(Value::List{trace.name_of(tensor.label), Value::List(tensor.shape.begin(), tensor.shape.end()),
+                              name_of(tensor.dtype), tensor.requested, name_of(tensor.phase), tensor.freed_before}));
+  }
+  return tensors;
+}
+
+nb::object evidence() {
+  Value::Map table;
+  for (const Evidence& row : evidence_table()) table.push_back({std::string(row.path), name_of(row.basis)});
+  return to_python(table);
+}
+
 nb::object replay_events(const nb::list& events, nb::handle options, int64_t capacity) {
   std::vector<RecordedEvent> recorded;
   for (const nb::handle event : events) {
@@ -83,5 +103,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(willfit::translate);
   module.def("check", willfit::check_request);
+  module.def("trace", willfit::trace_request);
+  module.def("evidence", willfit::evidence);
   module.def("replay", willfit::replay_events);
 }

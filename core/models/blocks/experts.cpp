@@ -21,7 +21,7 @@ class Mixture : public Module {
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Tensor x = reshape(input, {input.size(0) * input.size(1), input.size(2)});
     const Tensor logits = (*router_)(x, pass);
-    if (pass.router_logits && !plan.runtime.in_backward) pass.router_logits->push_back(logits);
+    if (pass.router_logits) pass.router_logits->push_back(logits);
     auto [weights, chosen] = topk(softmax(logits, DType::float32), experts.chosen);
     if (experts.normalizes_weights) weights = normalize(weights);
     if (!experts.weighs_in_float || plan.code.experts == ModelCode::Experts::looped) {

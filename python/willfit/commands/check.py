@@ -77,7 +77,7 @@ def parse_change(written: str) -> tuple[str, object]:
     return key.strip().removeprefix("--"), parse_yaml(value, f"--set {key}", with_lines=False)
 
 
-def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
     add_arguments(parser)
     own, command = split_at_command(arguments)
     options, strange = parser.parse_known_intermixed_args(own)
@@ -100,6 +100,11 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         longest_row=options.longest_row,
         use_environment=not options.no_environment,
     )
+    return request, options
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    request, options = parse(parser, arguments)
     answer = _core.check(request, Sources())
     if options.json:
         print(json.dumps(answer, indent=1))

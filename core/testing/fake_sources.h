@@ -1,0 +1,106 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "estimate/estimate.h"
+
+namespace willfit::testing {
+
+// Llama-3.1-8B's shapes.
+inline Value::Map llama_8b() {
+  return {{"model_type", "llama"},      {"vocab_size", 128256},     {"hidden_size", 4096},
+          {"intermediate_size", 14336}, {"num_hidden_layers", 32},  {"num_attention_heads", 32},
+          {"num_key_value_heads", 8},   {"torch_dtype", "bfloat16"}};
+}
+
+// A small model of any family, with the keys of them all.
+inline Value::Map small_model(std::string_view type) {
+  return {{"model_type", type},
+          {"vocab_size", 8000},
+          {"hidden_size", 256},
+          {"intermediate_size", 704},
+          {"num_hidden_layers", 3},
+          {"num_attention_heads", 4},
+          {"num_key_value_heads", 2},
+          {"head_dim", 64},
+          {"n_embd", 256},
+          {"n_layer", 3},
+          {"n_head", 4},
+          {"num_local_experts", 4},
+          {"num_experts_per_tok", 2},
+          {"moe_intermediate_size", 128},
+          {"torch_dtype", "bfloat16"}};
+}
+
+// A world in memory. It holds the model "8b", and "small/TYPE" for each family.
+class FakeSources : public Sources {
+ public:
+  std::optional<Document> document(const std::string& path) override { return named(documents, path); }
+  Value parse_json(const std::string& written, const std::string& where) override {
+    throw BadInput("these tests parse no JSON: " + written, where);
+  }
+  std::optional<std::vector<std::string>> requirements(const std::string& path) override { return lookup(files, path); }
+  std::optional<Document> local_model(const std::string& name) override {
+    if (name.starts_with("small/")) return Document{name, small_model(name.substr(6))};
+    return named(models, name);
+  }
+  std::vector<std::string> known_models() override {
+    std::vector<std::string> names;
+    names.reserve(known.size());
+    for (const auto& entry : known) names.push_back(entry.first);
+    return names;
+  }
+  std::optional<Document> known_model(const std::string& name) override { return named(known, name); }
+  Document hub_model(const std::string& name) override {
+    return named(hub, name).value_or(Document{name, "Not on the hub."});
+  }
+  std::optional<std::string> installed_version(const std::string& package) override {
+    return lookup(installed, package);
+  }
+  std::optional<std::string> variable(const std::string& name) override { return lookup(variables, name); }
+  std::vector<ProbedCard> cards() override { return probed; }
+
+  std::map<std::string, Value> documents;
+  std::map<std::string, Value> models{{"8b", llama_8b()}};
+  std::map<std::string, Value> known;
+  std::map<std::string, Value> hub;
+  std::map<std::string, std::vector<std::string>> files;
+  std::map<std::string, std::string> installed;
+  std::map<std::string, std::string> variables;
+  std::vector<ProbedCard> probed;
+
+ private:
+  template <typename T>
+  static std::optional<T> lookup(const std::map<std::string, T>& entries, const std::string& key) {
+    const auto found = entries.find(key);
+    return found == entries.end() ? std::nullopt : std::optional(found->second);
+  }
+  static std::optional<Document> named(const std::map<std::string, Value>& entries, const std::string& name) {
+    const auto content = lookup(entries, name);
+    return content ? std::optional(Document{name, *content}) : std::nullopt;
+  }
+};
+
+// `versions` and `command` are words with spaces between them.
+inline Request request_for(std::string_view command, std::string_view versions = "trl==0.23.1",
+                           std::string_view gpus = "A100-80GB") {
+  return {.command = split(command, " "), .with = split(versions, " "), .gpus = std::string(gpus)};
+}
+
+inline Reading read(std::string_view command, std::string_view versions = "trl==0.23.1",
+                    std::string_view gpus = "A100-80GB") {
+  FakeSources sources;
+  return read_job(request_for(command, versions, gpus), sources);
+}
+
+inline Estimate check(std::string_view command, std::string_view versions = "trl==0.23.1",
+                      std::string_view gpus = "A100-80GB") {
+  FakeSources sources;
+  return willfit::check(request_for(command, versions, gpus), sources);
+}
+
+}  // namespace willfit::testing

@@ -1,0 +1,80 @@
+"""`python -m validation`, from the root of the repository."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from validation import compare, differential, stacks
+from validation.simulation import OfflineSources, request_of
+from validation.tracing import TraceError, TraceJob, Tracer
+from willfit.errors import WillfitError
+
+
+def stack_of(options: argparse.Namespace, name: str | None = None) -> stacks.Stack:
+    return stacks.install(stacks.load(name or options.stack, options.torch))
+
+
+def run_environment(options: argparse.Namespace) -> bool:
+    print(stack_of(options).python)
+    return True
+
+
+def run_compare(options: argparse.Namespace) -> bool:
+    stack = stack_of(options)
+    with Tracer(stack) as tracer:
+        if options.seed is None:
+            comparison = compare.compare(request_of(options.words), OfflineSources(), stack, tracer, with_tensors=True)
+        else:
+            job = differential.runnable_job(options.seed, stack)
+            print(json.dumps(job.config), shlex.join(job.command), "", sep="\n")
+            comparison = differential.compare_job(job, stack, tracer, with_tensors=True)
+    print(compare.describe(comparison, options.phase))
+    return comparison.agrees()
+
+
+def run_differential(options: argparse.Namespace) -> bool:
+    chosen = [stack_of(options, name) for name in options.stacks]
+    return differential.run(chosen, range(options.first_seed, options.first_seed + options.jobs), options.allow)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m validation", description="See docs/validation.md.")
+    commands = parser.add_subparsers(required=True)
+
+    def command(name: str, run: object, summary: str, uses_stack: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run=run)
+        if uses_stack:
+            sub.add_argument("--stack", default="newest", help="a name in validation/stacks, or a requirements file")
+            sub.add_argument("--torch", help="another version of torch than the stack's")
+        return sub
+
+    command("environment", run_environment, "install a stack, and print the path of its Python")
+
+    sub = command("compare", run_compare, "show one job's peaks and tensors from both sides")
+    sub.add_argument("--seed", type=int, help="a job of the differential test")
+    sub.add_argument("--phase", help="whose tensors to show (default: the one that differs most)")
+    sub.add_argument("words", nargs=argparse.REMAINDER, metavar="check ... -- COMMAND")
+
+    sub = command("differential", run_differential, "compare seeded random jobs", uses_stack=False)
+    sub.add_argument("--stacks", nargs="+", default=["traced", "newest"])
+    sub.add_argument("--torch", help="another version of torch than the stacks'")
+    sub.add_argument("--jobs", type=int, default=40)
+    sub.add_argument("--first-seed", type=int, default=0)
+    sub.add_argument("--allow", type=int, default=0, help="how many may differ")
+    return parser
+
+
+def main() -> int:
+    options = make_parser().parse_args()
+    try:
+        return 0 if options.run(options) else 1
+    except (TraceError, WillfitError) as error:
+        print(error, file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""Runs a job's launch command in this process, on a model that is built instead of loaded."""
+
+import argparse
+import contextlib
+import importlib
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+
+from validation.real import run_clm, synthetic
+
+STEPS = 2  # optimizer state appears during the first
+
+
+def run_trl(trainer: str, flags: list[str], folder: Path) -> None:
+    """The script behind `trl sft` or `trl dpo` runs unchanged. Its tokenizer, its data and saving are replaced."""
+    import datasets
+
+    script = importlib.import_module(f"trl.scripts.{trainer}")
+    parser = script.make_parser()
+    if strange := [
+        word for word in flags if word.startswith("--") and word.partition("=")[0] not in parser._option_string_actions
+    ]:
+        raise ValueError(f"this release of trl {trainer} has no {' '.join(strange)}")  # it would drop them
+    given = parser.parse_args(flags)
+    count = max(
+        STEPS * given.gradient_accumulation_steps * given.per_device_train_batch_size, given.per_device_eval_batch_size
+    )
+    rows = datasets.Dataset.from_list(
+        [synthetic.row(trainer, getattr(given, "max_seq_length", None) or given.max_length)] * count
+    )
+    datasets.disable_progress_bars()
+    tokenizer = synthetic.tokenizer()
+    with (
+        mock.patch.object(transformers.AutoTokenizer, "from_pretrained", return_value=tokenizer),
+        mock.patch.object(transformers.AutoProcessor, "from_pretrained", return_value=tokenizer),
+        mock.patch.object(transformers.Trainer, "save_model"),
+        mock.patch("trl.trainer.dpo_trainer.hash_module", return_value="", create=True),  # it reads the weights
+        mock.patch("datasets.load_dataset", return_value=datasets.DatasetDict(train=rows, test=rows)),
+        mock.patch("datasets.config.HF_DATASETS_CACHE", str(folder)),
+        mock.patch("sys.argv", [script.__file__, *flags]),
+    ):
+        runpy.run_path(str(script.__file__), run_name="__main__")
+
+
+def run_generate(flags: list[str], enter: Callable[[str], None]) -> None:
+    parser = argparse.ArgumentParser(prog="generate", allow_abbrev=False)
+    for name in ("model_name_or_path", "attn_implementation", "cache_implementation"):
+        parser.add_argument(f"--{name}")
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--do_sample", action="store_true")
+    for name, default in {"rows": 1, "prompt_tokens": 512, "max_new_tokens": 16}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    job = parser.parse_args(flags)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        job.model_name_or_path, torch_dtype=job.dtype, attn_implementation=job.attn_implementation
+    )
+    enter("rollout")
+    ids = torch.full((job.rows, job.prompt_tokens), synthetic.WORDS.index("word"))
+    model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=job.max_new_tokens,
+        eos_token_id=None,
+        do_sample=job.do_sample,
+        cache_implementation=job.cache_implementation,
+    )
+
+
+def run(command: list[str], model: Path, build: Callable[..., Any], enter: Callable[[str], None]) -> None:
+    """`command` is `trl sft ...`, `trl dpo ...`, `python SCRIPT ...` or `generate ...`."""
+    first_flag = next((i for i, word in enumerate(command) if word.startswith("--")), len(command))
+    program = [word for word in command[:first_flag] if "=" not in word]
+    flags = [*command[first_flag:], "--model_name_or_path", str(model)]
+    training = [
+        "--output_dir",
+        str(model / "out"),
+        "--use_cpu",
+        "true",
+        "--max_steps",
+        str(STEPS),
+        "--save_strategy",
+        "no",
+        "--report_to",
+        "none",
+        "--disable_tqdm",
+        "true",
+    ]
+    with contextlib.ExitStack() as stack:
+        for loader in (transformers.AutoModelForCausalLM, transformers.PreTrainedModel):
+            stack.enter_context(mock.patch.object(loader, "from_pretrained", build))
+        if program == ["generate"]:
+            run_generate(flags, enter)
+        elif program in (["trl", "sft"], ["trl", "dpo"]):
+            run_trl(program[1], ["--dataset_name", "synthetic", *flags, *training], model)
+        elif program[:1] == ["python"]:
+            run_clm.main(flags + training)
+        else:
+            raise NotImplementedError(f"the tracer cannot run '{' '.join(program)}'")

@@ -1,0 +1,197 @@
+"""Runs torch with the arithmetic skipped.
+
+A fallback on the dispatcher's unused Fake key, below autograd and autocast, replaces each kernel by shape inference.
+It returns hollow tensors, whose storage has a size and no memory. Small tensors whose inputs are known are really
+computed, so that checks of masks and expert routing work. This leans on private parts of torch: after an upgrade,
+run `python -m validation self-check`.
+"""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+
+from validation.real.ledger import Ledger, caller
+
+FAKE = torch._C._dispatch_key_parse("Fake")
+COMPUTED_UP_TO = {torch.bool: 1 << 20, torch.int64: 1 << 23}  # elements; 4096 for other types
+PLAIN_TOKEN = 3  # neither padding nor the end of a text
+
+Args = tuple[Any, ...]
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    size: int
+
+
+def without(key: object) -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key))
+
+
+# These walkers are not closures: a reference cycle would keep tensors alive, and change the result.
+def leaves(value: object) -> list[torch.Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in leaves(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def mapped(value: Any, kind: type, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, kind):
+        return function(value)
+    if isinstance(value, list | tuple):
+        items = [mapped(item, kind, function) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def signature(value: object) -> object:
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(signature(item) for item in value)
+    return float if isinstance(value, float) else (type(value), value)
+
+
+def to_meta(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
+
+
+def address(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def grouped_product(left: torch.Tensor, right: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """The shape rule of `_grouped_mm`. torch's own knows only bf16, and CUDA has a fallback for the rest."""
+    groups = [len(offsets)] if left.dim() == right.dim() == 2 else []
+    return left.new_empty([*groups, left.shape[-2], right.shape[-1]])
+
+
+class HollowKernels:
+    """Stands in for every kernel, and tells the ledger of each new storage."""
+
+    def __init__(self, ledger: Ledger, scratch: Callable[[str, Args], int]) -> None:
+        self.ledger = ledger
+        self.scratch = scratch
+        self.layouts: dict[object, tuple[Any, bool]] = {}
+        self.guessed: collections.Counter[str] = collections.Counter()  # places that were given a made-up value
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        library, bypass = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+        library.fallback(self.kernel, "Fake")
+        bypass.impl("detach", torch.library.fallthrough_kernel, "Fake")  # Parameter() needs it unseen by Python
+        try:
+            with torch._C._IncludeDispatchKeyGuard(FAKE), mock.patch("torch.Tensor.cpu", lambda t: self.to_host(t)):
+                yield
+        finally:
+            bypass._destroy()
+            library._destroy()
+
+    def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The copy is not counted, and can be read."""
+        with without(FAKE):
+            if address(tensor) not in self.ledger.unknown:
+                return tensor.clone()
+            self.guessed[caller()] += 1
+            return torch.zeros(tensor.shape, dtype=tensor.dtype)
+
+    def kernel(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+        with without(FAKE), torch._C._AutoDispatchBelowADInplaceOrView():
+            name = op.__name__.partition(".")[0]
+            inputs = leaves(args) + leaves(list(kwargs.values()))
+            on_meta = kwargs.get("device") == torch.device("meta") or any(tensor.is_meta for tensor in inputs)
+            is_view = op.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in op.tags
+            if is_view or on_meta or op.namespace == "profiler":
+                return op(*args, **kwargs)
+            known = not any(address(tensor) in self.ledger.unknown for tensor in inputs)
+            if op._schema.is_mutable:
+                result = op(*args, **kwargs) if known else self.skip_write(op, name, args, kwargs)
+            else:
+                result = self.produce(op, name, args, kwargs, known)
+                for tensor in leaves(result):
+                    self.ledger.adopt(tensor, name)
+            self.ledger.scratch(name, self.scratch(name, args))
+            return result
+
+    def skip_write(self, op: Any, name: str, args: Args, kwargs: dict[str, Any]) -> Any:
+        written = [
+            args[i] if i < len(args) else kwargs.get(argument.name)
+            for i, argument in enumerate(op._schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+        for tensor in leaves(written):
+            self.ledger.adopt(tensor, name)
+            self.ledger.unknown.add(address(tensor))
+            self.ledger.zeros.discard(address(tensor))
+        return written[0] if op._schema.returns else None
+
+    def produce(self, op: Any, name: str, args: Args, kwargs: dict[str, Any], known: bool) -> Any:
+        if name == "_local_scalar_dense":
+            if known:
+                return op(*args)
+            self.guessed[caller()] += 1
+            return False if args[0].dtype == torch.bool else 0.0 if args[0].is_floating_point() else 0
+        if name == "index" and not known:
+            args = args[0], self.positions(args[1])
+        try:
+            layouts, small = self.infer(op, name, args, kwargs)
+        except (NotImplementedError, RuntimeError):
+            if known:  # the shape depends on the values, as with nonzero
+                return op(*args, **kwargs)
+            raise
+        if known and small:
+            return op(*args, **kwargs)
+        if name == "any" and address(args[0]) in self.ledger.zeros:  # how a static cache finds that it is empty
+            return torch.zeros(layouts.shape, dtype=layouts.dtype)
+        if name in ("argmax", "multinomial"):  # a loop that generates must see which token it chose
+            return torch.full(layouts.shape, PLAIN_TOKEN)
+        if name == "topk":  # a router: deal the tokens out evenly
+            shape = layouts[1].shape
+            return self.hollow(layouts[0]), torch.arange(torch.Size(shape).numel()).remainder_(args[0].shape[-1]).view(
+                shape
+            )
+        result = mapped(layouts, Layout, self.hollow)
+        if name == "zeros":
+            self.ledger.zeros.add(address(result))
+        return result
+
+    def infer(self, op: Any, name: str, args: Args, kwargs: dict[str, Any]) -> tuple[Any, bool]:
+        """The layouts of an op's results, and whether they are small enough to compute."""
+        key = op, signature(args), tuple((option, signature(value)) for option, value in kwargs.items())
+        if key not in self.layouts:
+            options = {option: mapped(value, torch.Tensor, to_meta) for option, value in kwargs.items()}
+            if any(argument.name == "device" for argument in op._schema.arguments):
+                options["device"] = torch.device("meta")
+            operands = mapped(args, torch.Tensor, to_meta)
+            result = grouped_product(*operands[:3]) if name == "_grouped_mm" else op(*operands, **options)
+            small = all(tensor.numel() <= COMPUTED_UP_TO.get(tensor.dtype, 4096) for tensor in leaves(result))
+            self.layouts[key] = mapped(result, torch.Tensor, layout_of), small
+        return self.layouts[key]
+
+    def positions(self, indexes: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
+        """Turns masks among indexes into positions, since the shape of the result depends on their values."""
+        result: list[torch.Tensor | None] = []
+        for index in indexes:
+            if index is None or index.dtype != torch.bool:
+                result.append(index)
+            elif address(index) in self.ledger.unknown:
+                raise NotImplementedError("indexing by a mask whose values were not computed")
+            else:
+                result += index.nonzero().unbind(1)
+        return result
+
+    def hollow(self, layout: Layout) -> torch.Tensor:
+        # The address is never read. Code that tries to will crash, which is better than a wrong answer.
+        storage = torch._C._construct_storage_from_data_pointer(4096, torch.device("cpu"), layout.size)
+        self.ledger.unknown.add(storage._cdata)
+        return torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)

@@ -1,0 +1,83 @@
+"""What `from_pretrained` would return, made from config.json alone."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import transformers.modeling_utils
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from validation.real.cuda_rules import flash_attention_2
+
+IS_VERSION_4 = transformers.__version__.startswith("4.")
+if IS_VERSION_4:
+    no_init_weights = transformers.modeling_utils.no_init_weights
+else:
+    from transformers.initialization import no_init_weights  # type: ignore[no-redef]
+
+
+def write_config(config: dict[str, Any], folder: Path) -> Path:
+    usual = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}  # the synthetic tokenizer's
+    if "architectures" not in config:
+        usual["architectures"] = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config["model_type"]]]  # type: ignore[assignment]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config | usual))
+    return folder
+
+
+def quantize(model: Any, options: Any) -> None:
+    """transformers chooses the modules and bitsandbytes packs them, through its ops' shape functions."""
+    import bitsandbytes
+    from transformers.integrations import replace_with_bnb_linear
+    from transformers.quantizers import AutoHfQuantizer
+
+    if not options.load_in_4bit:
+        raise NotImplementedError("8-bit weights are not reproduced: their outliers depend on the data")
+    dtype = model.dtype
+    replace_with_bnb_linear(model, modules_to_not_convert=["lm_head"], quantization_config=options)
+    for module in model.modules():
+        if isinstance(module, bitsandbytes.nn.Linear4bit):
+            whole = torch.empty(module.out_features, module.in_features, dtype=dtype)
+            weight = bitsandbytes.nn.Params4bit(
+                whole,
+                requires_grad=False,
+                module=module,
+                compress_statistics=options.bnb_4bit_use_double_quant,
+                quant_type=options.bnb_4bit_quant_type,
+            )
+            module.weight = weight._quantize("cpu")
+            if module.bias is not None:
+                module.bias = torch.nn.Parameter(torch.empty(module.out_features, dtype=dtype), requires_grad=False)
+    model.is_loaded_in_4bit = model.is_quantized = True
+    model.quantization_method = options.quant_method
+    model.config.quantization_config = options
+    model.hf_quantizer = AutoHfQuantizer.from_config(options, pre_quantized=False)
+
+
+def build(folder: str, real_values: bool, **options: Any) -> Any:
+    """`options` are those of `from_pretrained`."""
+    config = transformers.AutoConfig.from_pretrained(
+        folder, **{key: options[key] for key in options.keys() & {"use_cache"}}
+    )
+    quantization = options.get("quantization_config")
+    usual_dtype = "auto" if not IS_VERSION_4 else "float16" if quantization else "float32"
+    dtype = options.get("dtype") or options.get("torch_dtype") or usual_dtype
+    attention = options.get("attn_implementation")
+    flash = attention == "flash_attention_2"
+    # With values left at random, a real router would send every token one way.
+    with contextlib.nullcontext() if real_values else no_init_weights():
+        model = transformers.AutoModelForCausalLM.from_config(
+            config,
+            torch_dtype=config.torch_dtype if dtype == "auto" else dtype,
+            attn_implementation="eager" if flash else attention,
+        )
+    model.tie_weights()
+    if flash:
+        transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["flash_attention_2"] = flash_attention_2
+        model.config._attn_implementation = "flash_attention_2"
+    if quantization:
+        quantize(model, quantization)
+    return model.eval()

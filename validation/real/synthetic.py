@@ -1,0 +1,31 @@
+"""A tokenizer and rows of data that need no network. Every row is longer than the job's cap."""
+
+from typing import Any
+
+import tokenizers
+import transformers
+
+WORDS = ["<pad>", "</s>", "<unk>", "word"]
+
+
+def tokenizer(special_tokens: dict[str, int] | None = None, vocabulary: int = 0) -> Any:
+    """With `vocabulary`, every id that a model can generate has a word."""
+    names = {index: word for word, index in (special_tokens or {}).items()} | dict(enumerate(WORDS))
+    ids = {names.get(index, f"w{index}"): index for index in range(max(vocabulary, max(names) + 1))}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "<unk>"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    words.add_special_tokens(list(special_tokens or {}))
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<pad>", eos_token="</s>", model_input_names=["input_ids", "attention_mask"]
+    )
+
+
+def row(trainer: str, tokens: int) -> dict[str, Any]:
+    text = " word" * tokens
+    # The shortest prompt is DPO's worst case, since some tensors cover only the completions.
+    rows = {
+        "sft": {"text": text},
+        "dpo": {"prompt": "word", "chosen": text, "rejected": text},
+        "grpo": {"prompt": text},
+    }
+    return rows[trainer]
