@@ -1,14 +1,15 @@
 """`python -m validation`, from the root of the repository."""
 
 import argparse
+import fnmatch
 import json
 import shlex
 import sys
 from pathlib import Path
 
-from validation import compare, differential, stacks
+from validation import accuracy, compare, differential, record, rows, self_check, snapshots, stacks
 from validation.simulation import OfflineSources, request_of
-from validation.tracing import TraceError, TraceJob, Tracer
+from validation.tracing import TraceError, Tracer
 from willfit.errors import WillfitError
 
 
@@ -39,6 +40,33 @@ def run_differential(options: argparse.Namespace) -> bool:
     return differential.run(chosen, range(options.first_seed, options.first_seed + options.jobs), options.allow)
 
 
+def run_trace(options: argparse.Namespace) -> bool:
+    stack = stack_of(options)
+    command = options.words[1:] if options.words[:1] == ["--"] else options.words
+    with Tracer(stack) as tracer:
+        traced = record.trace(command, tracer)
+    summary = {"phases": traced.phases, "guessed": traced.guessed}
+    print(json.dumps(record.as_row(options.row, command, traced, stack) if options.row else summary))
+    return True
+
+
+def run_score(options: argparse.Namespace) -> bool:
+    scored = rows.score([row for row in rows.load() if row["bytes"] and fnmatch.fnmatch(row["id"], options.pattern)])
+    for item in scored:
+        print(f"{item.row['id']}: {f'{item.error():+.2f}%' if item.answer else 'declined'}")
+    print(accuracy.errors_table(scored))
+    return bool(scored)
+
+
+def run_accuracy(options: argparse.Namespace) -> bool:
+    return accuracy.PAGE.write_text(accuracy.updated_page(rows.score(rows.load()))) > 0
+
+
+def run_snapshots(options: argparse.Namespace) -> bool:
+    faithful = [snapshots.replay(path) for path in options.files]
+    return all(faithful)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m validation", description="See docs/validation.md.")
     commands = parser.add_subparsers(required=True)
@@ -52,6 +80,19 @@ def make_parser() -> argparse.ArgumentParser:
         return sub
 
     command("environment", run_environment, "install a stack, and print the path of its Python")
+
+    command("self-check", lambda options: self_check.run(stack_of(options)), "check the tracer against real CPU runs")
+    command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
+
+    sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)
+    sub.add_argument("pattern", nargs="?", default="*", help="a shell pattern for their ids")
+
+    sub = command("snapshots", run_snapshots, "replay PyTorch memory snapshots through the allocator", uses_stack=False)
+    sub.add_argument("files", nargs="+", type=Path)
+
+    sub = command("trace", run_trace, "trace one job, and print its peaks")
+    sub.add_argument("--row", metavar="NAME", help="print a reference row of this name instead")
+    sub.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     sub = command("compare", run_compare, "show one job's peaks and tensors from both sides")
     sub.add_argument("--seed", type=int, help="a job of the differential test")

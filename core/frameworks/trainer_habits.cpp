@@ -8,6 +8,7 @@ namespace {
 
 using H = TrainerHabits;
 using Experts = ModelCode::Experts;
+using StoredMask = ModelCode::StoredMask;
 using Widening = Loss::Widening;
 constexpr auto warm_up_margin = from_gib(1.2);
 
@@ -35,8 +36,9 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 54}, [](H& h) { h.code.sdpa_takes_grouped_heads = true; }},
     {"transformers", {},      [](H& h) { h.code.masks_in_every_layer = true; }, "gemma2 gemma3_text"},
     {"transformers", {4, 53}, [](H& h) { h.code.masks_in_every_layer = false; h.code.boolean_masks = true; }},
-    {"transformers", {},      [](H& h) { h.code.stores_causal_mask = false; }, "gpt_bigcode"},
-    {"transformers", {5, 2},  [](H& h) { h.code.stores_causal_mask = false; }},
+    {"transformers", {},      [](H& h) { h.code.stored_mask = StoredMask::once; }, "gpt_bigcode"},
+    {"transformers", {5, 2},  [](H& h) { h.code.stored_mask = StoredMask::none; }, "gpt2"},
+    {"transformers", {5, 15}, [](H& h) { h.code.stored_mask = StoredMask::none; }},
 
     // Positions and embeddings.
     {"transformers", {},      [](H& h) { h.code.stores_rope_tables = false; }, "gemma2 phi3"},

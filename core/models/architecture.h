@@ -70,13 +70,16 @@ struct ModelCode {
     grouped_weighted_last,  // the routing weights are applied in chunks, in the tokens' own order
   };
 
+  // The GPT models' causal `bias` buffer.
+  enum class StoredMask : uint8_t { none, once, in_every_layer };
+
   AttentionKind attention = AttentionKind::sdpa;
   bool sdpa_takes_grouped_heads = false;
   bool sdpa_makes_contiguous = false;
   bool flash_repeats_heads = true;
   bool boolean_masks = false;  // they also keep packed documents apart
   bool masks_in_every_layer = false;
-  bool stores_causal_mask = true;  // GPT-2's `bias` buffer
+  StoredMask stored_mask = StoredMask::in_every_layer;
   bool stores_rope_tables = true;  // in every layer, for all positions
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
   bool scales_inside_embedding = false;

@@ -31,9 +31,10 @@ def run_trl(trainer: str, flags: list[str], folder: Path) -> None:
     count = max(
         STEPS * given.gradient_accumulation_steps * given.per_device_train_batch_size, given.per_device_eval_batch_size
     )
-    rows = datasets.Dataset.from_list(
-        [synthetic.row(trainer, getattr(given, "max_seq_length", None) or given.max_length)] * count
-    )
+    tokens = getattr(given, "max_seq_length", None) or given.max_length
+    if getattr(given, "packing", False):  # two documents a row, each with its end token, or no mask would be needed
+        count, tokens = 2 * count, tokens // 2 - 1
+    rows = datasets.Dataset.from_list([synthetic.row(trainer, tokens)] * count)
     datasets.disable_progress_bars()
     tokenizer = synthetic.tokenizer()
     with (

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,16 @@ def write_config(config: dict[str, Any], folder: Path) -> Path:
     return folder
 
 
+def hide_cpu_from_trl(model: Any) -> None:
+    """TRL takes 4-bit weights on the CPU for a sign of FSDP, and would skip the preparation that one card gets."""
+    real = model.named_parameters
+
+    def named_parameters(*args: Any, **kwargs: Any) -> Any:
+        return [] if sys._getframe(1).f_code.co_name.endswith("prepare_peft_model") else real(*args, **kwargs)
+
+    model.named_parameters = named_parameters
+
+
 def quantize(model: Any, options: Any) -> None:
     """transformers chooses the modules and bitsandbytes packs them, through its ops' shape functions."""
     import bitsandbytes
@@ -51,6 +62,7 @@ def quantize(model: Any, options: Any) -> None:
             module.weight = weight._quantize("cpu")
             if module.bias is not None:
                 module.bias = torch.nn.Parameter(torch.empty(module.out_features, dtype=dtype), requires_grad=False)
+    hide_cpu_from_trl(model)
     model.is_loaded_in_4bit = model.is_quantized = True
     model.quantization_method = options.quant_method
     model.config.quantization_config = options

@@ -1,4 +1,4 @@
-"""A tokenizer and rows of data that need no network. Every row is longer than the job's cap."""
+"""A tokenizer and rows of data that need no network."""
 
 from typing import Any
 

@@ -125,7 +125,7 @@ class GptAttention : public Attention {
       : Attention(blueprint, layer),
         all_(add_child("c_attn", make_linear(plan, plan.model.hidden, query_width + 2 * key_width, true, form))),
         output_(add_child("c_proj", make_linear(plan, query_width, plan.model.hidden, true, form))) {
-    if (plan.code.stores_causal_mask) {
+    if (plan.code.stored_mask == ModelCode::StoredMask::in_every_layer) {
       stored_mask = add_parameter(plan.runtime, "bias", {{plan.model.positions, plan.model.positions}, DType::boolean},
                                   Parameter::Kind::buffer);
     }

@@ -137,7 +137,7 @@ class GroupedExperts : public Mixture {
     const Tensor sorted = index_rows(x, indexes(choices));
     if (plan.code.experts == ModelCode::Experts::grouped_weighted_last) {
       Tensor y = (*bank_)(sorted, pass);
-      y = scatter_rows(y, order, choices);
+      y = index_add(plan.runtime.empty(y.layout(), "unsorted"), order, y);  // `index_copy_` saves the same
       return to(weighted_sum_in_chunks(reshape(y, by_token), reshape(weights, by_token.with(2, 1))), x.dtype());
     }
     const Tensor sorted_weights = index_rows(reshape(weights, {choices, 1}), order);

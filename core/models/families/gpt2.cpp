@@ -44,7 +44,11 @@ class GptBody : public Module {
         positions_(add_child("wpe", std::make_unique<Embedding>(plan, plan.model.positions))),
         layers_(
             add_child("h", stack_of_layers(plan, [&](int i) { return std::make_unique<GptBlock>(plan, i, form); }))),
-        norm_(add_child("ln_f", make_norm(plan, Norm::Kind::layer))) {}
+        norm_(add_child("ln_f", make_norm(plan, Norm::Kind::layer))) {
+    if (plan.code.stored_mask != ModelCode::StoredMask::once) return;
+    add_parameter(plan.runtime, "bias", {{plan.model.positions, plan.model.positions}, DType::boolean},
+                  Parameter::Kind::buffer);
+  }
 
  protected:
   Tensor forward(const Tensor& ids, Pass& outer) override {

@@ -1,0 +1,110 @@
+import contextlib
+import http.server
+import json
+import threading
+
+import pytest
+
+from validation.simulation import OfflineSources
+from willfit import _core
+from willfit.errors import NotModelledError
+from willfit.inputs import models
+from willfit.request import Request
+
+CONFIG = json.dumps(
+    {"model_type": "llama", "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 100}
+)
+PARAMETERS = 2 * 100 * 64 + 7 * 64 * 64 + 3 * 64
+CHECK = "check --gpus L4 --json -- trl sft --model_name_or_path"
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.paths.append(self.path)
+        name = self.path.split("/")[2]
+        allowed = name == "open" or (name == "gated" and self.headers.get("Authorization") == "Bearer hf_secret")
+        status, code = {"gated": (401, "GatedRepo"), "adapter": (404, "EntryNotFound")}.get(name, (404, "RepoNotFound"))
+        self.send_response(200 if allowed else status)
+        headers = {"ETag": '"abc"'} if allowed else {"X-Error-Code": code}
+        for key, value in (headers | {"X-Repo-Commit": "a" * 40, "Content-Length": len(CONFIG) * allowed}).items():
+            self.send_header(key, str(value))
+        self.end_headers()
+        if allowed and self.command == "GET":
+            self.wfile.write(CONFIG.encode())
+
+    do_GET = do_HEAD  # noqa: N815
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def hub():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.paths = []
+        server.online = {
+            "HF_HUB_OFFLINE": "0",
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "NO_PROXY": "127.0.0.1",
+        }
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_folder_a_file_and_the_model_path(willfit, tmp_path):
+    folder = tmp_path / "models" / "Qwen" / "Qwen3-8B"
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(CONFIG)
+    for run in (
+        willfit(CHECK, str(folder)),
+        willfit(CHECK, str(folder / "config.json")),
+        willfit(CHECK, "Qwen3-8B", WILLFIT_MODEL_PATH="models"),
+    ):
+        assert run.json["model"]["parameters"] == PARAMETERS
+
+
+def test_only_the_config_is_fetched_and_the_cache_then_serves_offline(willfit, hub):
+    assert (
+        "HF_HUB_OFFLINE" in willfit(CHECK, "org/open", **hub.online | {"HF_HUB_OFFLINE": "1"}).json["error"]["message"]
+    )
+    assert not hub.paths
+    assert willfit(CHECK, "org/open", **hub.online).json["model"]["parameters"] == PARAMETERS
+    assert {path for path in hub.paths if path.startswith("/org/")} == {"/org/open/resolve/main/config.json"}
+    assert willfit(CHECK, "org/open").json["model"]["parameters"] == PARAMETERS
+
+
+def test_a_known_model_needs_no_hub(willfit, hub):
+    assert willfit(CHECK, "meta-llama/Llama-3.2-1B", **hub.online).json["model"]["parameters"] == 1_235_814_400
+    assert not hub.paths
+
+
+def test_a_token_opens_a_gated_model(willfit, hub):
+    assert "gated" in willfit(CHECK, "org/gated", **hub.online).json["error"]["message"].removeprefix(
+        "the model 'org/gated'"
+    )
+    assert willfit(CHECK, "org/gated", **hub.online, HF_TOKEN="hf_secret").status == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("org/absent", "no such model"), ("org/adapter", "base model"), ("./absent", "no config.json at that path")],
+)
+def test_a_failed_look_up_says_why(willfit, hub, name, words):
+    run = willfit(CHECK, name, **hub.online)
+    assert run.status == 2
+    assert words in run.json["error"]["message"]
+
+
+def test_over_a_hundred_known_models_answer():
+    answered = 0
+    for name in models.known():
+        command = ["python", "train.py", "--model_name_or_path", name, "--max_length", "8", "--packing"]
+        with contextlib.suppress(NotModelledError):
+            answered += (
+                _core.check(Request(command=command, gpus="8192GiB", use_environment=False), OfflineSources())[
+                    "verdict"
+                ]
+                == "fits"
+            )
+    assert answered > 100

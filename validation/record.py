@@ -1,0 +1,37 @@
+"""Traces a job, and gives the result as a reference row."""
+
+from validation.rows import Row
+from validation.simulation import OfflineSources
+from validation.stacks import Stack
+from validation.tracing import Traced, TraceJob, Tracer
+from willfit.errors import BadInputError
+
+
+def trace(command: list[str], tracer: Tracer) -> Traced:
+    """For any job that the tracer runs, also one that willfit cannot read."""
+    if "--model_name_or_path" not in command[:-1]:
+        raise BadInputError("the command needs --model_name_or_path")
+    name = command[command.index("--model_name_or_path") + 1]
+    sources = OfflineSources()
+    if not (sources.local_model(name) or sources.known_model(name)):
+        raise BadInputError(f"no config.json for {name}. Give its folder, or set WILLFIT_MODEL_PATH")
+    return tracer.trace(TraceJob(command, sources.config))
+
+
+def as_row(name: str, command: list[str], traced: Traced, stack: Stack) -> Row:
+    versions = [word for pin in stack.requirements if not pin.startswith("datasets") for word in ("--with", pin)]
+    # An A100, since the tracer leaves out what TRL and torch do differently on later cards.
+    arguments = ["check", "--gpus", "1xA100-80GB", *versions, "--", "CUBLAS_WORKSPACE_CONFIG=:1:1", *command]
+    return {
+        "id": f"traced-paths/{name}/requested",
+        "group": "traced-paths",
+        "source": "docs/validation.md",
+        "kind": "traced",
+        "args": arguments,
+        "files": {},
+        "metric": "gpu.peak_requested_bytes",
+        "bytes": max(traced.phases.values()),
+        "outcome": "ran",
+        "exact": True,
+        "note": f"Not measured: traced without a GPU, and without cuBLAS workspaces. Peak in {max(traced.phases, key=traced.phases.__getitem__)}.",
+    }
