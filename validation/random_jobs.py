@@ -70,9 +70,9 @@ MODEL_TYPES: dict[str, tuple[Callable[[random.Random], Config], str]] = {
     "gemma3_text": (lambda rng: llama_keys(rng) | window(rng) | {"sliding_window_pattern": 2}, "q_proj o_proj"),
     "phi3": (
         lambda rng: llama_keys(rng) | window(rng) | {"partial_rotary_factor": rng.choice([1.0, 0.75])},
-        "qkv_proj",
+        "qkv_proj o_proj",
     ),
-    "gpt2": (gpt_keys, "c_attn"),
+    "gpt2": (gpt_keys, "c_attn c_proj"),
     "gpt_bigcode": (gpt_keys, "c_attn c_fc"),
 }
 

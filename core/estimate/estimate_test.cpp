@@ -41,6 +41,8 @@ TEST(Findings, EachComesWithItsCauseAndGoesWithItsFix) {
                 "--preprocess_logits_for_metrics"},
            Case{"paged-optimizer", lora + "--optim paged_adamw_8bit --lora_r 64", "--optim adamw_8bit"},
            Case{"ignored-setting", sft + "small/llama --dtype bfloat16 --lora_r 8", "--use_peft"},
+           Case{"ignored-setting", sft + "small/gpt_bigcode --dtype bfloat16", "--gradient_checkpointing false"},
+           Case{"refused-setting", lora + "--lora_target_modules q_proj", "--lora_target_modules q_proj q_proj"},
            Case{"float16-gradients", sft + "small/llama --dtype float16 --fp16", "--dtype float32"},
            Case{"frozen-quantized-model", sft + "small/llama --dtype bfloat16 --load_in_4bit", "--use_peft"},
            Case{"flash-attention-unusable", sft + "small/llama --attn_implementation flash_attention_2",

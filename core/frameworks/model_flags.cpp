@@ -94,6 +94,11 @@ void read_lora(Reader& reader, const TrainerHabits& habits) {
   }
 
   reader.refuse_methods("use_dora lora_target_parameters");
+  for (const std::string& target : lora.targets) {
+    if (target.find_first_of("*+?|()[\\^$") == std::string::npos) continue;
+    throw NotModelled(text("regular expressions such as '{}' are not read yet. List the targets' names", target),
+                      names.lora_targets.where);
+  }
   lora.all_linear = lora.targets == std::vector<std::string>{"all-linear"};
   if (lora.all_linear) {
     lora.targets.clear();

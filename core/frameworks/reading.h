@@ -41,6 +41,7 @@ struct Reading {
   std::string framework;
   std::string model;
   Names names;
+  bool asks_for_checkpointing = false;
   Checkpointing checkpointing_if_on = Checkpointing::off;  // the kind that turning it on would give
   std::vector<Objection> ignored;
   std::vector<Objection> refused;  // the framework stops with an error

@@ -38,7 +38,6 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 53}, [](H& h) { h.code.masks_in_every_layer = false; h.code.boolean_masks = true; }},
     {"transformers", {},      [](H& h) { h.code.stored_mask = StoredMask::once; }, "gpt_bigcode"},
     {"transformers", {5, 2},  [](H& h) { h.code.stored_mask = StoredMask::none; }, "gpt2"},
-    {"transformers", {5, 15}, [](H& h) { h.code.stored_mask = StoredMask::none; }},
 
     // Positions and embeddings.
     {"transformers", {},      [](H& h) { h.code.stores_rope_tables = false; }, "gemma2 phi3"},
@@ -75,6 +74,10 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 56}, [](H& h) { h.dtype_key = "dtype"; }},
     {"transformers", {5, 0},  [](H& h) { h.dtype = h.quantized_dtype = "auto"; }},
     {"transformers", {5, 0},  [](H& h) { h.reentrant = false; h.checkpointing_enables_input_gradients = true; }},
+
+    // For these releases its block is no GradientCheckpointingLayer.
+    {"transformers", {4, 54}, [](H& h) { h.checkpointing_works = false; h.caches_under_checkpointing = true; }, "gpt_bigcode"},
+    {"transformers", {5, 0},  [](H& h) { h.checkpointing_works = true; h.caches_under_checkpointing = false; }},
 
     // The loop: trainer.py and training_args.py.
     {"transformers", {4, 46}, [](H& h) { h.fetches_whole_step = true; }},

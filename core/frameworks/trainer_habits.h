@@ -24,6 +24,7 @@ struct TrainerHabits {
   Loss::Balancing balancing = Loss::Balancing::all_layers_at_once;
   std::optional<Loading::WarmUp> warm_up;
   bool has_sdpa = true;
+  bool checkpointing_works = true;
   bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does
   bool checkpointing_clears_use_cache = false;
   bool caches_in_training = true;

@@ -70,12 +70,20 @@ void read_checkpointing(Reader& reader, const TrainerHabits& habits) {
   const Named kind =
       settings.named("activation_checkpointing_kwargs.use_reentrant gradient_checkpointing_kwargs.use_reentrant");
   const bool reentrant = settings.flag(kind.name).value_or(habits.reentrant);
-  reader.out.checkpointing_if_on = reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
-  if (!settings.flag(name).value_or(habits.checkpointing)) return;
+  if (habits.checkpointing_works)
+    reader.out.checkpointing_if_on = reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
+  reader.out.asks_for_checkpointing = settings.flag(name).value_or(habits.checkpointing);
+  if (!reader.out.asks_for_checkpointing) return;
   for (const std::string& prefix : {old_name, std::string("activation_checkpointing")}) {
     reader.refuse_methods(text("{0}_kwargs.selective {0}_kwargs.every_n_layers {0}_kwargs.offload", prefix));
   }
   job.checkpointing = reader.out.checkpointing_if_on;
+  if (!habits.checkpointing_works) {
+    reader.out.ignored.push_back(
+        {reader.out.names.checkpointing,
+         text("This release of transformers never checkpoints a {} model.", job.architecture.type),
+         "Use transformers 5."});
+  }
   job.inputs_require_grad = habits.checkpointing_enables_input_gradients || (job.lora && reentrant);
 }
 
@@ -94,7 +102,7 @@ void read_evaluation(Reader& reader, bool evaluates_on_request) {
 
 void read_cache(Reader& reader, const TrainerHabits& habits) {
   Job& job = reader.job;
-  const bool checkpoints = job.checkpointing != Checkpointing::off;
+  const bool checkpoints = reader.out.asks_for_checkpointing;
   const bool cleared = checkpoints && habits.checkpointing_clears_use_cache;
   const bool on =
       reader.settings.flag("use_cache").value_or(habits.config_sets_cache && job.architecture.uses_cache && !cleared);

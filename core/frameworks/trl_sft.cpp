@@ -26,6 +26,7 @@ struct SftHabits {
   bool returns_embeddings_to_bfloat16 = true;
   Adapters adapters = Adapters::bfloat16_under_autocast;
   bool always_enables_input_gradients = false;
+  bool lone_name_is_a_pattern = false;
   bool turns_cache_off = false;
   bool balances_experts = false;
   Loss::Kind loss = Loss::Kind::whole_logits;
@@ -40,6 +41,7 @@ using Entropy = TokenMetrics::Entropy;
 constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {},      [](H& h) { h.trainer.dtype_key = "torch_dtype"; h.trainer.checkpointing_clears_use_cache = true; }},
     {"trl", {0, 9},  [](H& h) { h.length = 1024; h.adapters = H::Adapters::as_made; }},
+    {"trl", {0, 9},  [](H& h) { h.lone_name_is_a_pattern = true; }},
     {"trl", {0, 15}, [](H& h) { h.metrics.accuracy = true; h.always_enables_input_gradients = true; }},
     {"trl", {0, 16}, [](H& h) { h.length_key = "max_length"; }},
     {"trl", {0, 19}, [](H& h) { h.trainer.bf16 = true; h.packing = H::Packing::flattened; }},
@@ -56,6 +58,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {1, 7},  [](H& h) { h.loss = Loss::Kind::token_chunks; h.balances_experts = true; }},
     {"trl", {1, 13}, [](H& h) { h.trainer.loss.chunks_widen_head = false; }},
     {"trl", {1, 15}, [](H& h) { h.loss = Loss::Kind::tiles; }},
+    {"trl", {1, 17}, [](H& h) { h.lone_name_is_a_pattern = false; }},
     {"trl", {1, 20}, [](H& h) { h.adapters = H::Adapters::bfloat16_under_autocast; }},
     {"trl", {1, 20}, [](H& h) { h.packing = H::Packing::in_rows; h.pads_for_cudnn = true; }},
 });
@@ -81,7 +84,7 @@ void read_preparation(Reader& reader, const SftHabits& habits) {
   Job& job = reader.job;
   Loading& loading = job.loading;
   loading.straight_to_card = loading.straight_to_card || habits.straight_to_card;
-  if (job.lora && job.checkpointing != Checkpointing::off && habits.always_enables_input_gradients)
+  if (job.lora && reader.out.asks_for_checkpointing && habits.always_enables_input_gradients)
     job.inputs_require_grad = true;
   if (!loading.quantization || !job.lora) return;
 
@@ -132,6 +135,19 @@ void read_rows(Reader& reader, const SftHabits& habits) {
   read_row_length(reader, length, settings.is_null(length.name) ? cap : cap.value_or(habits.length));
 }
 
+// ModelConfig hands PEFT a list of one as a string, which PEFT matches against the whole path as a regular expression.
+void check_lone_target(Reader& reader, const SftHabits& habits) {
+  const Named& setting = reader.out.names.lora_targets;
+  const auto& lora = reader.job.lora;
+  if (!habits.lone_name_is_a_pattern || !lora || setting.where.empty() || lora->targets.size() != 1) return;
+  const std::string& name = lora->targets.front();
+  if (name == "lm_head" || name.find('.') != std::string::npos) return;
+  reader.out.refused.push_back(
+      {setting,
+       text("This release of TRL takes a single target as a regular expression, and '{}' matches no module.", name),
+       text("Write it twice: {0} {0}.", name)});
+}
+
 // The script has this flag, and never passes it on.
 void read_reentrant_flag(Reader& reader) {
   const Named setting = reader.settings.named("gradient_checkpointing_use_reentrant");
@@ -156,6 +172,7 @@ void read(Reader& reader, std::string_view /*script*/) {
   read_loss(reader, habits);
   read_rows(reader, habits);
   read_reentrant_flag(reader);
+  check_lone_target(reader, habits);
   if (habits.turns_cache_off) {
     job.uses_cache = false;
     if (job.evaluation) job.evaluation->uses_cache = false;

@@ -1,5 +1,7 @@
 #include "loops/forward.h"
 
+#include <algorithm>
+
 #include "tensor/autocast.h"
 #include "tensor/ops.h"
 
@@ -44,6 +46,7 @@ Batch fetch_batch(const Rows& rows, int64_t batch_size, Runtime& runtime) {
   return {.ids = runtime.empty(layout, "input_ids"),
           .labels = runtime.empty(layout, "labels"),
           .mask_or_positions = runtime.empty(layout, rows.packed ? "position_ids" : "attention_mask"),
+          .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
           .packed = rows.packed,
           .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};
 }

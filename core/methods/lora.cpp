@@ -60,28 +60,31 @@ class LoraExperts : public Module {
       : kind_(options.fused_experts), weight_(add_child("base_layer", std::move(base))->parameters.front().tensor) {
     const Shape& shape = weight_.shape();
     const DType dtype = options.adapters_in_float ? DType::float32 : weight_.dtype();
-    a_ = add_parameter(weight_.runtime(), "lora_A", {shape.with(1, rank), dtype}, Parameter::Kind::matrix);
-    b_ = add_parameter(weight_.runtime(), "lora_B", {shape.with(2, rank), dtype}, Parameter::Kind::matrix);
+    a_ = add_parameter(weight_.runtime(), "lora_A", {{shape[0] * rank, shape[2]}, dtype}, Parameter::Kind::matrix);
+    b_ = add_parameter(weight_.runtime(), "lora_B", {{shape[1], rank * shape[0]}, dtype}, Parameter::Kind::matrix);
   }
 
  protected:
-  Tensor forward(const Tensor& x, Pass& /*pass*/) override { return grouped_linear(x, merged()); }
-
- private:
-  Tensor merged() const {
+  Tensor forward(const Tensor& /*x*/, Pass& /*pass*/) override {
     Runtime& runtime = weight_.runtime();
     const auto part = counted_as(runtime, Part::weight_copies);
+    const int64_t experts = weight_.size(0);
+    const int64_t rank = a_.size(0) / experts;
+    const Tensor a = reshape(a_, {experts, rank, a_.size(1)});
+    const Tensor b = transpose(transpose(reshape(b_, {b_.size(0), rank, experts}), 0, 2), 1, 2);
     if (kind_ == Lora::FusedExperts::one_product) {
-      const Tensor left = to(b_, weight_.dtype());
-      const Tensor right = to(a_, weight_.dtype());
+      const Scoped no_autocast(runtime.autocast, std::nullopt);
+      const Tensor left = to(b, weight_.dtype());
+      const Tensor right = to(a, weight_.dtype());
       return baddbmm(weight_, left, right);
     }
-    Tensor delta = matmul(b_, a_);
+    Tensor delta = matmul(b, a);
     delta = mul_scalar(delta);
     delta = to(delta, weight_.dtype());
     return add(weight_, delta);
   }
 
+ private:
   Lora::FusedExperts kind_;
   const Tensor& weight_;
   Tensor a_;

@@ -25,7 +25,9 @@ class LossModule : public Module {
     switch (options_.kind) {
       case Loss::Kind::whole_logits: loss = from_whole_logits(hidden, pass); break;
       case Loss::Kind::token_chunks: loss = from_token_chunks(hidden); break;
-      case Loss::Kind::tiles: loss = tiled_loss(without_last_token(hidden), model_.head_weight()); break;
+      case Loss::Kind::tiles:
+        loss = tiled_loss(without_last_token(hidden), model_.head_weight(), pass.batch.predicted);
+        break;
     }
     if (!pass.router_logits || pass.router_logits->empty()) return loss;
     const bool at_once = options_.balancing == Loss::Balancing::all_layers_at_once;

@@ -35,8 +35,8 @@ struct Tiles {
 
 }  // namespace
 
-Tensor tiled_loss(const Tensor& hidden, const Tensor& weight) {
-  const Shape flat{hidden.size(0) * hidden.size(1), hidden.size(2)};
+Tensor tiled_loss(const Tensor& hidden, const Tensor& weight, int64_t predicted) {
+  const Shape flat{predicted, hidden.size(2)};
   Op gather("index", hidden);
   const Tensor rows = gather.finish(gather.empty({flat, hidden.dtype()}), [](Backward& step) { step.make(0); });
 

@@ -11,8 +11,9 @@ struct Batch {
   Tensor ids;  // [rows, tokens]
   Tensor labels;
   Tensor mask_or_positions;
-  bool packed = false;  // positions mark where each document starts, and there is no attention mask
-  bool padded = false;  // some row is shorter than the others
+  int64_t predicted = 0;  // tokens that have a label: neither padding nor the first of a row
+  bool packed = false;    // positions mark where each document starts, and there is no attention mask
+  bool padded = false;    // some row is shorter than the others
 };
 
 // What a model hands down to its layers in one forward pass, and what they hand back besides their result.

@@ -9,12 +9,12 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch import Tensor
 
 from validation.real.hollow import leaves, mapped, without
 from validation.real.scratch import HALF
 
 aten = torch.ops.aten
-Tensor = torch.Tensor
 
 
 def dropout(x: Tensor, p: float, train: bool) -> Tensor:
@@ -107,7 +107,7 @@ def triton_stand_ins() -> list[Any]:
     """TRL's fused head takes another path where Triton cannot run."""
     if not importlib.util.find_spec("trl.kernels") or not importlib.util.find_spec("trl.kernels.chunked_logprob"):
         return []
-    kernels = {
+    kernels: dict[str, Any] = {
         "_forward_kernel": IdleKernel(),
         "_backward_kernel": IdleKernel(),
         "triton": mock.Mock(spec=["cdiv"]),
@@ -133,7 +133,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
     library.impl("dropout", dropout, "AutogradCPU")
 
     is_enabled = torch.is_autocast_enabled
-    patches = [
+    patches: list[Any] = [
         mock.patch.object(
             sys.modules["torch.optim.optimizer"], "_get_foreach_kernels_supported_devices", lambda: ["cpu"]
         ),

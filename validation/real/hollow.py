@@ -1,6 +1,6 @@
 """Runs torch with the arithmetic skipped.
 
-A fallback on the dispatcher's unused Fake key, below autograd and autocast, replaces each kernel by shape inference.
+On the dispatcher's Fake key, below autograd and autocast, shape inference stands in for each kernel.
 It returns hollow tensors, whose storage has a size and no memory. Small tensors whose inputs are known are really
 computed, so that checks of masks and expert routing work. This leans on private parts of torch: after an upgrade,
 run `python -m validation self-check`.
@@ -8,6 +8,7 @@ run `python -m validation self-check`.
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -76,26 +77,60 @@ def grouped_product(left: torch.Tensor, right: torch.Tensor, offsets: torch.Tens
     return left.new_empty([*groups, left.shape[-2], right.shape[-1]])
 
 
+def register(kernel: Callable[..., Any]) -> list[Any]:
+    """For each op by name, since torch 2.16 has a fallback of its own on the key."""
+    libraries: dict[str, Any] = {}
+    for full_name in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = full_name.partition("::")
+        packet, _, overload = name.partition(".")
+        op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+        # Parameter() needs `detach` unseen by Python.
+        function = torch.library.fallthrough_kernel if name == "detach" else functools.partial(kernel, op)
+        if namespace not in libraries:
+            libraries[namespace] = torch.library.Library(namespace, "IMPL")
+        libraries[namespace].impl(name, function, "Fake")
+    return list(libraries.values())
+
+
 class HollowKernels:
     """Stands in for every kernel, and tells the ledger of each new storage."""
 
     def __init__(self, ledger: Ledger, scratch: Callable[[str, Args], int]) -> None:
         self.ledger = ledger
         self.scratch = scratch
+        self.learning = False
+        self.sole_owner: tuple[int, int] | None = None
         self.layouts: dict[object, tuple[Any, bool]] = {}
         self.guessed: collections.Counter[str] = collections.Counter()  # places that were given a made-up value
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        library, bypass = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-        library.fallback(self.kernel, "Fake")
-        bypass.impl("detach", torch.library.fallthrough_kernel, "Fake")  # Parameter() needs it unseen by Python
+        libraries = register(self.kernel)
         try:
             with torch._C._IncludeDispatchKeyGuard(FAKE), mock.patch("torch.Tensor.cpu", lambda t: self.to_host(t)):
+                self.learn_sole_owner()
                 yield
         finally:
-            bypass._destroy()
-            library._destroy()
+            for library in libraries:
+                library._destroy()
+
+    def learn_sole_owner(self) -> None:
+        """Autograd adds in place into a gradient that nothing else holds. Newer torch counts the ledger's own handle
+        on a storage as a holder, and makes a new tensor instead. One such sum here shows how to know the others."""
+        self.learning = True
+        leaf = torch.ones(2, requires_grad=True)
+        (leaf * 2 + leaf * 3).sum().backward()
+        self.learning = False
+
+    def adds_in_place(self, args: Args) -> bool:
+        total, addend = args[:2]
+        in_engine = torch._C._current_graph_task_id() >= 0 and not torch.is_grad_enabled()
+        if not in_engine or not torch.is_tensor(addend) or total.shape != addend.shape or total._is_view():
+            return False
+        holders = total._use_count(), torch._C._storage_Use_Count(address(total))
+        if self.learning:
+            self.sole_owner = holders
+        return holders == self.sole_owner
 
     def to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         """The copy is not counted, and can be read."""
@@ -113,6 +148,8 @@ class HollowKernels:
             is_view = op.is_view or name == "_unsafe_view" or torch.Tag.inplace_view in op.tags
             if is_view or on_meta or op.namespace == "profiler":
                 return op(*args, **kwargs)
+            if name == "add" and self.adds_in_place(args):
+                op = torch.ops.aten.add_.Tensor
             known = not any(address(tensor) in self.ledger.unknown for tensor in inputs)
             if op._schema.is_mutable:
                 result = op(*args, **kwargs) if known else self.skip_write(op, name, args, kwargs)

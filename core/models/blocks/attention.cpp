@@ -54,9 +54,14 @@ class Attention : public Module {
  private:
   void keep_in_cache(Heads& heads, std::vector<Tensor>& cache) const {
     const auto part = counted_as(plan.runtime, Part::kv_cache);
-    for (const Tensor& x : {heads.key, heads.value}) cache.push_back(plan.code.cache_copies ? cat(x, {}, 2) : x);
-    heads.key = cache[cache.size() - 2];
-    heads.value = cache.back();
+    if (plan.code.cache_copies) {
+      const Tensor key = cat(heads.key, {}, 2);
+      // The empty cache has the keys' dtype, to which joining promotes the values.
+      heads.value =
+          heads.value.dtype() == key.dtype() ? cat(heads.value, {}, 2) : to(contiguous(heads.value), key.dtype());
+      heads.key = key;
+    }
+    cache.insert(cache.end(), {heads.key, heads.value});
   }
 
   bool windowed_;

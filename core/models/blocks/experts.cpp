@@ -103,10 +103,12 @@ class ExpertBank : public Module {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
-    Tensor y = (*gate_up_)(x, pass);
+    const Tensor down = (*down_)(x, pass);
+    const Tensor gate_up = (*gate_up_)(x, pass);
+    Tensor y = grouped_linear(x, gate_up);
     if (copies_) y = mul_scalar(y);
     y = gated(y);
-    y = (*down_)(y, pass);
+    y = grouped_linear(y, down);
     return copies_ ? mul_scalar(y) : y;
   }
 
@@ -157,7 +159,7 @@ ExpertWeights::ExpertWeights(const Blueprint& plan, int64_t in, int64_t out)
     : weight(add_parameter(plan.runtime, "", {{plan.model.experts.count, out, in}, plan.dtype},
                            Parameter::Kind::matrix)) {}
 
-Tensor ExpertWeights::forward(const Tensor& x, Pass& /*pass*/) { return grouped_linear(x, weight); }
+Tensor ExpertWeights::forward(const Tensor& /*x*/, Pass& /*pass*/) { return weight; }
 
 Slot mixture_of_experts(const Blueprint& plan, const MlpNames& names) {
   if (plan.code.experts == ModelCode::Experts::looped) return std::make_unique<LoopedExperts>(plan, names);

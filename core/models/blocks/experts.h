@@ -4,7 +4,7 @@
 
 namespace willfit {
 
-// One projection of all experts, in a single [experts, out, in] parameter.
+// One projection of all experts, in a single [experts, out, in] parameter. Calling it gives the weight to use.
 class ExpertWeights : public Module {
  public:
   ExpertWeights(const Blueprint& plan, int64_t in, int64_t out);
