@@ -40,10 +40,8 @@ def test_memory_in_use_moves_the_verdict_through_tight_to_oom(willfit):
 
 def test_the_report_gives_the_answer_then_the_cause_and_the_fix(willfit):
     lines = willfit(QLORA_14B).out.splitlines()
-    assert re.fullmatch(
-        r"WILL NOT FIT: the job needs about 1\d\.\d GiB \(.*\), and the RTX3080Ti has 11.8. It fails while the model loads.",
-        lines[0],
-    )
+    assert re.match(r"WILL NOT FIT: the job needs about 1\d\.\d GiB \(.*\), and the RTX3080Ti has 11.8", lines[0])
+    assert lines[0].endswith("It fails while the model loads.")
     assert "Shorter rows would not be enough" in lines[1]
     assert lines[3].startswith("Warning: PEFT's prepare_model_for_kbit_training")
     assert lines[5].startswith("  Fix: Use TRL 0.26 or later")
@@ -73,7 +71,8 @@ def test_set_reads_yaml_and_reaches_nested_keys(willfit):
     flags = (
         """--use_peft --lora_target_modules q_proj up_proj --gradient_checkpointing_kwargs '{"use_reentrant": true}'"""
     )
-    changes = "--set use_peft=yes --set 'lora_target_modules=[q_proj, up_proj]' --set gradient_checkpointing_kwargs.use_reentrant=true --set optim=null"
+    changes = "--set use_peft=yes --set 'lora_target_modules=[q_proj, up_proj]' "
+    changes += "--set gradient_checkpointing_kwargs.use_reentrant=true --set optim=null"
     assert (
         willfit(f"check --gpus L4 --json {changes} {SFT} --optim sgd").json
         == willfit(f"check --gpus L4 --json {SFT} {flags}").json

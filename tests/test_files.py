@@ -16,7 +16,12 @@ SETTINGS = {
     "per_device_train_batch_size": 2,
     "gradient_checkpointing_kwargs": {"use_reentrant": True},
 }
-TOML = 'model_name_or_path = "Qwen/Qwen3-0.6B"\ndtype = "bfloat16"\nper_device_train_batch_size = 2\ngradient_checkpointing_kwargs.use_reentrant = true\n'
+TOML = """\
+model_name_or_path = "Qwen/Qwen3-0.6B"
+dtype = "bfloat16"
+per_device_train_batch_size = 2
+gradient_checkpointing_kwargs.use_reentrant = true
+"""
 FLAGS = "--model_name_or_path Qwen/Qwen3-0.6B --dtype bfloat16 --per_device_train_batch_size 2"
 
 

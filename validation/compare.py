@@ -67,7 +67,7 @@ def only_in(ours: list[list[Any]], theirs: list[list[Any]]) -> list[str]:
             f"{name} {shape} {dtype}" for name, shape, dtype, other, *_ in reversed(ours) if other == size
         )
         lines.append(f"  {count * size / MIB:10.2f} MiB = {count} x {size:,} B, among (newest first):")
-        lines += [f"{'':18}{number} x {name}" for name, number in list(names.items())[:8]]
+        lines += [f"{'':18}{number} x {name}" for name, number in list(names.items())[:12]]
     return lines or ["  nothing"]
 
 

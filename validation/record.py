@@ -22,6 +22,7 @@ def as_row(name: str, command: list[str], traced: Traced, stack: Stack) -> Row:
     versions = [word for pin in stack.requirements if not pin.startswith("datasets") for word in ("--with", pin)]
     # An A100, since the tracer leaves out what TRL and torch do differently on later cards.
     arguments = ["check", "--gpus", "1xA100-80GB", *versions, "--", "CUBLAS_WORKSPACE_CONFIG=:1:1", *command]
+    phase = max(traced.phases, key=traced.phases.__getitem__)
     return {
         "id": f"traced-paths/{name}/requested",
         "group": "traced-paths",
@@ -33,5 +34,5 @@ def as_row(name: str, command: list[str], traced: Traced, stack: Stack) -> Row:
         "bytes": max(traced.phases.values()),
         "outcome": "ran",
         "exact": True,
-        "note": f"Not measured: traced without a GPU, and without cuBLAS workspaces. Peak in {max(traced.phases, key=traced.phases.__getitem__)}.",
+        "note": f"Not measured: traced without a GPU, and without cuBLAS workspaces. Peak in {phase}.",
     }

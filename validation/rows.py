@@ -17,7 +17,7 @@ class Scored(NamedTuple):
     answer: dict[str, Any] | None  # None where willfit declines
 
     def error(self) -> float:
-        """In percent. A row of variable length may not have reached its cap, so up to three times its figure is right."""
+        """In percent. A row of variable length is a floor, so up to three times its figure is right."""
         if self.answer is None:
             return float("inf")
         memory, counter = self.row["metric"].split(".")

@@ -44,8 +44,6 @@ def run(stack: Stack) -> bool:
                 max(tracer.trace(job._replace(engine=engine)).phases.values()) for engine in ("hollow-cpu", "real-cpu")
             )
             errors.append(100 * (hollow / real - 1))
-            print(
-                f"{stack.name} {model_type}, {command.partition(' --')[0]}: traced {hollow:,}, real {real:,}, {errors[-1]:+.2f}%",
-                flush=True,
-            )
+            name = f"{stack.name} {model_type}, {command.partition(' --')[0]}"
+            print(f"{name}: traced {hollow:,}, real {real:,}, {errors[-1]:+.2f}%", flush=True)
     return max(map(abs, errors)) <= TOLERANCE

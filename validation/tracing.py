@@ -58,11 +58,10 @@ class Tracer:
     def trace(self, job: TraceJob) -> Traced:
         assert self.worker.stdin and self.worker.stdout
         print(json.dumps(job._asdict()), file=self.worker.stdin, flush=True)
-        line = self.worker.stdout.readline()
-        if not line:
+        result = json.loads(self.worker.stdout.readline() or '{"crashed": true}')
+        if "crashed" in result:
             self.log.seek(0)
-            raise TraceError(f"the tracer did not start:\n{self.log.read()}")
-        result = json.loads(line)
+            raise TraceError(f"{self.log.read()[-8000:]}\nthe tracer crashed, perhaps on reading a hollow tensor")
         if "error" in result:
             raise TraceError(result["error"])
         return Traced(result["phases"], result.get("guessed", {}), result.get("tensors", []))

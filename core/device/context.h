@@ -19,6 +19,7 @@ struct CudaSetup {
   bool keeps_blas_workspace = true;
   int64_t blas_lt_workspace = 0;  // for a matmul with a bias, where it is not shared with the other
   bool prefers_oldest_segment = false;
+  bool mean_backward_is_a_view = false;  // it divides before it expands
 };
 
 // The highest readings of a Context.

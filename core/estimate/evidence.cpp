@@ -21,12 +21,15 @@ constexpr auto table = std::to_array<Evidence>({
     {"model phi3", Basis::traced},
     {"model qwen2", Basis::traced},
     {"model qwen3", Basis::traced},
+    {"model qwen3_moe", Basis::traced},
     {"experts looped", Basis::traced},
+    {"experts grouped", Basis::traced},
     {"attention flash", Basis::measured},
     {"attention eager", Basis::traced},
     {"attention sdpa", Basis::traced},
     {"full training", Basis::measured},
     {"LoRA", Basis::measured},
+    {"modules_to_save", Basis::traced},
     {"4-bit weights", Basis::measured},
     {"16-bit weights", Basis::measured},
     {"fp32 weights", Basis::traced},
@@ -35,7 +38,10 @@ constexpr auto table = std::to_array<Evidence>({
     {"checkpointing off", Basis::traced},
     {"loss whole logits", Basis::measured},
     {"loss in chunks", Basis::traced},
+    {"loss in tiles", Basis::traced},
     {"token metrics", Basis::traced},
+    {"packed rows", Basis::traced},
+    {"evaluation", Basis::traced},
     {"optimizer AdamW foreach", Basis::measured},
     {"optimizer AdamW fused", Basis::traced},
     {"optimizer Adafactor", Basis::traced},
@@ -74,6 +80,8 @@ std::vector<std::string> paths_of(const Reading& reading) {
   if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
   if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
   if (job.metrics.accuracy && job.loss.kind == Loss::Kind::whole_logits) paths.emplace_back("token metrics");
+  if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80)
+    paths.emplace_back("SDPA before Ampere");
   if (job.rows.packed) paths.emplace_back("packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
   return paths;

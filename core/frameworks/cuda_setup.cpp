@@ -8,6 +8,7 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits) {
   cuda.compute_capability = gpu.compute_capability;
   cuda.context_bytes = from_gib(gpu.context.usual);
   cuda.prefers_oldest_segment = habits.prefers_oldest_segment;
+  cuda.mean_backward_is_a_view = habits.mean_backward_is_a_view;
   cuda.blas_lt_workspace = habits.blas_lt_workspace;
   cuda.keeps_blas_workspace = habits.keeps_blas_workspace || reader.variable("TORCH_CUBLAS_WORKSPACE_CACHE") == "1";
 

@@ -1,4 +1,5 @@
-// Each row was found by comparing the named source across all minor releases.
+// The rows for transformers and PEFT come from comparing the named files across all minor releases. Those for torch
+// and bitsandbytes come from a few releases, so a change may have come a little before its row.
 #include "frameworks/trainer_habits.h"
 
 #include "frameworks/version_rule.h"
@@ -105,6 +106,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"torch", {2, 8},  [](H& h) { h.blas_lt_workspace = 0; }},
     {"torch", {2, 13}, [](H& h) { h.prefers_oldest_segment = true; }},
     {"torch", {2, 15}, [](H& h) { h.keeps_blas_workspace = false; }},
+    // Traced so on 2.16 and not on 2.13. The releases between were not tried, and keep the larger figure.
+    {"torch", {2, 16}, [](H& h) { h.mean_backward_is_a_view = true; }},
 });
 // clang-format on
 

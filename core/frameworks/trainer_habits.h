@@ -44,6 +44,7 @@ struct TrainerHabits {
   bool keeps_blas_workspace = true;
   int64_t blas_lt_workspace = MiB;
   bool prefers_oldest_segment = false;
+  bool mean_backward_is_a_view = false;
 };
 
 TrainerHabits trainer_habits(const Stack& stack, std::string_view model_type);

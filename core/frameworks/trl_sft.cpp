@@ -25,7 +25,8 @@ struct SftHabits {
   Upcast upcast = Upcast::all_unquantized;
   bool returns_embeddings_to_bfloat16 = true;
   Adapters adapters = Adapters::bfloat16_under_autocast;
-  bool always_enables_input_gradients = false;
+  bool enables_input_gradients = false;  // for either kind of checkpointing
+  bool enables_them_over_quantized = false;
   bool lone_name_is_a_pattern = false;
   bool turns_cache_off = false;
   bool balances_experts = false;
@@ -42,13 +43,13 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {},      [](H& h) { h.trainer.dtype_key = "torch_dtype"; h.trainer.checkpointing_clears_use_cache = true; }},
     {"trl", {0, 9},  [](H& h) { h.length = 1024; h.adapters = H::Adapters::as_made; }},
     {"trl", {0, 9},  [](H& h) { h.lone_name_is_a_pattern = true; }},
-    {"trl", {0, 15}, [](H& h) { h.metrics.accuracy = true; h.always_enables_input_gradients = true; }},
+    {"trl", {0, 15}, [](H& h) { h.metrics.accuracy = true; h.enables_input_gradients = true; }},
     {"trl", {0, 16}, [](H& h) { h.length_key = "max_length"; }},
     {"trl", {0, 19}, [](H& h) { h.trainer.bf16 = true; h.packing = H::Packing::flattened; }},
     {"trl", {0, 22}, [](H& h) { h.trainer.checkpointing = true; h.turns_cache_off = true; }},
     {"trl", {0, 22}, [](H& h) { h.metrics.entropy = Entropy::by_row; }},
     {"trl", {0, 23}, [](H& h) { h.metrics.entropy = Entropy::by_128_tokens; h.trainer.dtype_key = "dtype"; }},
-    {"trl", {0, 25}, [](H& h) { h.upcast = Upcast::norms; }},
+    {"trl", {0, 25}, [](H& h) { h.upcast = Upcast::norms; h.enables_them_over_quantized = true; }},
     {"trl", {0, 26}, [](H& h) { h.upcast = Upcast::none; h.returns_embeddings_to_bfloat16 = false; }},
     {"trl", {0, 26}, [](H& h) { h.adapters = H::Adapters::bfloat16; }},
     {"trl", {0, 27}, [](H& h) { h.trainer.dtype = h.trainer.quantized_dtype = "float32"; h.trainer.reentrant = false; }},
@@ -84,8 +85,8 @@ void read_preparation(Reader& reader, const SftHabits& habits) {
   Job& job = reader.job;
   Loading& loading = job.loading;
   loading.straight_to_card = loading.straight_to_card || habits.straight_to_card;
-  if (job.lora && reader.out.asks_for_checkpointing && habits.always_enables_input_gradients)
-    job.inputs_require_grad = true;
+  const bool enables = loading.quantization ? habits.enables_them_over_quantized : habits.enables_input_gradients;
+  if (job.lora && reader.out.asks_for_checkpointing && enables) job.inputs_require_grad = true;
   if (!loading.quantization || !job.lora) return;
 
   const bool bf16 = job.autocast == DType::bfloat16;

@@ -15,9 +15,10 @@ void evaluate(CausalLm& model, const Job& job, const Evaluation& evaluation, Run
   runtime.context().enter(Phase::eval);
   const auto grad_mode = no_grad(runtime);
   Tensor collected;
+  Tensor predictions;  // the last batch's live through the next one's forward pass
   for (int64_t done = 0; done < evaluation.batches_kept; ++done) {
     const Batch batch = fetch_batch(job.rows, evaluation.batch_size, runtime);
-    Tensor predictions = compute_loss(model, job, batch, false).logits;
+    predictions = compute_loss(model, job, batch, false).logits;
     if (evaluation.keeps == Evaluation::Keeps::loss || !predictions) return;
 
     const auto part = counted_as(runtime, Part::predictions);

@@ -1,1 +1,1 @@
-"""Measures jobs on a CUDA card, with the packages of the Python that runs it. It needs neither willfit nor a network."""
+"""Measures jobs on a CUDA card, with the packages of the Python that runs it. It needs no network."""

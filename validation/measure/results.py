@@ -46,7 +46,7 @@ def make_rows(job: Job, result: dict[str, Any]) -> list[Row]:
         "exact": True,
         "tokens": "fixed",
         "capacity_bytes": result["capacity"],
-        "note": f"{job.model} with random weights and synthetic rows, {STEPS} steps, loading included, {datetime.date.today()}.",
+        "note": f"{job.model} with random weights: loading and {STEPS} steps, on {datetime.date.today()}.",
     }
     if result["outcome"] == "oom":
         return [{"id": f"{row_prefix(job)}/oom", **common, "metric": "gpu.peak_allocated_bytes", "bytes": None}]

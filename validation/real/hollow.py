@@ -186,7 +186,7 @@ class HollowKernels:
             if known:  # the shape depends on the values, as with nonzero
                 return op(*args, **kwargs)
             raise
-        if known and small:
+        if known and small and op.namespace == "aten":  # other libraries' kernels for the CPU may crash
             return op(*args, **kwargs)
         if name == "any" and address(args[0]) in self.ledger.zeros:  # how a static cache finds that it is empty
             return torch.zeros(layouts.shape, dtype=layouts.dtype)

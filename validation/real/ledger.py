@@ -70,6 +70,6 @@ class Ledger:
         self.zeros.discard(address)
 
     def restart_peaks(self) -> None:
-        """Forgets what building a model from its config took, which a real load would not."""
+        """Forgets the temporaries of building a model and its adapters, most of which a real job has on the host."""
         self.peaks = {self.phase: self.now}
         self.tensors = [entry for entry in self.tensors if entry[5] == NEVER]

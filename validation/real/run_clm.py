@@ -1,4 +1,4 @@
-"""The Trainer script that willfit assumes, on full blocks of synthetic tokens, as transformers' run_clm.py makes them."""
+"""The Trainer script that willfit assumes, on full blocks of synthetic tokens as run_clm.py makes them."""
 
 import argparse
 from typing import Any

@@ -10,12 +10,13 @@ from typing import Any
 from unittest import mock
 
 import accelerate.data_loader
+import numpy
 import torch
 import transformers
 
 from validation.real import commands, models, scratch
 from validation.real.cuda_rules import cuda_rules
-from validation.real.hollow import FAKE, HollowKernels, without
+from validation.real.hollow import FAKE, HollowKernels, mapped, without
 from validation.real.ledger import Ledger, round_up
 
 
@@ -46,6 +47,10 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
         with without(FAKE):
             return real_next(iterator)
 
+    def to_numpy(value: Any) -> Any:
+        """Predictions leave the card here, and nothing done to them afterwards counts."""
+        return mapped(value, torch.Tensor, lambda tensor: numpy.broadcast_to(0.0, tuple(tensor.shape)))
+
     def train(trainer: Any, **options: Any) -> None:
         if trainer.args.fp16:
             raise NotImplementedError("fp16 needs CUDA's gradient scaler, which is not reproduced")
@@ -54,6 +59,7 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
         trainer.compute_loss = in_phase(ledger, trainer.compute_loss, "forward", "backward")
         trainer.training_step = in_phase(ledger, trainer.training_step, "forward", "optimizer")
         trainer.evaluate = in_phase(ledger, trainer.evaluate, "eval", "optimizer")
+        ledger.restart_peaks()
         ledger.enter("forward")
         real_train(trainer, **options)
 
@@ -61,6 +67,7 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
         mock.patch.object(transformers.Trainer, "train", train),
         mock.patch.object(accelerate.data_loader, "send_to_device", to_card),
         mock.patch.object(loader, "__next__", on_host),
+        mock.patch("transformers.trainer_pt_utils.nested_numpify", to_numpy),
     ):
         yield
 

@@ -1,5 +1,6 @@
 """Reads one job a line, and writes one result a line. Each job runs in a fork, so that none can disturb the next."""
 
+import faulthandler
 import importlib.util
 import json
 import multiprocessing
@@ -31,6 +32,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
+    faulthandler.enable()
     for name in PRELOADED:
         if importlib.util.find_spec(name.partition(".")[0]):
             importlib.import_module(name)
@@ -42,7 +44,7 @@ def main() -> None:
         try:
             result = ours.recv()
         except EOFError:
-            result = {"error": "the trace crashed, most likely on reading a hollow tensor"}
+            result = {"crashed": True}
         child.join()
         print(json.dumps(result), file=results, flush=True)
 

@@ -103,11 +103,11 @@ class ExpertBank : public Module {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
-    const Tensor down = (*down_)(x, pass);
     const Tensor gate_up = (*gate_up_)(x, pass);
     Tensor y = grouped_linear(x, gate_up);
     if (copies_) y = mul_scalar(y);
     y = gated(y);
+    const Tensor down = (*down_)(x, pass);
     y = grouped_linear(y, down);
     return copies_ ? mul_scalar(y) : y;
   }

@@ -88,8 +88,12 @@ Tensor math_attention(const std::array<Tensor, 3>& operands, Tensor mask, bool h
     mask = clone(mask);  // `tril`
     mask = to(mask, DType::float32);
   }
-  const Tensor key = repeat_heads(wide_key, query.size(1));
-  const Tensor value = repeat_heads(wide_value, query.size(1));
+  // `repeat_interleave` always copies.
+  const auto repeated = [&](const Tensor& x) {
+    return x.size(1) == query.size(1) ? x : contiguous(repeat_heads(x, query.size(1)));
+  };
+  const Tensor key = repeated(wide_key);
+  const Tensor value = repeated(wide_value);
   Tensor scores = mul_scalar(transpose(key, 2, 3));
   {
     const auto part = counted_as(runtime, Part::attention);

@@ -23,7 +23,13 @@ Tensor softmax_like(const char* name, const Tensor& input, std::optional<DType> 
 
 Tensor mean(const Tensor& x, int axis) {
   Op op("mean", x);
-  return op.finish(op.empty({x.shape().with(axis, 1), x.dtype()}), [](Backward& step) { step.make(0); });
+  return op.finish(op.empty({x.shape().with(axis, 1), x.dtype()}), [](Backward& step) {
+    if (step.runtime.context().setup().mean_backward_is_a_view) {
+      step.pass(0, expand(mul_scalar(step.grad), step.shape(0)));
+    } else {
+      step.make(0);
+    }
+  });
 }
 
 Tensor sum(const Tensor& x, int axis) {

@@ -33,13 +33,15 @@ def part_name(part: str) -> str:
     return PARTS.get(part, part.capitalize())
 
 
+def best_need(gpu: Answer) -> int:
+    return int(gpu["capacity_bytes"] - gpu["headroom_bytes"])
+
+
 def headline(answer: Answer, terminal: Terminal) -> str:
     gpu = answer["gpu"]
     word, colour = HEADLINES[answer["verdict"]]
-    sentence = (
-        f"the job needs about {gib(gpu['capacity_bytes'] - gpu['headroom_bytes'])} GiB "
-        f"({gib(gpu['low_bytes'])} to {gib(gpu['high_bytes'])}), and the {gpu['name']} has {gib(gpu['capacity_bytes'])}."
-    )
+    need = f"about {gib(best_need(gpu))} GiB ({gib(gpu['low_bytes'])} to {gib(gpu['high_bytes'])})"
+    sentence = f"the job needs {need}, and the {gpu['name']} has {gib(gpu['capacity_bytes'])}."
     if answer["verdict"] == "oom" and gpu["failing_phase"]:
         sentence += f" It fails {PHASES[gpu['failing_phase']]}."
     elif answer["verdict"] == "tight":
@@ -75,8 +77,7 @@ def parts_table(answer: Answer, terminal: Terminal) -> list[str]:
     rows = [(part_name(part), size, gpu["part_notes"][part]) for part, size in gpu["parts"].items() if size]
     rows.sort(key=lambda row: -row[1])
     # The rest of the need, so that the column adds up to the headline's figure.
-    need = gpu["capacity_bytes"] - gpu["headroom_bytes"]
-    unused = need - gpu["peak_allocated_bytes"] - gpu["context_bytes"] - gpu["in_use_bytes"]
+    unused = best_need(gpu) - gpu["peak_allocated_bytes"] - gpu["context_bytes"] - gpu["in_use_bytes"]
     rows += [
         ("Fragmentation", unused, "reserved, and in pieces too small to use"),
         ("CUDA context", gpu["context_bytes"], ""),
