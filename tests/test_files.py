@@ -31,6 +31,7 @@ FLAGS = "--model_name_or_path Qwen/Qwen3-0.6B --dtype bfloat16 --per_device_trai
         ("job.yaml", YAML.encode()),
         ("my jöb.yml", YAML.replace("\n", "\r\n").encode("utf-8-sig")),
         ("job.yaml", YAML.encode("utf-16")),
+        ("job.yaml", f"```yaml\n{YAML}```\n".replace(": ", ":\xa0").encode()),
         ("job.yaml", YAML.replace(": 2", ': "2"').replace("true", "Yes").encode()),
         ("job.yaml", (YAML + "optim:\nrun_name: 2025-01-01\n").encode()),
         ("job.json", json.dumps(SETTINGS, indent="\t").encode("utf-8-sig")),

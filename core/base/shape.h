@@ -15,7 +15,7 @@ class Shape {
   static constexpr int max_rank = 5;
 
   Shape() = default;
-  Shape(std::initializer_list<int64_t> sizes) {
+  constexpr Shape(std::initializer_list<int64_t> sizes) {
     for (const int64_t size : sizes) push_back(size);
   }
 
@@ -26,7 +26,7 @@ class Shape {
   const int64_t* begin() const { return sizes_.data(); }
   const int64_t* end() const { return sizes_.data() + rank_; }
 
-  void push_back(int64_t size) {
+  constexpr void push_back(int64_t size) {
     assert(rank_ < max_rank);
     sizes_[rank_++] = size;
   }

@@ -17,6 +17,7 @@ class Value {
   using Data = std::variant<std::monostate, bool, int64_t, double, std::string, List, Map>;
 
   Value();
+  // NOLINTBEGIN(misc-explicit-constructor): so that a document reads like its literal
   Value(bool flag);
   Value(int64_t integer);
   Value(int integer);
@@ -27,6 +28,7 @@ class Value {
   Value(const void* pointer) = delete;  // it would become a bool
   Value(List list);
   Value(Map map);
+  // NOLINTEND(misc-explicit-constructor)
   // Defined once, since a recursive variant is slow to compile.
   Value(const Value& other);
   Value(Value&& other) noexcept;

@@ -18,7 +18,7 @@ Outcome run_growing(const Job& job, int64_t capacity) {
 // The capacity that a run turned out to want.
 int64_t wanted(const Job& job, const Outcome& outcome) {
   const auto allowed = static_cast<double>(outcome.peaks.reserved) / job.cuda.allocator.memory_fraction;
-  return std::max(outcome.device_peak, static_cast<int64_t>(std::min<double>(allowed, largest_size)));
+  return std::max(outcome.device_peak, static_cast<int64_t>(std::min(allowed, static_cast<double>(largest_size))));
 }
 
 // On a larger card the allocator keeps more of its cache, and so fragments differently. Each attempt therefore

@@ -59,7 +59,7 @@ std::string script_of(const Command& command) {
   const auto end = command.program.end();
   while (word != end && has_word("nohup time exec uv poetry run", *word)) ++word;
   if (word == end) return {};
-  const std::string program = file_name(*word);
+  std::string program = file_name(*word);
   if (program.ends_with(".py")) return program;
   if (!program.starts_with("python")) return {};
   const auto script = std::find_if(word + 1, end, [](const std::string& next) { return !next.starts_with('-'); });

@@ -25,6 +25,21 @@ void collect_parameters(Module& parent, std::vector<Parameter*>& found) {
   for (const Module::Child& child : parent.children) collect_parameters(*child.slot, found);
 }
 
+// For the modules and parameters that have no name yet.
+void name_in_trace(Module& root, const Runtime& runtime) {
+  Trace* trace = runtime.context().trace();
+  if (!trace) return;
+  for_each_slot(root, [&](std::string_view path, Slot& slot) {
+    if (slot->trace_name != 0) return;
+    slot->trace_name = trace->add_name(std::string(path));
+    for (const Parameter& parameter : slot->parameters) {
+      if (parameter.kind == Parameter::Kind::tied) continue;
+      const std::string name = std::string(path).append(parameter.name.empty() ? "" : ".").append(parameter.name);
+      parameter.tensor.relabel({.owner = trace->add_name(name), .part = Part::weights});
+    }
+  });
+}
+
 }  // namespace
 
 void Module::load() {
@@ -51,7 +66,7 @@ const Tensor& Module::add_parameter(Runtime& runtime, std::string_view name, con
 Tensor Module::call_with_hooks(const Tensor& x, Pass& pass) {
   const Runtime& runtime = x.runtime();
   if (hooks->before_forward && !runtime.stopped) hooks->before_forward();
-  Tensor y = forward(hooks->after_backward ? on_backward(x, hooks->after_backward) : x, pass);
+  const Tensor y = forward(hooks->after_backward ? on_backward(x, hooks->after_backward) : x, pass);
   if (hooks->after_forward && !runtime.stopped) hooks->after_forward();
   return hooks->before_backward ? on_backward(y, hooks->before_backward) : y;
 }
@@ -71,20 +86,6 @@ std::vector<Parameter*> parameters_of(Module& root) {
   std::vector<Parameter*> found;
   collect_parameters(root, found);
   return found;
-}
-
-void name_in_trace(Module& root, Runtime& runtime) {
-  Trace* trace = runtime.context().trace();
-  if (!trace) return;
-  for_each_slot(root, [&](std::string_view path, Slot& slot) {
-    if (slot->trace_name != 0) return;
-    slot->trace_name = trace->add_name(std::string(path));
-    for (const Parameter& parameter : slot->parameters) {
-      if (parameter.kind == Parameter::Kind::tied) continue;
-      const std::string name = std::string(path).append(parameter.name.empty() ? "" : ".").append(parameter.name);
-      parameter.tensor.relabel({.owner = trace->add_name(name), .part = Part::weights});
-    }
-  });
 }
 
 void place_on_card(Module& root, Runtime& runtime) {

@@ -99,7 +99,5 @@ std::vector<Parameter*> parameters_of(Module& root);
 
 // `model.to("cuda")`.
 void place_on_card(Module& root, Runtime& runtime);
-// Gives the modules and parameters that have none yet their names in the trace.
-void name_in_trace(Module& root, Runtime& runtime);
 
 }  // namespace willfit

@@ -36,6 +36,9 @@ class Sharded {
     }
   }
 
+  Sharded(const Sharded&) = delete;
+  Sharded& operator=(const Sharded&) = delete;
+
   bool on_card() const { return weights_.front()->tensor->storage->allocation.block != nullptr; }
   int64_t weight_count() const { return std::ssize(weights_); }
 

@@ -44,7 +44,7 @@ FoundModel find_model(const std::string& name, const std::string& where, Sources
 
   std::string reason = "There is no config.json at that path.";
   if (!looks_like_path(name)) {
-    Document config = sources.hub_model(name);
+    const Document config = sources.hub_model(name);
     const auto* failure = config.content.get<std::string>();
     if (!failure) return {name, config};
     reason = *failure;

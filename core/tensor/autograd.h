@@ -7,7 +7,7 @@
 namespace willfit {
 
 // `torch.autograd.backward`. Without a gradient it starts from ones. The graph can be run only once.
-void backward(const Tensor& root, Tensor gradient = {});
+void backward(const Tensor& root, const Tensor& gradient = {});
 
 enum class Checkpointing : uint8_t { off, reentrant, non_reentrant };
 

@@ -11,7 +11,7 @@
 namespace willfit {
 namespace {
 
-const Shape one_mib{512, 512};
+constexpr Shape one_mib{512, 512};
 
 Tensor two_activations(const Tensor& x) { return silu(silu(mul_scalar(x))); }
 

@@ -123,17 +123,17 @@ class Engine {
 
 }  // namespace
 
-void backward(const Tensor& root, Tensor gradient) {
+void backward(const Tensor& root, const Tensor& gradient) {
   if (!root->grad_fn) return;
   Runtime& runtime = root.runtime();
-  if (!gradient) gradient = runtime.empty({root.shape(), root.dtype()}, "ones");
+  const Tensor first = gradient ? gradient : runtime.empty({root.shape(), root.dtype()}, "ones");
   const Scoped scope(runtime.scope, runtime.scope);
   const Scoped thread(runtime.in_backward, true);
   const Scoped autocast(runtime.autocast, std::nullopt);
   const auto grad_mode = no_grad(runtime);
 
   auto& node = static_cast<Node&>(*root->grad_fn);
-  node.grad = gradient;
+  node.grad = first;
   count_dependencies(node);
   Engine().run(root->grad_fn);
 }

@@ -62,7 +62,7 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 // `base + a @ b`, all of rank 3.
 Tensor baddbmm(const Tensor& base, const Tensor& a, const Tensor& b);
 // Sorted rows through their experts' [experts, out, in] weights. Autocast leaves it alone.
-Tensor grouped_linear(const Tensor& x, const Tensor& weights);
+Tensor grouped_linear(const Tensor& input, const Tensor& weights);
 
 // Reductions. They keep the axis, with size 1.
 Tensor mean(const Tensor& x, int axis);
@@ -70,7 +70,7 @@ Tensor sum(const Tensor& x, int axis);
 // These work along the last axis.
 Tensor softmax(const Tensor& x, std::optional<DType> dtype = {});
 Tensor log_softmax(const Tensor& x, std::optional<DType> dtype = {});
-Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias);
 Tensor argmax(const Tensor& x);
 std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k);  // values and indexes
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels);

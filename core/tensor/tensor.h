@@ -62,7 +62,7 @@ struct Storage {
 struct NodeHeader {
   int32_t references = 0;
 };
-void destroy(NodeHeader* node);
+void destroy(NodeHeader* header);
 
 struct TensorData {
   TensorData(Storage* memory, const Layout& view) : storage(memory), layout(view) {}

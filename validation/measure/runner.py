@@ -13,6 +13,7 @@ from typing import Any
 from validation.measure.jobs import ROOT, Job, config_of, shrunk
 
 MIB = 2**20
+REHEARSED_TOKENS = 320  # room for an image
 # DeepSpeed wants a process group, also on one card.
 ONE_RANK = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29533"}
 
@@ -61,7 +62,7 @@ class Runner:
             check=False,
         )
         if done.returncode != 0:
-            raise JobError("\n".join(done.stderr.splitlines()[-12:]) or f"exit status {done.returncode}")
+            raise JobError("\n".join(done.stderr.splitlines()[-40:]) or f"exit status {done.returncode}")
 
     def prepare(self, job: Job, folder: Path, model: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -84,12 +85,9 @@ class Runner:
             *(["--dataset_name", str(folder / "data")] if job.data else []),
         ]
         if self.device == "cpu":
+            command += ["--use_cpu", "true", "--max_steps", "1"]
             command += [
-                "--use_cpu",
-                "true",
-                "--max_steps",
-                "1",
-                *(["--block_size", "64"] if command[0] == "python" else []),
+                word for cap in {"--block_size", "--max_length"} & set(command) for word in (cap, str(REHEARSED_TOKENS))
             ]
         result = folder / "result.json"
         task = {
@@ -101,4 +99,13 @@ class Runner:
         readings: list[int] = []
         with polling_nvidia_smi(readings):
             self.call("validation.real.metered", task, folder, ONE_RANK if "--deepspeed" in command else {})
-        return dict(json.loads(result.read_text()), total=max(readings) - readings[0] if readings else None)
+        counted = dict(json.loads(result.read_text()), total=max(readings) - readings[0] if readings else None)
+        self.check_length(job, counted)
+        return counted
+
+    def check_length(self, job: Job, counted: dict[str, Any]) -> None:
+        """A tokenizer that fails quietly would give a row for a much smaller job than it names."""
+        if job.data and counted["outcome"] == "ran":
+            expected = job.data["tokens"] if self.device == "cuda" else min(job.data["tokens"], REHEARSED_TOKENS)
+            if counted["longest_row"] < expected:
+                raise JobError(f"its longest row had {counted['longest_row']} tokens, not {expected}")

@@ -62,7 +62,7 @@ def run_generate(flags: list[str], enter: Callable[[str], None]) -> None:
         job.model_name_or_path, torch_dtype=job.dtype, attn_implementation=job.attn_implementation
     )
     enter("rollout")
-    ids = torch.full((job.rows, job.prompt_tokens), synthetic.WORDS.index("word"))
+    ids = torch.full((job.rows, job.prompt_tokens), synthetic.WORDS.index("x"))
     model.generate(
         ids,
         attention_mask=torch.ones_like(ids),

@@ -48,7 +48,13 @@ def measure(task: dict[str, Any]) -> dict[str, Any]:
         cuda.set_per_process_memory_fraction(min(task["limit"] / cuda.mem_get_info()[1], 1.0))
     if task["snapshot"]:
         cuda.memory._record_memory_history(stacks="python")
-    outcome = "ran"
+    outcome, lengths = "ran", [0]
+
+    def note_length(module: Any, inputs: tuple[Any, ...]) -> None:
+        if isinstance(module, torch.nn.Embedding):
+            lengths.append(inputs[0].shape[-1])
+
+    torch.nn.modules.module.register_module_forward_pre_hook(note_length)
     try:
         run_command(task["command"])
     except torch.cuda.OutOfMemoryError:
@@ -57,6 +63,7 @@ def measure(task: dict[str, Any]) -> dict[str, Any]:
         cuda.memory._dump_snapshot(task["snapshot"])
     return {
         "outcome": outcome,
+        "longest_row": max(lengths),
         "card": cuda.get_device_name(),
         "capacity": cuda.mem_get_info()[1],
         "allocated": cuda.max_memory_allocated(),

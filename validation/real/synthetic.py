@@ -5,15 +5,18 @@ from typing import Any
 import tokenizers
 import transformers
 
-WORDS = ["<pad>", "</s>", "<unk>", "word"]
+WORDS = ["<pad>", "</s>", "<unk>", "x"]
 
 
 def tokenizer(special_tokens: dict[str, int] | None = None, vocabulary: int = 0) -> Any:
-    """With `vocabulary`, every id that a model can generate has a word."""
+    """With `vocabulary`, every id that a model can generate has a word.
+
+    Each letter is a token, and nothing is merged. That still holds when transformers rebuilds the tokenizer as the
+    model's own class.
+    """
     names = {index: word for word, index in (special_tokens or {}).items()} | dict(enumerate(WORDS))
     ids = {names.get(index, f"w{index}"): index for index in range(max(vocabulary, max(names) + 1))}
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "<unk>"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    words = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges=[], unk_token="<unk>"))
     words.add_special_tokens(list(special_tokens or {}))
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=words, pad_token="<pad>", eos_token="</s>", model_input_names=["input_ids", "attention_mask"]
@@ -21,11 +24,11 @@ def tokenizer(special_tokens: dict[str, int] | None = None, vocabulary: int = 0)
 
 
 def row(trainer: str, tokens: int) -> dict[str, Any]:
-    text = " word" * tokens
+    text = "x" * tokens
     # The shortest prompt is DPO's worst case, since some tensors cover only the completions.
     rows = {
         "sft": {"text": text},
-        "dpo": {"prompt": "word", "chosen": text, "rejected": text},
+        "dpo": {"prompt": "x", "chosen": text, "rejected": text},
         "grpo": {"prompt": text},
     }
     return rows[trainer]

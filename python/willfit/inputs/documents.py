@@ -3,6 +3,7 @@
 import json
 import json.decoder
 import json.scanner
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,7 +63,9 @@ def parse_json(text: str, name: str, with_lines: bool = True) -> object:
         return decoder.decode(text)
     except json.JSONDecodeError as error:
         where = f"{name}:{error.lineno}" if with_lines else name
-        raise BadInputError(f"broken JSON at column {error.colno}: {error.msg}", where) from None
+        rest = text[error.pos :].partition("\n")[0][:20]
+        hint = "JSON allows no comments, single quotes or trailing commas"
+        raise BadInputError(f"broken JSON at {rest!r}, column {error.colno}: {error.msg}. {hint}", where) from None
     except (RecursionError, ValueError) as error:
         raise BadInputError(f"broken JSON: {error}", name) from None
 
@@ -117,7 +120,10 @@ def read_document(path: str) -> Document | None:
     if suffix in SCRIPTS:
         raise NotModelledError("scripts are not read yet. Give its launch command after --, with its flags", path)
     name = "standard input" if path == "-" else path
-    text = read_text(path)
+    # As a file comes out of a web page or a chat. Blanking the fences keeps the lines' numbers.
+    text = re.sub(r"(?m)^```.*", "", read_text(path).replace("\N{NO-BREAK SPACE}", " "))
+    if not text.strip():
+        raise BadInputError("the file is empty", name)
     if suffix == ".json":
         return Document(name, parse_json(text, name))
     return Document(name, parse_toml(text, name) if suffix == ".toml" else parse_yaml(text, name))
