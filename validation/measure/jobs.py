@@ -79,6 +79,7 @@ JOBS = [
     ),
     Job("qlora", "Qwen/Qwen3-4B", *trl("sft", f"{BF16} {LORA} --load_in_4bit --use_bnb_nested_quant")),
     Job("gemma3-lora", "google/gemma-3-1b-it", *trl("sft", f"{BF16} {LORA}", tokens=2048)),
+    # The script of TRL 0.23 and earlier passes on no images, so this fails there.
     Job(
         "qwen2.5-vl-lora",
         "Qwen/Qwen2.5-VL-3B-Instruct",
