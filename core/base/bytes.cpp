@@ -1,12 +1,25 @@
 #include "base/bytes.h"
 
-#include <array>
-#include <utility>
+#include <cmath>
+#include <optional>
 
 #include "base/error.h"
 #include "base/text.h"
 
 namespace willfit {
+namespace {
+
+// "gb" is decimal. "gib" is binary, and so is "g", as Slurm and Docker read it.
+std::optional<double> unit_size(std::string_view unit) {
+  if (unit == "b") return 1;
+  const size_t power = unit.empty() ? std::string_view::npos : std::string_view("kmgt").find(unit.front());
+  if (power == std::string_view::npos) return std::nullopt;
+  unit.remove_prefix(1);
+  if (!unit.empty() && unit != "ib" && unit != "b") return std::nullopt;
+  return std::pow(unit == "b" ? 1000 : 1024, power + 1);
+}
+
+}  // namespace
 
 void throw_too_large() {
   throw BadInput(
@@ -14,31 +27,16 @@ void throw_too_large() {
 }
 
 int64_t parse_bytes(std::string_view written, const std::string& where) {
-  static constexpr std::array<std::pair<std::string_view, double>, 13> units{{
-      {"b", 1},
-      {"kb", 1e3},
-      {"mb", 1e6},
-      {"gb", 1e9},
-      {"tb", 1e12},
-      {"kib", 0x1p10},
-      {"mib", 0x1p20},
-      {"gib", 0x1p30},
-      {"tib", 0x1p40},
-      {"k", 0x1p10},
-      {"m", 0x1p20},
-      {"g", 0x1p30},
-      {"t", 0x1p40},  // as Slurm and Docker read them
-  }};
   const size_t digits = written.find_last_of("0123456789") + 1;
   const auto amount = parse_number(trim(written.substr(0, digits)));
   const std::string unit = lower(trim(written.substr(digits)));
   if (amount == 0.0) return 0;
-  for (const auto& [name, bytes] : units) {
-    if (name != unit || !amount || *amount < 0) continue;
-    if (*amount * bytes > static_cast<double>(largest_size)) throw BadInput(text("'{}' is too large", written), where);
-    return static_cast<int64_t>(*amount * bytes);
+  const auto size = unit_size(unit);
+  if (!size || !amount || *amount < 0) {
+    throw BadInput(text("'{}' is not a size: write a number and a unit, such as 1.5GiB", written), where);
   }
-  throw BadInput(text("'{}' is not a size: write a number and a unit, such as 1.5GiB", written), where);
+  if (*amount * *size > static_cast<double>(largest_size)) throw BadInput(text("'{}' is too large", written), where);
+  return static_cast<int64_t>(*amount * *size);
 }
 
 std::string format_bytes(int64_t bytes) {

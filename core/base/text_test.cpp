@@ -23,8 +23,9 @@ TEST(Bytes, ReadsDecimalAndBinaryUnits) {
   EXPECT_EQ(parse_bytes("64 mib", ""), 64 * MiB);
   EXPECT_EQ(parse_bytes("20TB", ""), 20'000'000'000'000);
   EXPECT_EQ(parse_bytes("0", ""), 0);
-  for (const char* bad : {"24", "GiB", "-1GiB", "1e30GiB", "nanGiB", ""})
+  for (const char* bad : {"24", "GiB", "-1GiB", "1e30GiB", "nanGiB", ""}) {
     EXPECT_THROW(parse_bytes(bad, ""), BadInput) << bad;
+  }
 }
 
 TEST(Bytes, RefusesAProductThatOverflows) {

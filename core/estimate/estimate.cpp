@@ -36,10 +36,12 @@ Estimate check(const Request& request, Sources& sources) {
   estimate.basis = weakest_basis(estimate.reading);
   estimate.need = find_need(job, gpu, estimate.outcome, doubt_of(estimate.basis));
   estimate.verdict = estimate.need.on(gpu);
-  if (estimate.verdict != Verdict::fits)
+  if (estimate.verdict != Verdict::fits) {
     estimate.fits_up_to_tokens = longest_row_that_fits(job, gpu, doubt_of(estimate.basis));
-  if (job.architecture.experts.count > 0)
+  }
+  if (job.architecture.experts.count > 0) {
     estimate.reading.assumptions.emplace_back("Tokens are spread evenly over the experts.");
+  }
   estimate.findings = find_all(estimate);
   return estimate;
 }

@@ -80,8 +80,9 @@ std::vector<std::string> paths_of(const Reading& reading) {
   if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
   if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
   if (job.metrics.accuracy && job.loss.kind == Loss::Kind::whole_logits) paths.emplace_back("token metrics");
-  if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80)
+  if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80) {
     paths.emplace_back("SDPA before Ampere");
+  }
   if (job.rows.packed) paths.emplace_back("packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
   return paths;

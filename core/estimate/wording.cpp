@@ -61,8 +61,9 @@ std::string describe_part(const Estimate& estimate, Part part) {
                   counted(model.layers, job.checkpointing == Checkpointing::off ? "layer" : "checkpoint"));
     case Part::attention: return text("scores and masks of {} squared", describe_batch(shape));
     case Part::logits:
-      if (job.loss.kind != Loss::Kind::whole_logits)
+      if (job.loss.kind != Loss::Kind::whole_logits) {
         return text("one chunk of a {} vocabulary", with_commas(model.vocabulary));
+      }
       return text("{} x {} vocabulary", describe_batch(shape), with_commas(model.vocabulary));
     case Part::kv_cache: return "use_cache is on";
     case Part::predictions: return "kept for compute_metrics";

@@ -16,8 +16,9 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits) {
   const bool deterministic = reader.settings.flag("full_determinism").value_or(false);
   const auto workspace = reader.variable("CUBLAS_WORKSPACE_CONFIG");
   cuda.blas_workspace = parse_blas_workspace(deterministic ? ":16:8" : workspace.value_or(""));
-  if (cuda.blas_workspace == 0)
+  if (cuda.blas_workspace == 0) {
     cuda.blas_workspace = parse_blas_workspace(gpu.compute_capability >= 90 ? ":4096:8" : ":4096:2:16:8");
+  }
 
   // The first that is set wins whole.
   bool found = false;

@@ -45,10 +45,12 @@ void refuse_foreign(const std::string& program, const Settings& settings) {
   for (const Foreign& job : foreign_jobs) {
     const bool by_name = std::ranges::any_of(words, [&](const std::string& word) { return has_word(job.words, word); });
     const Named key = settings.named(job.keys);
-    if (by_name)
+    if (by_name) {
       throw NotModelled(text("'{}' looks like {}, which is not modelled yet", program, job.name), "the command");
-    if (!key.where.empty())
+    }
+    if (!key.where.empty()) {
       throw NotModelled(text("{} belongs to {}, which is not modelled yet", key.name, job.name), key.where);
+    }
   }
 }
 

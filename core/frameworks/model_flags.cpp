@@ -14,8 +14,9 @@ void read_quantization(Reader& reader, const TrainerHabits& habits) {
   settings.choice("bnb_4bit_quant_type", "nf4 fp4");
   settings.skip("bnb_4bit_quant_storage");  // the same bytes under another dtype
   reader.out.names.quantization = settings.named(eight ? "load_in_8bit" : "load_in_4bit");
-  if (four && eight)
+  if (four && eight) {
     throw BadInput("load_in_4bit and load_in_8bit are both on: choose one", reader.out.names.quantization.where);
+  }
   if (!four && !eight) return;
 
   Loading& loading = reader.job.loading;

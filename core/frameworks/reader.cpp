@@ -75,8 +75,9 @@ void Reader::read_model(std::string_view keys) {
   }
   const FoundModel found = request.model.empty() ? find_model(*written, setting.where, sources)
                                                  : find_model(request.model, "--model", sources);
-  if (!found.config.content.get<Value::Map>())
+  if (!found.config.content.get<Value::Map>()) {
     throw BadInput("a model's config must be a JSON object", found.config.name);
+  }
   out.model = found.name;
   job.architecture = read_architecture(ModelConfig(found.config.content, found.config.name));
 }

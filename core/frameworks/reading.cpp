@@ -20,8 +20,9 @@ Settings gather_settings(const Request& request, const Command& command, Sources
   }
 
   std::vector<std::string> configs;
-  if (command.program.size() > 2 && command.program.back().ends_with(".json"))
+  if (command.program.size() > 2 && command.program.back().ends_with(".json")) {
     configs.push_back(command.program.back());
+  }
   for (const Value::Entry& flag : command.flags) {
     if (const auto* path = flag.value.get<std::string>(); path && flag.key == "config") configs.push_back(*path);
   }
@@ -71,8 +72,9 @@ void note_versions(Reading& reading) {
     (package.assumed() ? assumed : installed).push_back(text("{} {}", package.name, package.version.str()));
   }
   auto& assumptions = reading.assumptions;
-  if (!installed.empty())
+  if (!installed.empty()) {
     assumptions.push_back(join(installed, ", ") + ", as installed here. Training elsewhere? Use --with.");
+  }
   if (!assumed.empty()) {
     const bool newest = std::ranges::count(reading.stack.packages, Stack::From::newest, &Stack::Package::from) > 0;
     assumptions.push_back(text("{}: {}. Defaults and losses change between releases, so name yours with --with.",
@@ -95,8 +97,9 @@ void drop_unused_packages(Reading& reading) {
 
 Reading read_job(const Request& request, Sources& sources) {
   if (request.files.empty() && request.command.empty() && request.framework.empty()) {
-    if (!request.model.empty())
+    if (!request.model.empty()) {
       throw NotModelled("generation is not modelled yet. Give a training job: a file, or its command after --");
+    }
     throw BadInput("there is no job to check. Give its config file, or its launch command after --");
   }
   Reading reading;

@@ -21,8 +21,9 @@ void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t
 
   if (cap && job.rows.fill_cap) {
     job.rows.tokens = *cap;
-    if (longest)
+    if (longest) {
       reader.assume(text("Rows are joined up to {} {} tokens, whatever the longest is.", setting.name, *cap));
+    }
   } else if (longest) {
     job.rows.tokens = std::min(*longest, cap.value_or(*longest));
     reader.assume(text("Rows reach {} tokens.", with_commas(job.rows.tokens)));

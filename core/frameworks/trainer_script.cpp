@@ -28,9 +28,10 @@ void read_metrics(Reader& reader, bool is_run_clm) {
   const bool per_batch = settings.flag("batch_eval_metrics").value_or(false);
   if (!reader.job.evaluation || settings.flag("prediction_loss_only").value_or(false)) return;
   if (!computes.value_or(is_run_clm)) {
-    if (!computes)
+    if (!computes) {
       reader.assume(
           "Evaluation keeps only the loss. If the script has compute_metrics, add --set compute_metrics=true.");
+    }
     return;
   }
 

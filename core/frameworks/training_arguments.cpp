@@ -70,8 +70,9 @@ void read_checkpointing(Reader& reader, const TrainerHabits& habits) {
   const Named kind =
       settings.named("activation_checkpointing_kwargs.use_reentrant gradient_checkpointing_kwargs.use_reentrant");
   const bool reentrant = settings.flag(kind.name).value_or(habits.reentrant);
-  if (habits.checkpointing_works)
+  if (habits.checkpointing_works) {
     reader.out.checkpointing_if_on = reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
+  }
   reader.out.asks_for_checkpointing = settings.flag(name).value_or(habits.checkpointing);
   if (!reader.out.asks_for_checkpointing) return;
   for (const std::string& prefix : {old_name, std::string("activation_checkpointing")}) {
@@ -119,8 +120,9 @@ void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool e
   reader.drop_unknown(setting_spans);
   reader.refuse_methods(
       "deepspeed fsdp use_liger_kernel use_liger activation_offloading use_cpu no_cuda parallelism_config");
-  if (settings.flag("do_train") == false)
+  if (settings.flag("do_train") == false) {
     throw NotModelled("a job that does not train is not modelled yet", settings.named("do_train").where);
+  }
 
   reader.out.names.batch_size = settings.named("per_device_train_batch_size");
   job.batch_size = settings.count("per_device_train_batch_size", 1, most_rows).value_or(8);

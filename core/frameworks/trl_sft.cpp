@@ -103,8 +103,9 @@ void read_loss(Reader& reader, const SftHabits& habits) {
   const auto type = reader.settings.choice("loss_type", "nll chunked_nll dft");
   if (type == "dft") throw NotModelled("the dft loss is not modelled yet", reader.settings.named("loss_type").where);
   job.loss.kind = habits.loss;
-  if (type && habits.loss != Loss::Kind::tiles)
+  if (type && habits.loss != Loss::Kind::tiles) {
     job.loss.kind = type == "nll" ? Loss::Kind::whole_logits : Loss::Kind::token_chunks;
+  }
   job.metrics = habits.metrics;
   const bool weighs_balance = reader.settings.number("router_aux_loss_coef") != 0.0;
   if (habits.balances_experts && job.architecture.experts.count > 0) {

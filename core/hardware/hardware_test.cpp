@@ -45,8 +45,9 @@ TEST(Hardware, ReadsUsualSpellings) {
 TEST(Hardware, NeverGuessesACard) {
   EXPECT_THAT([] { resolve({.gpus = "A100"}); }, ThrowsMessage<BadInput>(HasSubstr("write A100-40GB or A100-80GB")));
   EXPECT_THAT([] { resolve({.gpus = "RTX4091"}); }, ThrowsMessage<BadInput>(HasSubstr("Did you mean RTX4090")));
-  for (const char* bad : {"RTX3060-8GB", "0xT4", "99999999999999999999xT4", "1x", "0GiB", ""})
+  for (const char* bad : {"RTX3060-8GB", "0xT4", "99999999999999999999xT4", "1x", "0GiB", ""}) {
     EXPECT_THROW(resolve({.gpus = bad}), BadInput) << bad;
+  }
 }
 
 }  // namespace

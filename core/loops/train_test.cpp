@@ -120,8 +120,9 @@ TEST(Training, FoldingLosesNoTensor) {
     const Job job = any_job();
     const Outcome folded = run(job);
     const Outcome whole = run(job, {.folds = false, .steps = 5});
-    for (size_t i = 0; i < phase_names.size(); ++i)
+    for (size_t i = 0; i < phase_names.size(); ++i) {
       RC_ASSERT(highest(folded, static_cast<Phase>(i)) == highest(whole, static_cast<Phase>(i)));
+    }
   });
 }
 

@@ -46,8 +46,9 @@ bool satisfies(Version version, const std::string& clause) {
   if (relation == "<=") return version <= *bound;
   if (relation == "<") return version < *bound;
   if (relation == "!=") return version != *bound;
-  if (relation == "~=")
+  if (relation == "~=") {
     return version >= *bound && (std::ranges::count(clause, '.') > 1 ? same_series : version.major == bound->major);
+  }
   return relation == "==" && version.major == bound->major && (same_series || std::ranges::count(clause, '.') == 1);
 }
 
@@ -59,8 +60,9 @@ class Resolver {
       return;
     }
     const Pin pin = parse_pin(option);
-    if (pin.specifier.empty())
+    if (pin.specifier.empty()) {
       throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
+    }
     if (!add_pin(pin, "--with")) {
       const auto names = tracked_packages();
       stack_.notes.push_back(text("The version of {} makes no difference here.{}", pin.package,

@@ -27,8 +27,9 @@ void accumulate_into_leaf(Backward& step) {
   } else {
     const bool can_steal = step.grad->references == 1 && step.grad.layout().contiguous;
     leaf->grad = can_steal ? step.grad : step.temporary({step.node.shape, step.node.dtype});
-    if (leaf->is_weight)
+    if (leaf->is_weight) {
       leaf->grad.relabel({.op = "gradient", .owner = leaf->storage->label.owner, .part = Part::gradients});
+    }
   }
   step.grad.reset();
   if (leaf->on_gradient) (*leaf->on_gradient)();

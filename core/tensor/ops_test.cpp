@@ -14,8 +14,9 @@ std::vector<int64_t> offsets(const Layout& layout) {
   std::vector<int64_t> result(layout.elements);
   for (int64_t i = 0; i < layout.elements; ++i) {
     int64_t rest = i;
-    for (int axis = layout.shape.rank(); axis-- > 0; rest /= layout.shape[axis])
+    for (int axis = layout.shape.rank(); axis-- > 0; rest /= layout.shape[axis]) {
       result[i] += rest % layout.shape[axis] * layout.strides[axis];
+    }
   }
   return result;
 }

@@ -29,8 +29,9 @@ Request to_request(nb::handle given) {
                   .nodes = nb::cast<int64_t>(given.attr("nodes")),
                   .use_environment = nb::cast<bool>(given.attr("use_environment"))};
   const nb::object changes = given.attr("changes");
-  for (const nb::handle change : changes)
+  for (const nb::handle change : changes) {
     request.set.push_back({from_python_string(change[0]), from_python(change[1], "--set")});
+  }
   if (const nb::object row = given.attr("longest_row"); !row.is_none()) request.longest_row = nb::cast<int64_t>(row);
   return request;
 }

@@ -126,7 +126,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
     library = torch.library.Library("aten", "IMPL")
     listed = torch._C._dispatch_get_registrations_for_dispatch_key
     for name in set(listed("AutocastCUDA")) - set(listed("AutocastCPU")):
-        if "attention" not in name:
+        if name.startswith("aten::") and "attention" not in name:
             library.impl(name, autocast_rule(name.removeprefix("aten::")), "AutocastCPU")
     for name in ("cat", "stack", "cross_entropy_loss"):
         library.impl(name, torch.library.fallthrough_kernel, "AutocastCPU")

@@ -82,8 +82,6 @@ def register(kernel: Callable[..., Any]) -> list[Any]:
     libraries: dict[str, Any] = {}
     for full_name in torch._C._dispatch_get_all_op_names():
         namespace, _, name = full_name.partition("::")
-        if "::" in name:  # torchvision lists some of its ops a second time, under aten
-            continue
         packet, _, overload = name.partition(".")
         op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
         # Parameter() needs `detach` unseen by Python.

@@ -9,8 +9,10 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
   const int64_t kept =
       estimate.peak[Part::activations] + estimate.peak[Part::attention] + estimate.peak[Part::kv_cache];
   const bool matters = estimate.verdict != Verdict::fits && kept * 10 >= estimate.outcome.peaks.allocated;
-  if (job.checkpointing != Checkpointing::off || estimate.reading.checkpointing_if_on == Checkpointing::off || !matters)
+  if (job.checkpointing != Checkpointing::off || estimate.reading.checkpointing_if_on == Checkpointing::off ||
+      !matters) {
     return;
+  }
 
   Job changed = job;
   changed.checkpointing = estimate.reading.checkpointing_if_on;

@@ -43,8 +43,9 @@ class LoopedExperts : public Mixture {
  public:
   LoopedExperts(const Blueprint& blueprint, const MlpNames& names) : Mixture(blueprint, Linear::Form::standard) {
     auto list = std::make_unique<ModuleList>();
-    for (int64_t i = 0; i < experts.count; ++i)
+    for (int64_t i = 0; i < experts.count; ++i) {
       each_.push_back(&list->append(gated_mlp(plan, experts.intermediate, names)));
+    }
     add_child("experts", std::move(list));
   }
 

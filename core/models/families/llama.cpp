@@ -12,20 +12,20 @@ constexpr LlamaDefaults mistral_defaults{.intermediate = 14336, .key_heads = 8, 
 bool every_layer(int64_t /*layer*/) { return true; }
 
 Slot llama_body(const Blueprint& plan) {
-  return rotary_body(plan, {.layer = [&](int i) {
-                       return decoder_layer(
-                           plan, {.attention = attention(plan, i), .mlp = gated_mlp(plan, plan.model.intermediate)});
-                     }});
+  const auto layer = [&](int i) {
+    return decoder_layer(plan, {.attention = attention(plan, i), .mlp = gated_mlp(plan, plan.model.intermediate)});
+  };
+  return rotary_body(plan, {.layer = layer});
 }
 
 Slot mixtral_body(const Blueprint& plan) {
-  return rotary_body(plan, {.layer = [&](int i) {
-                       return decoder_layer(
-                           plan,
-                           {.attention = attention(plan, i),
-                            .mlp = mixture_of_experts(plan, {"w1", "w3", "w2"}),
-                            .mlp_name = plan.code.experts == ModelCode::Experts::looped ? "block_sparse_moe" : "mlp"});
-                     }});
+  const auto layer = [&](int i) {
+    return decoder_layer(plan,
+                         {.attention = attention(plan, i),
+                          .mlp = mixture_of_experts(plan, {"w1", "w3", "w2"}),
+                          .mlp_name = plan.code.experts == ModelCode::Experts::looped ? "block_sparse_moe" : "mlp"});
+  };
+  return rotary_body(plan, {.layer = layer});
 }
 
 }  // namespace

@@ -9,10 +9,10 @@ namespace willfit {
 namespace {
 
 Slot body(const Blueprint& plan) {
-  return rotary_body(plan, {.layer = [&](int i) {
-                       return decoder_layer(plan,
-                                            {.attention = fused_attention(plan, i), .mlp = fused_gated_mlp(plan)});
-                     }});
+  const auto layer = [&](int i) {
+    return decoder_layer(plan, {.attention = fused_attention(plan, i), .mlp = fused_gated_mlp(plan)});
+  };
+  return rotary_body(plan, {.layer = layer});
 }
 
 }  // namespace

@@ -8,12 +8,13 @@ namespace willfit {
 namespace {
 
 Slot body(const Blueprint& plan, std::optional<Norm::Kind> head_norm) {
-  return rotary_body(plan, {.layer = [&](int i) {
-                       const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
-                       return decoder_layer(plan, {.attention = attention(plan, i, head_norm),
-                                                   .mlp = sparse ? mixture_of_experts(plan, usual_mlp_names)
-                                                                 : gated_mlp(plan, plan.model.intermediate)});
-                     }});
+  const auto layer = [&](int i) {
+    const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
+    return decoder_layer(
+        plan, {.attention = attention(plan, i, head_norm),
+               .mlp = sparse ? mixture_of_experts(plan, usual_mlp_names) : gated_mlp(plan, plan.model.intermediate)});
+  };
+  return rotary_body(plan, {.layer = layer});
 }
 
 Slot qwen2_body(const Blueprint& plan) { return body(plan, std::nullopt); }
