@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(willfit LANGUAGES CXX)
 
-option(WILLFIT_PYTHON "Build the Python extension" ${SKBUILD})
+option(WILLFIT_PYTHON "Build the Python extension" ON)
 option(WILLFIT_TESTS "Build the core's tests and benchmark" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
