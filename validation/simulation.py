@@ -19,6 +19,7 @@ class OfflineSources(Sources):
     """Stays off the hub, knows some further models, and remembers the config that it last gave."""
 
     def __init__(self, models: Mapping[str, dict[str, Any]] | None = None) -> None:
+        super().__init__()
         self.models = models or {}
         self.config: Any = None
 
@@ -39,7 +40,7 @@ class OfflineSources(Sources):
 def request_of(arguments: list[str]) -> Request:
     """`arguments` are those of willfit, with or without the word `check`."""
     words = arguments[1:] if arguments[:1] == ["check"] else arguments
-    return check.parse(Parser(prog="willfit check"), words)[0]._replace(use_environment=False)
+    return check.parse(Parser(prog="willfit check"), words)[0]._replace(use_environment=False, tries_ideas=False)
 
 
 @contextlib.contextmanager

@@ -20,18 +20,18 @@ void Context::enter(Phase phase) {
       Peaks::InPhase{std::max(before.requested, requested_), std::max(before.allocated, allocator_.allocated())});
 }
 
-Context::Allocation Context::allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype, int stream) {
+Context::Allocation Context::allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype) {
   if (bytes == 0) return {};
-  Block* block = allocator_.allocate(bytes, stream);
-  if (!block) block = allocate_after_failure(bytes, stream);
+  Block* block = allocator_.allocate(bytes, stream_);
+  if (!block) block = allocate_after_failure(bytes);
   Allocation allocation{.block = block, .requested = round_up(bytes, 512)};
   if (trace_) {
-    allocation.trace_index = trace_->add({.label = label,
-                                          .shape = shape,
-                                          .requested = allocation.requested,
-                                          .bytes = block->size,
-                                          .dtype = dtype,
-                                          .phase = phase_});
+    allocation.record = trace_->add({.label = label,
+                                     .shape = shape,
+                                     .requested = allocation.requested,
+                                     .bytes = block->size,
+                                     .dtype = dtype,
+                                     .phase = phase_});
   }
 
   requested_ += allocation.requested;
@@ -43,27 +43,27 @@ Context::Allocation Context::allocate(int64_t bytes, const Label& label, const S
   if (allocated > peaks_.allocated) {
     peaks_.allocated = allocated;
     peaks_.phase = phase_;
-    peaks_.trace_index = allocation.trace_index;
+    peaks_.trace_index = allocation.record;
   }
   return allocation;
 }
 
-Block* Context::allocate_after_failure(int64_t bytes, int stream) {
+Block* Context::allocate_after_failure(int64_t bytes) {
   device_.note_failure({.phase = phase_, .tried_bytes = allocator_.segment_size(bytes)});
   allocator_.lift_memory_fraction();
   const Scoped insist(insisting_, true);
-  return allocator_.allocate(bytes, stream);
+  return allocator_.allocate(bytes, stream_);
 }
 
 void Context::free(const Allocation& allocation) {
   if (!allocation.block) return;
   requested_ -= allocation.requested;
   allocator_.free(allocation.block);
-  if (trace_) trace_->release(allocation.trace_index);
+  if (trace_) trace_->release(allocation.record);
 }
 
 void Context::relabel(const Allocation& allocation, const Label& label) {
-  if (trace_ && allocation.block) (*trace_)[allocation.trace_index].label = label;
+  if (trace_ && allocation.block) (*trace_)[allocation.record].label = label;
 }
 
 void Context::use_blas(bool backward_thread) {

@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "allocator/caching_allocator.h"
+#include "base/scoped.h"
 #include "device/device.h"
+#include "device/memory.h"
 #include "device/trace.h"
 
 namespace willfit {
@@ -14,7 +16,7 @@ namespace willfit {
 struct CudaSetup {
   AllocatorOptions allocator;
   int compute_capability = 80;  // 8.0
-  int64_t context_bytes = 0;    // CUDA's own, outside the allocator
+  int64_t context_bytes = 0;    // CUDA's own and NCCL's, outside the allocator
   int64_t blas_workspace = 0;
   bool keeps_blas_workspace = true;
   int64_t blas_lt_workspace = 0;  // for a matmul with a bias, where it is not shared with the other
@@ -39,20 +41,17 @@ struct Peaks {
 };
 
 // One process on one Device: its CUDA context, its caching allocator and their record.
-class Context : private Driver {
+class Context final : public Memory, private Driver {
  public:
-  struct Allocation {
-    Block* block = nullptr;
-    int64_t requested = 0;
-    int32_t trace_index = -1;
-  };
-
   // `trace` may be null.
   Context(Device& device, const CudaSetup& setup, Trace* trace);
 
-  Allocation allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype, int stream = 0);
-  void free(const Allocation& allocation);
-  void relabel(const Allocation& allocation, const Label& label);
+  Allocation allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype) override;
+  void free(const Allocation& allocation) override;
+  void relabel(const Allocation& allocation, const Label& label) override;
+  bool is_host() const override { return false; }
+  // `with torch.cuda.stream(...)`. Each stream has a cache of its own.
+  Scoped<int> on_stream(int stream) { return {stream_, stream}; }
   void empty_cache() { allocator_.empty_cache(); }
   // Unified memory. It lies outside the allocator, and moves to the host when the card is full.
   void allocate_paged(int64_t bytes) { peaks_.paged = checked_sum(peaks_.paged, bytes); }
@@ -72,7 +71,7 @@ class Context : private Driver {
   bool take(int64_t bytes) override;
   void give_back(int64_t bytes) override { device_.give_back(bytes); }
   int64_t next_address(int64_t bytes) override;
-  Block* allocate_after_failure(int64_t bytes, int stream);
+  Block* allocate_after_failure(int64_t bytes);
 
   Device& device_;
   CudaSetup setup_;
@@ -83,6 +82,7 @@ class Context : private Driver {
   Peaks::InPhase* in_phase_ = nullptr;
   int64_t requested_ = 0;
   int64_t addresses_used_ = 0;
+  int stream_ = 0;
   bool insisting_ = false;
   std::array<bool, 2> has_workspace_{};
 };

@@ -11,25 +11,27 @@
 
 namespace willfit {
 
-enum class Phase : uint8_t { load, forward, backward, optimizer, eval, save };
-inline constexpr std::array phase_names{"load", "forward", "backward", "optimizer", "eval", "save"};
+enum class Phase : uint8_t { load, resume, forward, backward, optimizer, eval, save, merge };
+inline constexpr std::array phase_names{"load", "resume", "forward", "backward", "optimizer", "eval", "save", "merge"};
 constexpr std::string_view name_of(Phase phase) { return phase_names[static_cast<size_t>(phase)]; }
 
 // What a tensor is for.
 enum class Part : uint8_t {
   weights,
-  weight_copies,  // cast, unpacked or merged for a while
+  weight_copies,  // cast, unpacked, gathered or merged for a while
   gradients,
   optimizer,
   activations,
   attention,  // scores and masks, which grow with the square of the length
   logits,
   kv_cache,
-  predictions,  // collected during evaluation
+  predictions,    // collected during evaluation
+  communication,  // buckets and buffers of collectives
   workspace,
 };
-inline constexpr std::array part_names{"weights",   "weight_copies", "gradients", "optimizer",   "activations",
-                                       "attention", "logits",        "kv_cache",  "predictions", "workspace"};
+inline constexpr std::array part_names{"weights",     "weight_copies", "gradients", "optimizer",
+                                       "activations", "attention",     "logits",    "kv_cache",
+                                       "predictions", "communication", "workspace"};
 constexpr std::string_view name_of(Part part) { return part_names[static_cast<size_t>(part)]; }
 
 // Names a tensor without building a string.
@@ -55,7 +57,15 @@ class Trace {
     Phase phase{};
   };
 
+  // A point at which a framework prints its memory, and the number of allocations made by then.
+  struct Mark {
+    const char* name = "";
+    int32_t count = 0;
+  };
+
   int32_t add_name(std::string name);
+  void mark(const char* name) { marks_.push_back({name, count()}); }
+  const std::vector<Mark>& marks() const { return marks_; }
   std::string name_of(const Label& label) const;
 
   int32_t add(const Allocation& allocation) {
@@ -73,6 +83,7 @@ class Trace {
  private:
   std::vector<std::string> names_{""};
   std::vector<Allocation> allocations_;
+  std::vector<Mark> marks_;
 };
 
 }  // namespace willfit

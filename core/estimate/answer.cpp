@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "estimate/wording.h"
 
 namespace willfit {
@@ -44,6 +45,7 @@ Map gpu(const Estimate& estimate) {
   const Gpu& card = estimate.reading.gpu;
   const Outcome& outcome = estimate.outcome;
   const Peaks& peaks = outcome.peaks;
+  const auto* map = estimate.reading.job.parallelism.as<DeviceMap>();
   Map parts;
   Map notes;
   for (size_t i = 0; i < part_names.size(); ++i) {
@@ -54,9 +56,11 @@ Map gpu(const Estimate& estimate) {
   const int64_t paged = std::clamp<int64_t>(card.capacity - card.in_use - outcome.device_peak, 0, peaks.paged);
   return {
       {"name", card.name},
+      {"index", map ? Value(static_cast<int64_t>(map->watched)) : Value()},
       {"capacity_bytes", card.capacity},
       {"in_use_bytes", card.in_use},
-      {"context_bytes", estimate.reading.job.cuda.context_bytes},
+      {"context_bytes", estimate.reading.job.cuda.context_bytes - estimate.reading.nccl_bytes},
+      {"nccl_bytes", estimate.reading.nccl_bytes},
       {"peak_requested_bytes", peaks.requested},
       {"peak_allocated_bytes", peaks.allocated},
       {"peak_reserved_bytes", peaks.reserved},
@@ -72,6 +76,56 @@ Map gpu(const Estimate& estimate) {
       {"part_notes", notes},
       {"tensors", tensors(estimate.peak)},
   };
+}
+
+Map host(const Estimate& estimate) {
+  const HostPeaks& peaks = estimate.outcome.host;
+  const int64_t capacity = estimate.reading.host_ram;
+  const int64_t processes = estimate.host_need.best - peaks.bytes;
+  Map parts{{"processes", processes}};
+  for (size_t i = 0; i < part_names.size(); ++i) {
+    if (peaks.parts[i] > 0) parts.push_back({part_names[i], peaks.parts[i]});
+  }
+  Map by_phase;
+  Value failing_phase;
+  for (size_t i = 0; i < phase_names.size(); ++i) {
+    const auto& highest = peaks.phases[i];
+    if (!highest) continue;
+    by_phase.push_back({phase_names[i], *highest + processes});
+    if (failing_phase.is_null() && capacity > 0 && *highest + processes > capacity) failing_phase = phase_names[i];
+  }
+  return {{"capacity_bytes", capacity > 0 ? Value(capacity) : Value()},
+          {"peak_bytes", estimate.host_need.best},
+          {"low_bytes", estimate.host_need.low},
+          {"high_bytes", estimate.host_need.high},
+          {"pinned_bytes", peaks.pinned},
+          {"peak_phase", name_of(peaks.phase)},
+          {"failing_phase", failing_phase},
+          {"phases", by_phase},
+          {"parts", parts}};
+}
+
+// The code of the finding that best says why the job does not fit.
+Value leading_cause(const Estimate& estimate) {
+  constexpr std::string_view on_card =
+      "unquantized-experts kbit-upcast float32-weights checkpointing-off unsharded-gradients quadratic-attention "
+      "evaluation-peak fragmentation known-memory-fault";
+  const bool by_host = estimate.host_verdict > estimate.gpu_verdict;
+  for (const Finding& finding : estimate.findings) {
+    const bool explains = by_host ? finding.code == "host-ram" : has_word(on_card, finding.code);
+    if (explains && estimate.verdict() != Verdict::fits) return finding.code;
+  }
+  return {};
+}
+
+// The worst first.
+List limits(const Estimate& estimate) {
+  List result;
+  if (estimate.gpu_verdict != Verdict::fits) result.emplace_back("gpu");
+  if (estimate.host_verdict != Verdict::fits) {
+    result.emplace(estimate.host_verdict > estimate.gpu_verdict ? result.begin() : result.end(), "host");
+  }
+  return result;
 }
 
 // A memory that is not simulated has no capacity, and is not judged.
@@ -119,21 +173,24 @@ List findings(const std::vector<Finding>& found) {
 Value to_answer(const Estimate& estimate) {
   const Reading& reading = estimate.reading;
   const ModelSummary& model = estimate.outcome.model;
-  const bool fits = estimate.verdict == Verdict::fits;
-  return Map{
+  const List short_of = limits(estimate);
+  Map answer{
       {"schema", 1},
-      {"verdict", name_of(estimate.verdict)},
+      {"verdict", name_of(estimate.verdict())},
       {"basis", name_of(estimate.basis)},
-      {"limits", fits ? List{} : List{"gpu"}},
-      {"limit", fits ? Value() : Value("gpu")},
+      {"limits", short_of},
+      {"limit", short_of.empty() ? Value() : short_of.front()},
+      {"why", leading_cause(estimate)},
       {"fits_up_to_tokens", estimate.fits_up_to_tokens ? Value(*estimate.fits_up_to_tokens) : Value()},
-      {"job", Map{{"framework", reading.framework}, {"summary", describe_job(reading)}}},
+      {"job", Map{{"framework", reading.framework},
+                  {"ranks", reading.job.parallelism.ranks},
+                  {"summary", describe_job(reading)}}},
       {"model", Map{{"name", reading.model},
                     {"type", reading.job.architecture.type},
                     {"parameters", model.parameters},
                     {"trainable_parameters", model.trained_parameters}}},
       {"gpu", gpu(estimate)},
-      {"host", not_judged()},
+      {"host", host(estimate)},
       {"shm", not_judged()},
       {"engine", {}},
       {"versions", versions(reading.stack)},
@@ -142,6 +199,11 @@ Value to_answer(const Estimate& estimate) {
       {"assumptions", list_of(reading.assumptions)},
       {"unmodelled", list_of(reading.unmodelled)},
   };
+  if (const auto& ideas = estimate.ideas) {
+    answer.push_back({"not_enough", list_of(ideas->not_enough)});
+    answer.push_back({"would_crash", list_of(ideas->crashing)});
+  }
+  return answer;
 }
 
 }  // namespace willfit

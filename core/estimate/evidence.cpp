@@ -53,6 +53,36 @@ std::string path(std::string_view prefix, std::initializer_list<std::string_view
   return text("{} {}", prefix, names.begin()[static_cast<size_t>(kind)]);
 }
 
+std::string loss_path(const Job& job) {
+  const auto& preference = job.preference;
+  if (!preference) return path("loss", {"whole logits", "in chunks", "in tiles", "of Liger", "cut"}, job.loss.kind);
+  if (preference->kind != Preference::Kind::pairs)
+    return preference->kind == Preference::Kind::reward ? "reward model" : "KTO";
+  if (preference->reference == Preference::Reference::none) return "pairs without a reference";
+  if (preference->head != Preference::Head::whole_logits)
+    return path("DPO", {"", "in tiles", "of Liger"}, preference->head);
+  return path("DPO", {"with a whole log-softmax", "by row", "in a kernel"}, preference->log_probs);
+}
+
+void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
+  const Parallelism& parallelism = job.parallelism;
+  if (const auto* zero = parallelism.as<Zero>()) {
+    paths.push_back(text("ZeRO-{}", zero->stage));
+    if (zero->offloads_optimizer || zero->offloads_parameters) paths.emplace_back("ZeRO offload");
+  } else if (const auto* fsdp = parallelism.as<Fsdp>()) {
+    paths.push_back(text("FSDP{}", fsdp->version));
+    if (fsdp->offloads) paths.emplace_back("FSDP offload");
+    const bool is_usual = fsdp->wrap == Fsdp::Wrap::layers && fsdp->shards && !fsdp->within_node;
+    if (!is_usual || (fsdp->version == 1 && (!fsdp->reshards || fsdp->forward_prefetch || job.accumulation > 1))) {
+      paths.emplace_back("FSDP's other strategies");
+    }
+  } else if (parallelism.as<DeviceMap>()) {
+    paths.emplace_back("device map");
+  } else if (parallelism.ranks > 1) {
+    paths.emplace_back("DDP");
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(Basis basis) {
@@ -71,7 +101,7 @@ std::vector<std::string> paths_of(const Reading& reading) {
       job.lora ? "LoRA" : "full training",
       is_half(job.loading.dtype) ? "16-bit weights" : "fp32 weights",
       path("checkpointing", {"off", "reentrant", "non-reentrant"}, job.checkpointing),
-      path("loss", {"whole logits", "in chunks", "in tiles"}, job.loss.kind),
+      loss_path(job),
       text("optimizer {}", name_of(job.optimizer.kind)),
   };
   if (job.architecture.experts.count > 0) {
@@ -85,6 +115,13 @@ std::vector<std::string> paths_of(const Reading& reading) {
   }
   if (job.rows.packed) paths.emplace_back("packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
+  if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
+    paths.emplace_back("LoRA kernels");
+  if (job.offloads != Job::Offloads::nothing) paths.emplace_back("activation offloading");
+  if (job.trained_paths) paths.emplace_back("partly frozen");
+  if (job.merges_adapters) paths.emplace_back("merging");
+  add_parallel_paths(job, paths);
+  paths.insert(paths.end(), reading.untraced_paths.begin(), reading.untraced_paths.end());
   return paths;
 }
 

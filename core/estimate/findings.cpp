@@ -6,12 +6,31 @@
 namespace willfit {
 namespace {
 
-// Within a severity, findings keep this order.
+void find_conflicts(const Estimate& estimate, std::vector<Finding>& found) {
+  found.insert(found.end(), estimate.reading.findings.begin(), estimate.reading.findings.end());
+}
+
+// Within a severity, findings keep this order: what keeps the job from fitting comes before the rest.
 constexpr std::array rules{
-    find_refused_setting,      find_float16_gradients,   find_frozen_quantized_model, find_flash_attention_unusable,
-    find_fused_expert_dropout, find_ignored_setting,     find_unquantized_experts,    find_kbit_upcast,
-    find_float32_weights,      find_checkpointing_off,   find_quadratic_attention,    find_evaluation_peak,
-    find_fragmentation,        find_rows_past_positions, find_paged_optimizer,
+    find_refused_setting,
+    find_float16_gradients,
+    find_frozen_quantized_model,
+    find_flash_attention_unusable,
+    find_fused_expert_dropout,
+    find_unquantized_experts,
+    find_kbit_upcast,
+    find_float32_weights,
+    find_checkpointing_off,
+    find_unsharded_gradients,
+    find_quadratic_attention,
+    find_evaluation_peak,
+    find_fragmentation,
+    find_host_ram,
+    find_known_memory_fault,
+    find_conflicts,
+    find_ignored_setting,
+    find_rows_past_positions,
+    find_paged_optimizer,
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// A finding is one rule in one file of findings/. It has a code, a place and a fix, and a row in docs/findings.md.
+// A finding is one rule in one file of findings/. A reader reports conflicts of its own.
+// Each has a code, a place and a fix, and a page in finding_pages.cpp.
 #pragma once
 
 #include <vector>
@@ -18,12 +19,15 @@ void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found)
 void find_fragmentation(const Estimate& estimate, std::vector<Finding>& found);
 void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found);
 void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found);
+void find_host_ram(const Estimate& estimate, std::vector<Finding>& found);
 void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found);
+void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& found);
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
+void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found);
 
 }  // namespace willfit

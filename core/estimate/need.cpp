@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include "estimate/evidence.h"
 
 namespace willfit {
 namespace {
@@ -47,8 +48,8 @@ Job with_other_luck(Job job) {
 }
 
 int64_t margin(const Outcome& outcome, double doubt) {
-  const int64_t weights = outcome.model.weight_bytes;
-  return static_cast<int64_t>(doubt * static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - weights, 0)));
+  return static_cast<int64_t>(doubt *
+                              static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0)));
 }
 
 int64_t context_above_usual(const Gpu& gpu) { return from_gib(gpu.context.high - gpu.context.usual); }
@@ -76,6 +77,25 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   return {.low = gpu.in_use + lowest - margin(squeezed, doubt) - context_below_usual,
           .best = gpu.in_use + best,
           .high = gpu.in_use + std::max(best, other_best) + margin(squeezed, doubt) + context_above_usual(gpu)};
+}
+
+Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
+  const Outcome squeezed = run_growing(job, 0);
+  const int64_t best = gpu.in_use + wanted(job, squeezed);
+  return {.low = best - margin(squeezed, doubt) - from_gib(gpu.context.usual - gpu.context.low),
+          .best = best,
+          .high = best + margin(squeezed, doubt) + context_above_usual(gpu)};
+}
+
+// Importing torch, transformers, PEFT, TRL and datasets takes 0.41 to 0.47 GiB of private memory (docs/memory.md).
+// CUDA's libraries and the data come on top, and were not measured: the upper figure is a judgement.
+Need find_host_need(const Job& job, int64_t tensor_bytes) {
+  constexpr ContextSize process{0.41, 0.47, 3};
+  const int64_t ranks = job.parallelism.ranks_on_node;
+  const auto doubt = static_cast<int64_t>(static_cast<double>(tensor_bytes) * doubt_of(Basis::source));
+  return {.low = tensor_bytes - doubt + ranks * from_gib(process.low),
+          .best = tensor_bytes + ranks * from_gib(process.usual),
+          .high = tensor_bytes + doubt + ranks * from_gib(process.high)};
 }
 
 int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {

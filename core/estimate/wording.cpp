@@ -23,50 +23,101 @@ std::string describe_batch(const Shape& shape) {
   return text("{} x {}", counted(shape[0], "row"), counted(shape[1], "token"));
 }
 
+std::string describe_method(const Job& job) {
+  if (!job.preference) return {};
+  if (job.preference->kind == Preference::Kind::pairs) {
+    return job.preference->reference == Preference::Reference::none ? "preference " : "DPO, ";
+  }
+  return job.preference->kind == Preference::Kind::reward ? "reward model, " : "KTO, ";
+}
+
+std::string describe_parallelism(const Parallelism& parallelism) {
+  const std::string gpus = counted(parallelism.ranks, "GPU");
+  if (const auto* zero = parallelism.as<Zero>()) {
+    return text(", ZeRO-{}{} on {}", zero->stage,
+                zero->offloads_optimizer || zero->offloads_parameters ? " with offload" : "", gpus);
+  }
+  if (const auto* fsdp = parallelism.as<Fsdp>())
+    return text(", FSDP{}{} on {}", fsdp->version, fsdp->offloads ? " with offload" : "", gpus);
+  if (const auto* map = parallelism.as<DeviceMap>()) return text(", spread over {} cards", map->free_bytes.size());
+  return parallelism.ranks > 1 ? ", DDP on " + gpus : "";
+}
+
+// Among how many GPUs a part is split.
+int64_t shares_of(const Parallelism& parallelism, Part part) {
+  if (const auto* fsdp = parallelism.as<Fsdp>(); fsdp && fsdp->shards) {
+    return fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
+  }
+  const auto* zero = parallelism.as<Zero>();
+  const int first_stage = part == Part::weights ? 3 : 1;
+  return zero && zero->stage >= first_stage ? parallelism.ranks : 1;
+}
+
+std::string describe_copies(const Job& job) {
+  const auto* zero = job.parallelism.as<Zero>();
+  const bool is_held = job.checkpointing != Checkpointing::reentrant && job.loading.quantization;
+  if (zero && zero->stage == 3 && is_held) return "ZeRO-3 gathers 4-bit weights and cannot let go";
+  const bool gathers = (zero && zero->stage == 3) || job.parallelism.as<Fsdp>();
+  return gathers ? "gathered, cast or unpacked" : "cast or unpacked for the moment";
+}
+
 }  // namespace
 
 std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
-  return join({text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
+  if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job.loading));
+  return describe_method(job) +
+         join({text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
                     describe_weights(job.loading)),
-               describe_batch(batch_shape(job.rows, job.batch_size)),
-               job.autocast ? text("{} autocast", name_of(*job.autocast)) : "no autocast",
-               job.checkpointing == Checkpointing::off ? "no checkpointing" : "checkpointing",
+               describe_batch(batch_shape(job.rows, job.rows_of(job.batch_size))),
+               job.mixed_dtype() ? text("{}{}", name_of(*job.mixed_dtype()), job.autocast ? " autocast" : "")
+                                 : "no autocast",
+               job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers ? "no checkpointing"
+                                                                                         : "checkpointing",
                attention[static_cast<size_t>(job.code.attention)], std::string(name_of(job.optimizer.kind))},
-              ", ");
+              ", ") +
+         describe_parallelism(job.parallelism);
 }
 
 std::string describe_part(const Estimate& estimate, Part part) {
   const Job& job = estimate.reading.job;
   const Architecture& model = job.architecture;
   const bool evaluating = job.evaluation && estimate.outcome.peaks.phase == Phase::eval;
-  const Shape shape = batch_shape(job.rows, evaluating ? job.evaluation->batch_size : job.batch_size);
+  const int64_t size = evaluating ? job.evaluation->batch_size : job.batch_size;
+  const Shape shape = batch_shape(job.rows, job.rows_of(size));
+  const std::string pairs = job.rows_of(size) > size ? counted(size, "pair") + " = " : "";
+  const int64_t shares = shares_of(job.parallelism, part);
+  const std::string share = shares > 1 ? text("1/{} of ", shares) : "";
+  const bool has_twin = job.preference && job.preference->reference == Preference::Reference::second_model;
   const std::string trained = rounded(estimate.outcome.model.trained_parameters);
   switch (part) {
     case Part::weights: {
-      const bool widened = job.loading.upcast == Upcast::all_unquantized &&
-                           (!job.loading.returns_embeddings_to_bfloat16 || estimate.outcome.peaks.phase == Phase::load);
+      const bool narrows = job.loading.returns_embeddings_to_bfloat16 || job.loading.narrows_them_again;
+      const bool widened =
+          job.loading.upcast == Upcast::all_unquantized && (!narrows || estimate.outcome.peaks.phase == Phase::load);
       const std::string rest =
           job.loading.quantization ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
-      return text("{} parameters, {}{}", rounded(estimate.outcome.model.parameters), describe_weights(job.loading),
-                  rest);
+      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters),
+                  describe_weights(job.loading), rest, has_twin ? ", and a reference" : "");
     }
-    case Part::weight_copies: return "cast or unpacked for the moment";
+    case Part::weight_copies: return describe_copies(job);
     case Part::gradients: return text("of {} trained parameters", trained);
-    case Part::optimizer: return text("{} for {} parameters", name_of(job.optimizer.kind), trained);
+    case Part::optimizer: return text("{} for {}{} parameters", name_of(job.optimizer.kind), share, trained);
     case Part::activations:
       if (evaluating) return describe_batch(shape);
-      return text("{} x {}", describe_batch(shape),
+      return text("{}{} x {}", pairs, describe_batch(shape),
                   counted(model.layers, job.checkpointing == Checkpointing::off ? "layer" : "checkpoint"));
     case Part::attention: return text("scores and masks of {} squared", describe_batch(shape));
     case Part::logits:
-      if (job.loss.kind != Loss::Kind::whole_logits) {
+      if (job.preference ? job.preference->head != Preference::Head::whole_logits
+                         : job.loss.kind != Loss::Kind::whole_logits) {
         return text("one chunk of a {} vocabulary", with_commas(model.vocabulary));
       }
       return text("{} x {} vocabulary", describe_batch(shape), with_commas(model.vocabulary));
     case Part::kv_cache: return "use_cache is on";
     case Part::predictions: return "kept for compute_metrics";
+    case Part::communication: return "buckets and buffers of collectives";
     case Part::workspace: break;
   }
   return "cuBLAS";

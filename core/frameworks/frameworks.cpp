@@ -10,7 +10,7 @@ namespace willfit {
 namespace {
 
 // The most particular first.
-constexpr std::array frameworks{&trl_sft, &trainer_script};
+constexpr std::array frameworks{&axolotl, &llama_factory, &trl, &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {
@@ -20,8 +20,7 @@ struct Foreign {
 };
 
 constexpr std::array foreign_jobs{
-    Foreign{"Axolotl", "axolotl", "base_model"},
-    Foreign{"LLaMA-Factory", "llamafactory lmf", "finetuning_type stage"},
+
     Foreign{"ms-swift", "swift", "train_type tuner_type"},
     Foreign{"Megatron or NeMo", "megatron nemo",
             "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
@@ -31,14 +30,11 @@ constexpr std::array foreign_jobs{
     Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
     Foreign{"an inference engine", "vllm sglang ollama", "gpu_memory_utilization n_gpu_layers"},
-    Foreign{"preference or reinforcement training", "dpo grpo ppo rloo kto orpo cpo gkd reward rm",
-            "beta num_generations max_prompt_length"},
+    Foreign{"training that generates", "grpo ppo rloo gkd online nash xpo", "num_generations"},
     Foreign{"training other than of a causal language model",
             "mlm glue ner qa classification summarization translation seq2seq", "task_name"},
-    Foreign{"a DeepSpeed or Accelerate config", "", "zero_optimization distributed_type"},
-};
 
-std::string file_name(const std::string& path) { return path.substr(path.find_last_of("/\\") + 1); }
+};
 
 void refuse_foreign(const std::string& program, const Settings& settings) {
   const auto words = split(lower(program), " _-.");
@@ -48,7 +44,7 @@ void refuse_foreign(const std::string& program, const Settings& settings) {
     if (by_name) {
       throw NotModelled(text("'{}' looks like {}, which is not modelled yet", program, job.name), "the command");
     }
-    if (!key.where.empty()) {
+    if (settings.is_on(key.name)) {
       throw NotModelled(text("{} belongs to {}, which is not modelled yet", key.name, job.name), key.where);
     }
   }
@@ -56,10 +52,12 @@ void refuse_foreign(const std::string& program, const Settings& settings) {
 
 }  // namespace
 
+std::string file_name(const std::string& path) { return path.substr(path.find_last_of("/\\") + 1); }
+
 std::string script_of(const Command& command) {
-  auto word = command.program.begin();
+  const auto word = command.program.begin();
   const auto end = command.program.end();
-  while (word != end && has_word("nohup time exec uv poetry run", *word)) ++word;
+
   if (word == end) return {};
   std::string program = file_name(*word);
   if (program.ends_with(".py")) return program;
@@ -76,15 +74,14 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   if (!request.framework.empty()) {
     refuse_foreign(request.framework, {});
-    throw BadInput(text("'{}' is not a framework: choose {}", request.framework, join(names, " or ")), "--framework");
+    throw BadInput(text("'{}' is not a framework: choose {}", request.framework, join(names, ", ")), "--framework");
   }
 
   const std::string script = script_of(command);
   const std::string program = command.program.empty() ? "" : file_name(command.program.front());
-  if (has_word("torchrun accelerate deepspeed srun mpirun", program) || script.starts_with("torch.distributed")) {
-    throw NotModelled(
-        text("launchers such as {} are not modelled yet. For one GPU, start the command at 'python'", program),
-        "the command");
+  if (has_word("srun mpirun", program)) {
+    throw NotModelled(text("{} is not read yet. Start the command at what it runs, and give --nodes", program),
+                      "the command");
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   refuse_foreign(script.empty() ? tool : script, settings);
@@ -93,9 +90,10 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   if (command.program.empty()) {
     throw BadInput(
-        text("the files do not show their framework. Add the launch command, or --framework {}", join(names, " or ")));
+        text("the files do not show their framework. Add the launch command, or --framework {}", join(names, ", ")));
   }
-  throw NotModelled(text("'{}' is not modelled yet. willfit reads 'trl sft', and Python scripts with Trainer's flags",
+  throw NotModelled(text("'{}' is not modelled yet. willfit reads TRL, Axolotl, LLaMA-Factory, and Python scripts with "
+                         "Trainer's flags",
                          join(command.program, " ")),
                     "the command");
 }

@@ -8,19 +8,26 @@
 namespace willfit {
 
 struct Framework {
-  std::string_view name;  // for --framework
+  std::string_view name;           // for --framework
+  std::string_view commands = {};  // the programs that start a process on every card by themselves
+  std::string_view harmless = {};  // its own settings that leave memory as it is, for `list_leftovers`
   // Whether the job is this framework's. `script` is the name of the Python file that the command runs, if any.
   bool (*recognises)(const Command& command, std::string_view script, const Settings& settings);
-  void (*read)(Reader& reader, std::string_view script);
+  void (*read)(Reader& reader, const Command& command);
 };
 
-extern const Framework trl_sft;
+extern const Framework axolotl;
+extern const Framework llama_factory;
+extern const Framework trl;
 extern const Framework trainer_script;
 
-// The name of the Python file or module that a command runs, or nothing. Launchers are refused.
+// The name of the Python file or module that a command runs, or nothing.
 std::string script_of(const Command& command);
 
 // The framework that --framework names or the job shows. One that has no reader yet is refused by name.
 const Framework& identify_framework(const Request& request, const Command& command, const Settings& settings);
+
+// The last part of a path.
+std::string file_name(const std::string& path);
 
 }  // namespace willfit

@@ -20,25 +20,47 @@ constexpr std::string_view harmless_names =
     "skip_memory_metrics streaming tf32 token tokenizer_name train_file train_sampling_strategy truncation_mode "
     "trust_remote_code use_fast_tokenizer use_rslora validation_file validation_split_percentage weight_decay";
 constexpr std::string_view harmless_prefixes =
-    "adam_ dataloader_ dataset_ ddp_ env. hub_ log_ logging_ lr_scheduler_ push_to_hub save_ trackio_ wandb_ warmup_";
+    "adam_* dataloader_* dataset_* ddp_* env.* hub_* log_* logging_* lr_scheduler_* push_to_hub* save_* trackio_* "
+    "wandb_* warmup_*";
+
+// The same of the launchers, DeepSpeed and FSDP.
+constexpr std::string_view harmless_in_launching =
+    "launcher.* accelerate.compute_environment accelerate.debug accelerate.deepspeed_config.* accelerate.downcast_bf16 "
+    "accelerate.enable_cpu_affinity accelerate.gpu_ids accelerate.machine_rank accelerate.main_* accelerate.multi_gpu "
+    "accelerate.num_* "
+    "accelerate.quiet accelerate.rdzv_* accelerate.same_network accelerate.tpu_* accelerate.fsdp_config.* "
+    "main_process_* "
+    "deepspeed.activation_checkpointing.* deepspeed.bf16.* deepspeed.comms_logger.* deepspeed.csv_monitor.* "
+    "deepspeed.dump_state "
+    "deepspeed.flops_profiler.* deepspeed.fp16.* deepspeed.memory_breakdown deepspeed.optimizer.* "
+    "deepspeed.prescale_gradients deepspeed.scheduler.* "
+    "deepspeed.steps_per_print deepspeed.tensorboard.* deepspeed.wall_clock_breakdown deepspeed.wandb.* "
+    "deepspeed.zero_allow_untested_optimizer deepspeed.zero_optimization.allgather_* "
+    "deepspeed.zero_optimization.reduce_scatter deepspeed.zero_optimization.round_robin_gradients "
+    "fsdp_config.limit_all_gathers fsdp_config.sync_module_states fsdp_config.use_orig_params "
+    "fsdp_config.fsdp_limit_all_gathers fsdp_config.fsdp_sync_module_states fsdp_config.fsdp_use_orig_params";
 
 // For a misspelt name.
 constexpr std::string_view memory_settings =
     "attn_implementation block_size gradient_accumulation_steps gradient_checkpointing load_in_4bit load_in_8bit "
     "lora_modules_to_save lora_target_modules max_length per_device_eval_batch_size per_device_train_batch_size";
 
-bool is_harmless(const std::string& key) {
-  return has_word(harmless_names, key) ||
-         std::ranges::any_of(split(harmless_prefixes, " "),
-                             [&](const std::string& prefix) { return key.starts_with(prefix); });
+bool is_among(const std::vector<std::string>& patterns, const std::string& key) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    return pattern.ends_with('*') ? key.starts_with(pattern.substr(0, pattern.size() - 1)) : key == pattern;
+  });
 }
 
 }  // namespace
 
-void list_leftovers(Reader& reader) {
+void list_leftovers(Reader& reader, std::string_view harmless) {
+  const auto patterns =
+      split(text("{} {} {} {}", harmless_names, harmless_prefixes, harmless_in_launching, harmless), " ");
+  std::vector<std::string> own_names;
+  for (const std::string& name : split(memory_settings, " ")) own_names.push_back(reader.settings.named(name).name);
   for (const Settings::Setting& setting : reader.settings.unused()) {
-    if (is_harmless(setting.name)) continue;
-    const std::string hint = did_you_mean(setting.name, split(memory_settings, " "));
+    if (is_among(patterns, setting.name)) continue;
+    const std::string hint = did_you_mean(setting.name, own_names);
     if (hint.empty() && !reader.settings.is_on(setting.name)) continue;
     reader.out.unmodelled.push_back(text("{} ({}){}{}", setting.name, setting.where, hint.empty() ? "" : ".", hint));
   }

@@ -12,7 +12,7 @@ void read_quantization(Reader& reader, const TrainerHabits& habits) {
   const bool twice =
       settings.flag(settings.named("use_bnb_nested_quant bnb_4bit_use_double_quant").name).value_or(false);
   settings.choice("bnb_4bit_quant_type", "nf4 fp4");
-  settings.skip("bnb_4bit_quant_storage");  // the same bytes under another dtype
+
   reader.out.names.quantization = settings.named(eight ? "load_in_8bit" : "load_in_4bit");
   if (four && eight) {
     throw BadInput("load_in_4bit and load_in_8bit are both on: choose one", reader.out.names.quantization.where);
@@ -23,7 +23,7 @@ void read_quantization(Reader& reader, const TrainerHabits& habits) {
   loading.quantization = habits.quantization;
   loading.quantization->bits = four ? 4 : 8;
   loading.quantization->double_quantization = twice;
-  loading.straight_to_card = true;
+  loading.place = Loading::Place::card;
 }
 
 std::optional<DType> dtype_named(std::string_view name) {
@@ -48,27 +48,9 @@ void read_dtype(Reader& reader, const TrainerHabits& habits) {
   if (loading.quantization && (given || compute)) {
     loading.quantization->compute_dtype = dtype_named(compute.value_or(name)).value_or(loading.dtype);
   }
-}
-
-void read_attention(Reader& reader, const TrainerHabits& habits) {
-  Named& setting = reader.out.names.attention;
-  setting = reader.settings.named("attn_implementation model_init_kwargs.attn_implementation");
-  const std::string name = reader.settings.word(setting.name).value_or(std::string(habits.attention));
-  AttentionKind& kind = reader.job.code.attention;
-  if (name.starts_with("flash_attention_") ||
-      (name.starts_with("kernels-community/") && name.find("flash-attn") != std::string::npos)) {
-    kind = AttentionKind::flash;
-    if (name != "flash_attention_2") reader.assume(text("{} keeps the same tensors as FlashAttention-2.", name));
-  } else if (name == "flex_attention" || name.find('/') != std::string::npos) {
-    throw NotModelled(text("the attention '{}' is not modelled yet", name), setting.where);
-  } else {
-    reader.settings.choice(setting.name, "eager sdpa flash_attention_2");
-    kind = name == "eager" ? AttentionKind::eager : AttentionKind::sdpa;
-  }
-  if (kind == AttentionKind::sdpa && !habits.has_sdpa) {
-    reader.out.refused.push_back(
-        {setting, text("This release of transformers refuses SDPA for {}.", reader.job.architecture.type),
-         "Use eager or flash_attention_2."});
+  const auto storage = reader.settings.word("bnb_4bit_quant_storage");
+  if (loading.quantization && (storage || (given && habits.packs_as_dtype))) {
+    loading.quantization->storage = storage ? dtype_named(*storage).value_or(DType::uint8) : loading.dtype;
   }
 }
 
@@ -82,7 +64,8 @@ void read_lora(Reader& reader, const TrainerHabits& habits) {
   Lora lora = habits.lora;
   lora.rank = settings.count(rank.name, 1, 1 << 16).value_or(16);
   lora.dropout = settings.number("lora_dropout").value_or(0.05) > 0;
-  lora.targets = settings.words("lora_target_modules");
+  const std::vector<std::string> targets = settings.words("lora_target_modules");
+  lora.target_parameters = settings.words("lora_target_parameters");
   lora.modules_to_save = settings.words("lora_modules_to_save");
   if (!settings.flag(names.lora.name).value_or(false)) {
     const Named stray = settings.named("lora_r lora_rank lora_target_modules");
@@ -94,23 +77,53 @@ void read_lora(Reader& reader, const TrainerHabits& habits) {
     return;
   }
 
-  reader.refuse_methods("use_dora lora_target_parameters");
-  for (const std::string& target : lora.targets) {
-    if (target.find_first_of("*+?|()[\\^$") == std::string::npos) continue;
-    throw NotModelled(text("regular expressions such as '{}' are not read yet. List the targets' names", target),
-                      names.lora_targets.where);
-  }
-  lora.all_linear = lora.targets == std::vector<std::string>{"all-linear"};
-  if (lora.all_linear) {
-    lora.targets.clear();
-  } else if (lora.targets.empty() && !reader.out.model.empty()) {
-    if (habits.has_default_lora_targets) lora.targets = split(reader.job.architecture.lora_targets, " ");
-    if (lora.targets.empty()) reader.need("lora_target_modules", "ALL-LINEAR-OR-A-LIST");  // PEFT has no default either
-  }
+  reader.refuse_methods("use_dora");
+  set_lora_targets(reader, habits, targets, lora);
   reader.job.lora = lora;
 }
 
 }  // namespace
+
+void read_attention(Reader& reader, const TrainerHabits& habits) {
+  Named& setting = reader.out.names.attention;
+  setting = reader.settings.named("attn_implementation model_init_kwargs.attn_implementation");
+  const std::string name = reader.settings.word(setting.name).value_or(std::string(habits.attention));
+  AttentionKind& kind = reader.job.code.attention;
+  if (name.starts_with("flash_attention_") ||
+      (name.starts_with("kernels-community/") && name.find("flash-attn") != std::string::npos)) {
+    kind = AttentionKind::flash;
+    if (name != "flash_attention_2") reader.assume(text("{} keeps the same tensors as FlashAttention-2.", name));
+  } else if (has_word("flex_attention xformers", name)) {
+    kind = AttentionKind::flash;
+    reader.assume(text("{} keeps the same tensors as FlashAttention-2.", name));
+    reader.out.untraced_paths.push_back("attention " + name);
+  } else if (name == "sage" || name.find('/') != std::string::npos) {
+    throw NotModelled(text("the attention '{}' is not modelled yet", name), setting.where);
+  } else {
+    reader.settings.choice(setting.name, "eager sdpa flash_attention_2");
+    kind = name == "eager" ? AttentionKind::eager : AttentionKind::sdpa;
+  }
+  if (kind == AttentionKind::sdpa && !habits.has_sdpa) {
+    reader.out.refused.push_back(
+        {setting, text("This release of transformers refuses SDPA for {}.", reader.job.architecture.type),
+         "Use eager or flash_attention_2."});
+  }
+}
+
+void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<std::string> targets, Lora& lora) {
+  const Named& setting = reader.out.names.lora_targets;
+  if (targets == std::vector<std::string>{"all-linear"}) {
+    lora.all_linear = true;
+  } else if (targets.size() == 1 && targets.front().find_first_of("*+?|()[\\^$") != std::string::npos) {
+    lora.paths = reader.modules_matching(targets.front(), setting, true);
+    if (lora.paths.empty()) lora.targets = std::move(targets);  // for the message that nothing matches
+  } else if (!targets.empty() || lora.all_linear || !lora.target_parameters.empty()) {
+    lora.targets = std::move(targets);
+  } else if (!reader.out.model.empty()) {
+    if (habits.has_default_lora_targets) lora.targets = split(reader.job.architecture.lora_targets, " ");
+    if (lora.targets.empty()) reader.need(setting.name, "ALL-LINEAR-OR-A-LIST");  // PEFT has no default either
+  }
+}
 
 void read_model_flags(Reader& reader, const TrainerHabits& habits) {
   reader.job.code = habits.code;
@@ -118,10 +131,6 @@ void read_model_flags(Reader& reader, const TrainerHabits& habits) {
   read_dtype(reader, habits);
   read_attention(reader, habits);
   read_lora(reader, habits);
-
-  Loading& loading = reader.job.loading;
-  loading.warm_up = habits.warm_up;
-  if (loading.warm_up && !loading.quantization) loading.warm_up->divisor = 1;
 }
 
 }  // namespace willfit

@@ -4,7 +4,10 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/pattern.h"
 #include "base/text.h"
+#include "frameworks/stock_configs.h"
+#include "models/causal_lm.h"
 #include "models/families.h"
 #include "settings/model_lookup.h"
 
@@ -80,6 +83,35 @@ void Reader::read_model(std::string_view keys) {
   }
   out.model = found.name;
   job.architecture = read_architecture(ModelConfig(found.config.content, found.config.name));
+}
+
+bool Reader::include(const std::string& key, const std::string& prefix) {
+  const Named setting = settings.named(key);
+  const std::string path = settings.word(key).value_or("");
+  std::optional<Document> document = sources.document(path);
+  if (const size_t slash = setting.where.find_last_of("/\\"); !document && slash != std::string::npos) {
+    document = sources.document(setting.where.substr(0, slash + 1) + path);
+  }
+  if (!document && (document = stock_config(out.framework, path))) {
+    assume(text("{} is not here, so it was taken to be the one that {} ships.", path, out.framework));
+    document->name = setting.where;
+  }
+  if (document) settings.add_beneath(prefix, *document);
+  return document.has_value();
+}
+
+std::vector<std::string> Reader::modules_matching(const std::string& pattern, const Named& setting, bool whole) const {
+  if (out.model.empty()) return {};
+  std::vector<std::string> paths = module_paths(job.architecture, job.code);
+  try {
+    const Pattern expression(pattern);
+    std::erase_if(paths, [&](const std::string& path) {
+      return whole ? !expression.matches(path) : !expression.matches_start(path + ".weight");
+    });
+  } catch (const BadInput& error) {
+    throw BadInput(text("{}: {}", setting.name, error.what()), setting.where);
+  }
+  return paths;
 }
 
 }  // namespace willfit

@@ -26,6 +26,21 @@ class Reader {
       : request(asked), sources(window), settings(given), out(result), job(result.job) {}
 
   void assume(std::string sentence) { out.assumptions.push_back(std::move(sentence)); }
+  void report(Finding finding) { out.findings.push_back(std::move(finding)); }
+  void refuse(const Named& setting, std::string reason, std::string fix) {
+    out.refused.push_back({setting, std::move(reason), std::move(fix)});
+  }
+  void ignore(const Named& setting, std::string reason, std::string fix) {
+    out.ignored.push_back({setting, std::move(reason), std::move(fix)});
+  }
+  Version version(std::string_view package) const { return out.stack[package].version; }
+
+  // Adds the file that a setting names under a prefix: from the working folder, the folder of the file that names it,
+  // or else the framework's stock configs. False if it is nowhere.
+  bool include(const std::string& key, const std::string& prefix);
+  // The paths of the model's modules that a Python regular expression matches: whole, or at their start.
+  std::vector<std::string> modules_matching(const std::string& pattern, const Named& setting, bool whole) const;
+
   // A variable of the job's environment: from its settings, else from this machine.
   std::optional<std::string> variable(const std::string& name);
 
@@ -46,6 +61,7 @@ class Reader {
   Settings& settings;
   Reading& out;
   Job& job;
+  bool is_launched = false;  // as one process for each card
 
  private:
   std::vector<std::string> missing_;

@@ -5,63 +5,77 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/ranks.h"
 #include "frameworks/trainer.h"
 
 namespace willfit {
 namespace {
 
+bool is_config_path(const std::string& word) {
+  return word.find('=') == std::string::npos &&
+         (word.ends_with(".json") || word.ends_with(".yaml") || word.ends_with(".yml"));
+}
+
+// A DeepSpeed or Accelerate config is known by its keys. It stands in for the one that the job names.
+std::string prefix_of(const Document& document) {
+  if (document.content.find("zero_optimization")) return "deepspeed";
+  return document.content.find("distributed_type") ? "accelerate" : "";
+}
+
 // Weakest first: the files, a config that the command names, the command, then --set.
 Settings gather_settings(const Request& request, const Command& command, Sources& sources, Reading& reading) {
   Settings settings;
+  std::vector<Document> side_files;
   for (const std::string& path : request.files) {
     const auto document = sources.document(path);
     if (!document) throw BadInput("there is no such file", path);
-    settings.add(*document);
+    if (prefix_of(*document).empty()) {
+      settings.add(*document);
+    } else {
+      side_files.push_back(*document);
+    }
   }
-
   std::vector<std::string> configs;
-  if (command.program.size() > 2 && command.program.back().ends_with(".json")) {
-    configs.push_back(command.program.back());
-  }
+  std::ranges::copy_if(command.program, std::back_inserter(configs), is_config_path);
   for (const Value::Entry& flag : command.flags) {
     if (const auto* path = flag.value.get<std::string>(); path && flag.key == "config") configs.push_back(*path);
   }
   for (const std::string& path : configs) {
     if (const auto document = sources.document(path)) {
       settings.add(*document);
-    } else {
+    } else if (request.files.empty()) {
       reading.assumptions.push_back(text("{} is not here, so it was taken to set nothing.", path));
     }
   }
 
   add_command(settings, command, sources);
+  for (const std::string& word : command.program) {  // LLaMA-Factory's overrides
+    const size_t equals = word.find('=');
+    if (equals != std::string::npos) settings.add(word.substr(0, equals), word.substr(equals + 1), "the command");
+  }
   for (const Value::Entry& change : request.set) {
     if (change.value.is_null()) {
-      settings.remove(change.key);
+      settings.forbid(change.key);
     } else {
       settings.add(change.key, change.value, "--set");
     }
   }
+  for (const Document& document : side_files) {
+    const bool is_deepspeed = prefix_of(document) == "deepspeed";
+    settings.add_beneath(prefix_of(document), document);
+    const std::string key = is_deepspeed ? "deepspeed" : "accelerate.config_file";
+    if (settings.has(key)) settings.drop_value(key);
+  }
   return settings;
 }
 
-// The one card that the job runs on.
-Gpu choose_gpu(const Hardware& hardware, Reader& reader) {
-  const std::string name = "CUDA_VISIBLE_DEVICES";
-  const bool applies = hardware.is_this_machine || reader.settings.has("env." + name);
-  const auto visible = applies ? reader.variable(name) : std::nullopt;
-  const auto ids = split(visible.value_or(""), ",");
-  if (visible && ids.empty()) throw BadInput(name + " hides every GPU", reader.settings.named("env." + name).where);
-  const int64_t on_node = visible ? std::ssize(ids) : std::ssize(hardware.gpus);
-  const int64_t on_nodes = checked_product(on_node, hardware.nodes);
-  const int64_t count = reader.settings.count("num_processes", 1, INT32_MAX).value_or(on_nodes);
-  if (count > 1) {
-    throw NotModelled(
-        text("training on {} GPUs is not modelled yet. For one of them, put {}=0 before the command", count, name));
-  }
-  const double first = ids.empty() ? 0 : parse_number(ids.front()).value_or(0);
-  return first >= 0 && first < static_cast<double>(hardware.gpus.size()) ? hardware.gpus[static_cast<size_t>(first)]
-                                                                         : hardware.gpus.front();
+bool launches_itself(const Framework& framework, const Command& command) {
+  return command.program.empty() || has_word(framework.commands, file_name(command.program.front()));
+}
+
+void add_usual_ideas(Reader& reader) {
+  const std::string& batch_size = reader.out.names.batch_size.name;
+  if (reader.job.batch_size > 1) reader.out.ideas.push_back({batch_size + ": 1", {{batch_size, 1}}});
 }
 
 void note_versions(Reading& reading) {
@@ -87,7 +101,8 @@ void note_versions(Reading& reading) {
 void drop_unused_packages(Reading& reading) {
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     const OptimizerKind optimizer = reading.job.optimizer.kind;
-    if (package.name == "trl") return reading.framework != trl_sft.name;
+    if (package.name == "trl") return reading.framework != trl.name && !reading.job.preference;
+    if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
     if (package.name == "peft") return !reading.job.lora;
     return package.name == "bitsandbytes" && !reading.job.loading.quantization && !uses_bitsandbytes(optimizer);
   });
@@ -107,18 +122,16 @@ Reading read_job(const Request& request, Sources& sources) {
   Settings settings = gather_settings(request, command, sources, reading);
   const Framework& framework = identify_framework(request, command, settings);
   reading.framework = framework.name;
-  if (command.program.empty() && request.framework.empty()) {
-    reading.assumptions.emplace_back(
-        "The file is a config for trl sft. For a Trainer script, add --framework trainer.");
-  }
 
   Reader reader(request, sources, settings, reading);
   const Hardware hardware = resolve_hardware(request, sources);
-  reading.gpu = choose_gpu(hardware, reader);
-  reading.stack = resolve_stack(request, sources);
-  framework.read(reader, script_of(command));
+  reading.host_ram = hardware.host_ram;
+  read_ranks(reader, command, hardware, launches_itself(framework, command));
+  reading.stack = resolve_stack(request, sources, framework.name);
+  framework.read(reader, command);
   reader.stop_if_missing();
-  list_leftovers(reader);
+  add_usual_ideas(reader);
+  list_leftovers(reader, framework.harmless);
 
   drop_unused_packages(reading);
   note_versions(reading);
@@ -127,7 +140,7 @@ Reading read_job(const Request& request, Sources& sources) {
     reader.assume(
         text("The {} in use on the card now stay in use. If not, add --in-use 0.", format_bytes(reading.gpu.in_use)));
   }
-  if (hardware.host_ram > 0) reading.unmodelled.emplace_back("host RAM");
+
   if (hardware.shm > 0) reading.unmodelled.emplace_back("/dev/shm");
   return reading;
 }

@@ -10,6 +10,22 @@
 
 namespace willfit {
 
+enum class Severity : uint8_t { error, warning, note };
+
+struct Finding {
+  std::string_view code;
+  Severity severity = Severity::note;
+  std::vector<Named> settings;  // the first one that has a place gives the finding's
+  std::string message;
+  std::string fix;
+};
+
+// A change that people try when a job does not fit, as `--set` would make it.
+struct Idea {
+  std::string label;
+  Value::Map changes;
+};
+
 // A setting that does not do what it seems to.
 struct Objection {
   Named setting;
@@ -21,6 +37,7 @@ struct Objection {
 struct Reading {
   // The user's name for each setting that a message may mention.
   struct Names {
+    Named accumulation;
     Named attention;
     Named batch_size;
     Named checkpointing;
@@ -33,18 +50,28 @@ struct Reading {
     Named mixed_precision;
     Named optimizer;
     Named quantization;
+    Named sharding;
   };
 
   Job job;
-  Gpu gpu;
+  Gpu gpu;                 // the one that is judged
+  std::vector<Gpu> cards;  // those that the job uses on each node
+  int64_t nccl_bytes = 0;  // part of the context
+  int64_t host_ram = 0;    // 0 where it is not known
   Stack stack;
   std::string framework;
   std::string model;
   Names names;
   bool asks_for_checkpointing = false;
+  std::string_view flash_name = "flash_attention_2";  // the value of its setting
+  bool evaluation_batch_is_fixed = false;
+  bool checkpointing_is_negated = false;                   // its setting turns it off
   Checkpointing checkpointing_if_on = Checkpointing::off;  // the kind that turning it on would give
   std::vector<Objection> ignored;
   std::vector<Objection> refused;  // the framework stops with an error
+  std::vector<Finding> findings;   // conflicts that have a code of their own
+  std::vector<Idea> ideas;
+  std::vector<std::string> untraced_paths;  // stand-ins that weaken the evidence
   std::vector<std::string> assumptions;
   std::vector<std::string> unmodelled;
 };

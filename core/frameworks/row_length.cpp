@@ -33,7 +33,7 @@ void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t
         text("Rows reach the job's cap of {} tokens. If yours are shorter, give --longest-row.", with_commas(*cap)));
   }
 
-  const int64_t rows = std::max(job.batch_size, job.evaluation ? job.evaluation->batch_size : 0);
+  const int64_t rows = job.rows_of(std::max(job.batch_size, job.evaluation ? job.evaluation->batch_size : 0));
   if (batch_shape(job.rows, rows).elements() > most_tokens) {
     throw BadInput(text("{} rows of {} tokens are over the limit of {} tokens in a micro batch", with_commas(rows),
                         with_commas(job.rows.tokens), with_commas(most_tokens)),

@@ -12,8 +12,31 @@ inline constexpr int64_t most_tokens = int64_t{1} << 24;  // in a row, and in a 
 // The dtype, attention, quantisation and LoRA.
 void read_model_flags(Reader& reader, const TrainerHabits& habits);
 
+// Parts of that, for a framework that reads the rest in its own way.
+void read_attention(Reader& reader, const TrainerHabits& habits);
+// Names, "all-linear" or one regular expression.
+void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<std::string> targets, Lora& lora);
+
 // TrainingArguments. Call it after `read_model_flags`.
 void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool evaluates_on_request);
+
+// DDP, DeepSpeed, FSDP or a device map, and what that does to loading. `read_training_arguments` ends with it.
+void read_sharding(Reader& reader, const TrainerHabits& habits);
+// Each says whether the job uses it.
+bool read_deepspeed(Reader& reader, const TrainerHabits& habits);
+bool read_fsdp(Reader& reader, const TrainerHabits& habits);
+// Findings for what DeepSpeed would refuse, or would not do.
+void check_deepspeed(Reader& reader, const Zero& zero);
+
+// Which of Liger's kernels are on.
+struct LigerKernels {
+  bool norm = true;
+  bool gate = true;
+  bool rope = true;
+  bool cross_entropy = false;
+  bool linear_cross_entropy = true;
+};
+void use_liger(Reader& reader, const Named& setting, const LigerKernels& kernels);
 
 // The allocator and cuBLAS, from the card, torch's version and the environment.
 void read_cuda_setup(Reader& reader, const TrainerHabits& habits);
@@ -22,6 +45,7 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits);
 void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t> cap);
 
 // Lists the settings that no reader used and that are not known to be harmless.
-void list_leftovers(Reader& reader);
+// `harmless` has the framework's own: names, and prefixes that end in * .
+void list_leftovers(Reader& reader, std::string_view harmless);
 
 }  // namespace willfit

@@ -21,6 +21,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
                               "llama mistral mixtral qwen2 gemma2 phi3"},
     {"transformers", {4, 48}, [](H& h) { h.loss.widening = Widening::in_loss; }},
     {"transformers", {4, 49}, [](H& h) { h.loss.shifts_logits = false; }},
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.loss.masks_logits = true; }, "gemma3"},
+    {"transformers", {5, 17}, [](H& h) { h.loss.widening = Widening::in_loss; h.loss.masks_logits = false; }, "gemma3"},
     {"transformers", {5, 16}, [](H& h) { h.balancing = Loss::Balancing::layer_by_layer; }},
 
     // Attention: the same, integrations/sdpa_attention.py and masking_utils.py.
@@ -35,7 +37,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 48}, [](H& h) { h.code.sdpa_makes_contiguous = true; }},
     {"transformers", {4, 56}, [](H& h) { h.code.sdpa_makes_contiguous = false; }},
     {"transformers", {4, 54}, [](H& h) { h.code.sdpa_takes_grouped_heads = true; }},
-    {"transformers", {},      [](H& h) { h.code.masks_in_every_layer = true; }, "gemma2 gemma3_text"},
+    {"transformers", {},      [](H& h) { h.code.masks_in_every_layer = true; }, "gemma2 gemma3 gemma3_text"},
     {"transformers", {4, 53}, [](H& h) { h.code.masks_in_every_layer = false; h.code.boolean_masks = true; }},
     {"transformers", {},      [](H& h) { h.code.stored_mask = StoredMask::once; }, "gpt_bigcode"},
     {"transformers", {5, 2},  [](H& h) { h.code.stored_mask = StoredMask::none; }, "gpt2"},
@@ -47,15 +49,15 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 45}, [](H& h) { h.code.stores_rope_tables = false; }, "qwen2"},
     {"transformers", {4, 48}, [](H& h) { h.code.stores_rope_tables = false; }},
     {"transformers", {4, 49}, [](H& h) { h.code.rope_rejoins_rest = true; }, "phi3"},
-    {"transformers", {},      [](H& h) { h.code.scales_inside_embedding = true; }, "gemma3_text"},
+    {"transformers", {},      [](H& h) { h.code.scales_inside_embedding = true; }, "gemma3 gemma3_text"},
     {"transformers", {5, 4},  [](H& h) { h.code.scales_inside_embedding = true; }},
 
     // The cache of keys and values: the models, cache_utils.py and trainer.py.
-    {"transformers", {4, 45}, [](H& h) { h.caches_in_training = false; }, "gemma2 gemma3_text"},
+    {"transformers", {4, 45}, [](H& h) { h.caches_in_training = false; }, "gemma2 gemma3 gemma3_text"},
     {"transformers", {},      [](H& h) { h.caches_under_checkpointing = true; }, "gpt_bigcode"},
     {"transformers", {4, 53}, [](H& h) { h.caches_under_checkpointing = false; }},
     {"transformers", {4, 48}, [](H& h) { h.cache_is_an_output = false; }, "llama mistral mixtral qwen2 phi3"},
-    {"transformers", {},      [](H& h) { h.cache_is_an_output = false; }, "gemma2 gemma3_text qwen3 qwen3_moe"},
+    {"transformers", {},      [](H& h) { h.cache_is_an_output = false; }, "gemma2 gemma3 gemma3_text qwen3 qwen3_moe"},
     {"transformers", {4, 52}, [](H& h) { h.cache_is_an_output = false; }, "gpt2"},
     {"transformers", {4, 54}, [](H& h) { h.cache_is_an_output = false; }},
     {"transformers", {4, 56}, [](H& h) { h.code.cache_copies = true; }},
@@ -86,9 +88,26 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"torch",        {2, 8},  [](H& h) { h.has_fused_default = true; }},
     {"transformers", {4, 54}, [](H& h) { if (h.has_fused_default) h.optimizer = "adamw_torch_fused"; }},
 
+    {"transformers", {4, 51}, [](H& h) { h.maps_checkpoint = true; }},
+    {"transformers", {5, 0},  [](H& h) { h.file_bytes = 50'000'000'000; }},
+
+    // FSDP: training_args.py, modeling_layers.py, and Accelerate's accelerator.py and utils/fsdp_utils.py.
+    {"transformers", {4, 52}, [](H& h) { h.fsdp.wraps_checkpoints = true; }},
+    {"transformers", {5, 10}, [](H& h) { h.fsdp_version = 2; h.fsdp_wraps_by_default = true; }},
+    {"accelerate",   {0, 30}, [](H& h) { h.fsdp_widens[0] = true; }},
+    {"accelerate",   {1, 11}, [](H& h) { h.fsdp2_has_no_sync = true; }},
+    {"accelerate",   {1, 14}, [](H& h) { h.fsdp_widens[1] = true; }},
+    {"torch",        {2, 8},  [](H& h) { h.fsdp2_reshards_root = true; }},
+    {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_wraps_embeddings = h.fsdp2_checkpoints_whole_layers = true; }},
+    {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_reshards_root = false; }},
+
+    // runtime/zero/stage_1_and_2.py and offload_config.py.
+    {"deepspeed", {0, 18}, [](H& h) { h.zero.clones_partition_on_card = h.zero.buckets_wait_for_gradient = true; }},
+    {"deepspeed", {0, 20}, [](H& h) { h.zero.pins_optimizer = h.zero.pins_parameters = true; }},
+
     // tuners/lora/layer.py, utils/constants.py, utils/other.py and utils/transformers_weight_conversion.py.
     {"peft", {0, 12}, [](H& h) { h.lora.adapters_in_float = true; }},
-    {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "qwen2 gemma2 gemma3_text qwen3"},
+    {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "qwen2 gemma2 gemma3 gemma3_text qwen3"},
     {"peft", {0, 12}, [](H& h) { h.has_default_lora_targets = true; }, "qwen2"},
     {"peft", {0, 13}, [](H& h) { h.has_default_lora_targets = true; }, "gemma2"},
     {"peft", {0, 16}, [](H& h) { h.has_default_lora_targets = true; }},

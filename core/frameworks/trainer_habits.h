@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include <array>
 #include "loops/job.h"
 #include "settings/stack.h"
 
@@ -14,7 +15,9 @@ struct TrainerHabits {
   std::string_view dtype = "float32";
   std::string_view quantized_dtype = "float16";
   std::string_view optimizer = "adamw_torch";
+  int64_t batch_size = 8;
   bool bf16 = false;
+  bool packs_as_dtype = false;  // 4-bit weights pass for the dtype that was asked for
   bool checkpointing = false;
   bool reentrant = true;
   std::string_view attention = "sdpa";
@@ -38,6 +41,20 @@ struct TrainerHabits {
   bool has_default_lora_targets = true;
   bool upcast_empties_cache = false;
   Quantization quantization;
+
+  bool maps_checkpoint = false;
+  int64_t file_bytes = 5'000'000'000;
+
+  Zero zero;
+  Fsdp fsdp;
+  int fsdp_version = 1;  // of Trainer's own setting
+  bool fsdp_wraps_by_default = false;
+  std::array<bool, 2> fsdp_widens{};       // trained shards under mixed precision, for each version
+  bool refuses_two_checkpointings = true;  // FSDP's and the model's
+  bool fsdp2_has_no_sync = false;
+  bool fsdp2_wraps_embeddings = false;
+  bool fsdp2_reshards_root = false;
+  bool fsdp2_checkpoints_whole_layers = false;
 
   bool has_fused_default = false;  // torch is new enough for transformers to prefer its fused AdamW
   bool has_grouped_sdpa = false;

@@ -12,7 +12,7 @@ void read_upcast(Reader& reader, const TrainerHabits& habits) {
   const std::string key = "prepare_model_for_kbit_training";
   const auto given = reader.settings.flag(key);
   Loading& loading = reader.job.loading;
-  if (!loading.quantization || given == false) return;
+  if (!loading.quantization || !given.value_or(loading.place == Loading::Place::card)) return;
   loading.upcast = Upcast::all_unquantized;
   loading.empties_cache_after_upcast = habits.upcast_empties_cache;
   if (!given) reader.assume(text("The script calls PEFT's {0}. If it does not, add --set {0}=false.", key));
@@ -46,14 +46,20 @@ void read_metrics(Reader& reader, bool is_run_clm) {
   }
 }
 
-void read(Reader& reader, std::string_view script) {
+void read(Reader& reader, const Command& command) {
+  const std::string script = script_of(command);
   Settings& settings = reader.settings;
-  reader.read_model("model_name_or_path model_name model_id model_path");
-  const TrainerHabits habits = trainer_habits(reader.out.stack, reader.job.architecture.type);
+  reader.read_model("model_name_or_path model_name model_id model_path config_name");
+  reader.job.loading.from_checkpoint = settings.has("model_name_or_path") || !settings.has("config_name");
+  settings.skip("config_name");
+  TrainerHabits habits = trainer_habits(reader.out.stack, reader.job.architecture.type);
+  habits.packs_as_dtype = true;
   read_model_flags(reader, habits);
   read_training_arguments(reader, habits, true);
   read_cuda_setup(reader, habits);
   read_upcast(reader, habits);
+  const Named merging = settings.named("merge_and_unload merge_adapters merge_lora");
+  reader.job.merges_adapters = settings.flag(merging.name).value_or(false) && reader.job.lora;
   read_metrics(reader, script == "run_clm.py");
 
   const Named length = settings.named(

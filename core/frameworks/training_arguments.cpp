@@ -57,6 +57,10 @@ void read_mixed_precision(Reader& reader, const TrainerHabits& habits) {
   const bool bf16 = settings.flag("bf16").value_or(habits.bf16 && !fp16);
   reader.out.names.mixed_precision = settings.named(fp16 ? "fp16" : "bf16");
   if (fp16 && bf16) throw BadInput("fp16 and bf16 are both on: choose one", reader.out.names.mixed_precision.where);
+  const std::string launched = lower(settings.spelling("accelerate.mixed_precision"));
+  if (launched == "fp8")
+    throw NotModelled("fp8 is not modelled yet", settings.named("accelerate.mixed_precision").where);
+  if (has_word("fp16 bf16", launched)) reader.job.autocast = launched == "fp16" ? DType::float16 : DType::bfloat16;
   if (fp16 || bf16) reader.job.autocast = fp16 ? DType::float16 : DType::bfloat16;
 }
 
@@ -112,20 +116,65 @@ void read_cache(Reader& reader, const TrainerHabits& habits) {
   if (job.evaluation) job.evaluation->uses_cache = on;
 }
 
+void read_kernels(Reader& reader) {
+  Settings& settings = reader.settings;
+  const Named setting = settings.named("use_liger_kernel use_liger");
+  const auto kernel = [&](std::string_view names, bool usual) {
+    std::string keys;
+    for (const std::string& name : split(names, " ")) keys += " liger_kernel_config." + name;
+    return settings.flag(settings.named(keys).name).value_or(usual);
+  };
+  if (!settings.flag(setting.name).value_or(false)) return;
+  use_liger(reader, setting,
+            {.norm = kernel("rms_norm", true),
+             .gate = kernel("swiglu geglu", true),
+             .rope = kernel("rope", true),
+             .cross_entropy = kernel("cross_entropy", false),
+             .linear_cross_entropy = kernel("fused_linear_cross_entropy", true)});
+}
+
+void read_files(Reader& reader, const TrainerHabits& habits) {
+  Settings& settings = reader.settings;
+  Job& job = reader.job;
+  job.loading.maps_checkpoint = habits.maps_checkpoint;
+  job.loading.warm_up = habits.warm_up;
+  if (job.loading.warm_up && !job.loading.quantization) job.loading.warm_up->divisor = 1;
+  job.resumes = settings.is_on("resume_from_checkpoint");
+  settings.skip("resume_from_checkpoint");
+  const bool saves_checkpoints = !settings.has("save_strategy") || settings.is_on("save_strategy");
+  job.saving = {.adapters_only = job.lora.has_value(),
+                .with_optimizer = saves_checkpoints && !settings.flag("save_only_model").value_or(false),
+                .file_bytes = habits.file_bytes};
+}
+
 }  // namespace
+
+void use_liger(Reader& reader, const Named& setting, const LigerKernels& kernels) {
+  Job& job = reader.job;
+  if (has_word("gpt2 gpt_bigcode", job.architecture.type)) {
+    reader.ignore(setting, text("Liger has no kernels for a {} model.", job.architecture.type), "Remove it.");
+    return;
+  }
+  job.code.fuses_norm = kernels.norm;
+  job.code.fuses_gate = kernels.gate;
+  job.code.fuses_rope = kernels.rope;
+  job.loss.fuses_cross_entropy = kernels.cross_entropy;
+  if (kernels.linear_cross_entropy) job.loss.kind = Loss::Kind::fused_chunks;
+  reader.out.untraced_paths.emplace_back("Liger's kernels");
+}
 
 void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool evaluates_on_request) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   reader.drop_unknown(setting_spans);
-  reader.refuse_methods(
-      "deepspeed fsdp use_liger_kernel use_liger activation_offloading use_cpu no_cuda parallelism_config");
+  reader.refuse_methods("use_cpu no_cuda parallelism_config accelerate.parallelism_config accelerate.use_cpu");
   if (settings.flag("do_train") == false) {
     throw NotModelled("a job that does not train is not modelled yet", settings.named("do_train").where);
   }
 
   reader.out.names.batch_size = settings.named("per_device_train_batch_size");
-  job.batch_size = settings.count("per_device_train_batch_size", 1, most_rows).value_or(8);
+  job.batch_size = settings.count("per_device_train_batch_size", 1, most_rows).value_or(habits.batch_size);
+  reader.out.names.accumulation = settings.named("gradient_accumulation_steps");
   job.accumulation = settings.count("gradient_accumulation_steps", 1, most_rows).value_or(1);
   job.fetches_whole_step = habits.fetches_whole_step;
   job.empties_cache_each_step = settings.count("torch_empty_cache_steps", 1, INT32_MAX) == 1;
@@ -136,6 +185,9 @@ void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool e
   read_optimizer(reader, habits);
   read_evaluation(reader, evaluates_on_request);
   read_cache(reader, habits);
+  read_kernels(reader);
+  read_files(reader, habits);
+  read_sharding(reader, habits);
 }
 
 }  // namespace willfit

@@ -2,6 +2,7 @@
 #include "hardware/cards.h"
 
 #include <array>
+#include "base/text.h"
 
 namespace willfit {
 namespace {
@@ -132,5 +133,10 @@ constexpr std::array all_machines{
 
 std::span<const Card> cards() { return all_cards; }
 std::span<const Machine> machines() { return all_machines; }
+
+bool has_nvlink(const Card& card) {
+  return card.form != "pcie" && has_word("p100 v100 a100 a800 h100 h800 h20 h200 gh200 b200 b300 mi250 mi250x mi300x",
+                                         split(card.chip, " ").front());
+}
 
 }  // namespace willfit

@@ -36,6 +36,12 @@ struct Machine {
 std::span<const Card> cards();
 std::span<const Machine> machines();
 
+// NCCL's buffers, in GiB, for data-parallel training. docs/hardware.md has the readings.
+inline constexpr ContextSize nvlink_nccl{0.55, 1.17, 1.5};
+inline constexpr ContextSize pcie_nccl{0.08, 0.15, 0.55};
+
+bool has_nvlink(const Card& card);
+
 // For a card that is known only by its capacity.
 inline constexpr ContextSize unknown_context{0.15, 0.47, 1.2};
 

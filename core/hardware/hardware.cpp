@@ -52,7 +52,8 @@ Gpu listed(const Card& card) {
   return {.name = std::string(card.name),
           .capacity = from_gib(card.capacity_gib),
           .compute_capability = card.compute_capability,
-          .context = card.context};
+          .context = card.context,
+          .nccl = has_nvlink(card) ? nvlink_nccl : pcie_nccl};
 }
 
 [[noreturn]] void refuse_card(const std::string& written) {
@@ -114,13 +115,15 @@ const Machine& find_machine(const std::string& written) {
 
 void probe(Sources& sources, Hardware& hardware) {
   hardware.is_this_machine = true;
+  hardware.host_ram = sources.host_ram();
   for (const ProbedCard& probed : sources.cards()) {
     const Card* card = find_card(probed.name);
     hardware.gpus.push_back({.name = probed.name,
                              .capacity = probed.capacity,
                              .in_use = probed.in_use,
                              .compute_capability = probed.compute_capability,
-                             .context = card ? card->context : unknown_context});
+                             .context = card ? card->context : unknown_context,
+                             .nccl = card ? listed(*card).nccl : nvlink_nccl});
   }
 }
 
@@ -139,8 +142,8 @@ const Card* find_card(std::string_view written) {
 }
 
 Hardware resolve_hardware(const Request& request, Sources& sources) {
-  if (request.nodes < 1) throw BadInput("there must be at least one node", "--nodes");
-  Hardware hardware{.nodes = request.nodes};
+  if (request.nodes.value_or(1) < 1) throw BadInput("there must be at least one node", "--nodes");
+  Hardware hardware;
   const Machine* machine = request.machine.empty() ? nullptr : &find_machine(request.machine);
   if (machine) hardware.host_ram = from_gib(machine->host_ram_gib);
   if (!request.gpus.empty()) {

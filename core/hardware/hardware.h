@@ -16,12 +16,13 @@ struct Gpu {
   int64_t in_use = 0;  // by other programs
   int compute_capability = 0;
   ContextSize context{};
+  ContextSize nccl = nvlink_nccl;  // what a process takes besides, once it has peers
 };
 
 // What the job is to run on.
 struct Hardware {
   std::vector<Gpu> gpus;  // on each node
-  int64_t nodes = 1;
+
   int64_t host_ram = 0;  // 0 where it is not known
   int64_t shm = 0;
   bool is_this_machine = false;

@@ -11,14 +11,14 @@ constexpr int64_t last_batches = 3;
 
 }  // namespace
 
-void evaluate(CausalLm& model, const Job& job, const Evaluation& evaluation, Runtime& runtime, bool folds) {
-  runtime.context().enter(Phase::eval);
+void evaluate(CausalLm& model, CausalLm* reference, const Job& job, const Evaluation& evaluation, Runtime& runtime,
+              bool folds) {
   const auto grad_mode = no_grad(runtime);
   Tensor collected;
   Tensor predictions;  // the last batch's live through the next one's forward pass
   for (int64_t done = 0; done < evaluation.batches_kept; ++done) {
-    const Batch batch = fetch_batch(job.rows, evaluation.batch_size, runtime);
-    predictions = compute_loss(model, job, batch, false).logits;
+    const Batch batch = fetch_batch(job.rows, job.rows_of(evaluation.batch_size), runtime);
+    predictions = compute_loss(model, reference, job, batch, false).logits;
     if (evaluation.keeps == Evaluation::Keeps::loss || !predictions) return;
 
     const auto part = counted_as(runtime, Part::predictions);

@@ -2,27 +2,30 @@
 
 #include <algorithm>
 
+#include "loops/preference.h"
+#include "methods/fused_losses.h"
 #include "tensor/autocast.h"
 #include "tensor/ops.h"
 
 namespace willfit {
 namespace {
 
-Outputs call_model(CausalLm& model, const Job& job, const Batch& batch, bool training) {
-  Outputs outputs;
-  std::vector<Tensor> router_logits;
-  Pass pass{.batch = batch, .training = training};
-  if (training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache) pass.cache = &outputs.cache;
-  if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
-  const Autocast autocast(batch.ids.runtime(), job.autocast);
-  outputs.loss = model(batch.ids, pass);
-  outputs.logits = pass.logits;
-  return outputs;
-}
+// A preference loss that takes the head's weight in place of logits.
+class FusedPairs : public Module {
+ public:
+  explicit FusedPairs(const CausalLm& model) : model_(model) {}
+
+ protected:
+  Tensor forward(const Tensor& hidden, Pass& /*pass*/) override {
+    return hidden.runtime().grad_enabled ? fused_preference_loss(hidden, model_.head_weight()) : hidden;
+  }
+
+ private:
+  const CausalLm& model_;
+};
 
 // Accelerate's convert_outputs_to_fp32. The originals live until all are converted.
-Outputs widened(const Outputs& outputs, const Job& job) {
-  Runtime& runtime = outputs.loss.runtime();
+Outputs widened(const Outputs& outputs, const Job& job, Runtime& runtime) {
   Outputs wide = outputs;
   const auto logits_part = counted_as(runtime, Part::logits);
   if (outputs.logits) wide.logits = to(outputs.logits, DType::float32);
@@ -30,6 +33,8 @@ Outputs widened(const Outputs& outputs, const Job& job) {
   if (job.cache_is_an_output) {
     for (Tensor& entry : wide.cache) entry = to(entry, DType::float32);
   }
+  const auto hidden_part = counted_as(runtime, Part::activations);
+  for (Tensor& entry : wide.hidden_states) entry = to(entry, DType::float32);
   return wide;
 }
 
@@ -51,10 +56,39 @@ Batch fetch_batch(const Rows& rows, int64_t batch_size, Runtime& runtime) {
           .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};
 }
 
-Outputs compute_loss(CausalLm& model, const Job& job, const Batch& batch, bool training) {
-  Outputs outputs = call_model(model, job, batch, training);
+Slot make_head_loss(CausalLm& model, const Job& job) {
+  if (!job.preference) {
+    model.loss_reads_head = job.loss.kind != Loss::Kind::whole_logits;
+    return make_loss(model, job.loss);
+  }
+  if (job.preference->head == Preference::Head::whole_logits) return nullptr;
+  model.loss_reads_head = true;
+  if (job.preference->head == Preference::Head::fused_pairs) return std::make_unique<FusedPairs>(model);
+  return make_loss(model, {.kind = Loss::Kind::tiles, .balancing = job.loss.balancing});
+}
+
+Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
+  Runtime& runtime = pass.batch.ids.runtime();
+  Outputs outputs;
+  std::vector<Tensor> router_logits;
+  if (pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache) pass.cache = &outputs.cache;
+  if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
+  if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
+  {
+    const Autocast autocast(runtime, job.autocast ? job.autocast : runtime.autocast);
+    (model.loss() ? outputs.loss : outputs.logits) = model(pass.batch.ids, pass);
+    if (model.loss()) outputs.logits = std::move(pass.logits);
+    router_logits.clear();
+  }
+  outputs.logits = to_this_card(outputs.logits);
+  const Scoped owner(runtime.scope.owner, model.head->trace_name);
+  return job.autocast ? widened(outputs, job, runtime) : outputs;
+}
+
+Outputs compute_loss(CausalLm& model, CausalLm* reference, const Job& job, const Batch& batch, bool training) {
   const Scoped owner(batch.ids.runtime().scope.owner, model.head->trace_name);
-  if (job.autocast) outputs = widened(outputs, job);
+  if (job.preference) return {.loss = preference_loss(model, reference, job, *job.preference, {batch, training})};
+  Outputs outputs = call_model(model, job, {.batch = batch, .training = training});
   log_token_metrics(outputs.logits, job.metrics);
   return outputs;
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "device/context.h"
+#include "methods/log_probs.h"
 #include "methods/lora.h"
 #include "methods/losses.h"
 #include "methods/optimizer.h"
@@ -11,6 +12,7 @@
 #include "methods/quantization.h"
 #include "methods/token_metrics.h"
 #include "models/architecture.h"
+#include "parallel/strategy.h"
 #include "tensor/autograd.h"
 
 namespace willfit {
@@ -25,14 +27,28 @@ struct Loading {
     int64_t margin = 0;
   };
 
+  // Where the weights are until the trainer starts.
+  enum class Place : uint8_t {
+    host,        // of every rank
+    first_rank,  // on its host; the others have empty tensors
+    card,        // with a device map
+    shards,      // zero.Init
+  };
+
   DType dtype = DType::float32;
-  bool straight_to_card = false;  // with a device map; otherwise it is moved after the adapters are added
+  Place place = Place::host;
+  bool from_checkpoint = true;
+  bool maps_checkpoint = false;  // on the host, unless the weights are cast
   std::optional<WarmUp> warm_up;
   std::optional<Quantization> quantization;
   Upcast upcast = Upcast::none;
   bool empties_cache_after_upcast = false;
+  bool widens_embeddings_and_norms = false;  // first of all, as Axolotl does
+  bool narrows_them_again = false;           // before the adapters are added
+  bool upcasts_again = false;                // as the trainer adds the adapters
   bool returns_embeddings_to_bfloat16 = false;
   std::optional<DType> trained_dtype;
+  bool empties_cache_at_end = false;
 };
 
 // The rows of data, as far as they bear on memory.
@@ -56,16 +72,48 @@ struct Evaluation {
   bool uses_cache = false;
 };
 
+// Training on preferences. One forward pass holds a batch's chosen and rejected rows, except in KTO.
+struct Preference {
+  enum class Kind : uint8_t {
+    pairs,     // DPO, IPO, ORPO, CPO and SimPO
+    unpaired,  // KTO: single rows, and a pass over mismatched ones for the KL term
+    reward,
+  };
+  enum class Reference : uint8_t { none, adapters_off, second_model };
+  enum class Head : uint8_t { whole_logits, tiles, fused_pairs };
+
+  Kind kind = Kind::pairs;
+  Reference reference = Reference::second_model;
+  bool precomputes_reference = false;
+  Head head = Head::whole_logits;
+  LogProbs log_probs = LogProbs::whole;
+  bool widens_logits = false;
+  bool shifts_logits = true;  // leaves out the last token's
+  bool copies_shifted = false;
+  bool adds_chosen_loss = false;  // the language model's, on the chosen rows
+  bool keeps_logits = false;      // of both passes, to the end of the loss
+  bool copies_logits_to_log = false;
+  bool logs_entropy = false;
+  bool returns_hidden_states = false;
+  bool passes_apart = false;          // a reward model takes the chosen rows, then the rejected ones
+  std::optional<DType> own_autocast;  // around the whole loss
+};
+
 // What will really run, in no framework's words. Package versions have become behaviours by now.
 struct Job {
   Architecture architecture;
   ModelCode code;
   CudaSetup cuda;
+  Parallelism parallelism;
   Loading loading;
   std::optional<Lora> lora;
+  std::optional<std::vector<std::string>> trained_paths;  // sorted: the modules that train, where not all do
+  std::optional<Preference> preference;
 
   std::optional<DType> autocast;  // Accelerate's: around the model, whose outputs it then makes fp32
   Checkpointing checkpointing = Checkpointing::off;
+  bool checkpoints_inside_layers = false;
+  enum class Offloads : uint8_t { nothing, checkpoints, saved_tensors } offloads = Offloads::nothing;
   bool inputs_require_grad = false;
   bool uses_cache = false;
   bool cache_is_an_output = false;  // a tuple, which Accelerate makes fp32 too
@@ -80,6 +128,22 @@ struct Job {
   bool fetches_whole_step = false;  // all micro batches of a step come to the card at once
   bool empties_cache_each_step = false;
   std::optional<Evaluation> evaluation;
+
+  bool trains = true;
+  bool resumes = false;
+  Saving saving;
+  bool merges_adapters = false;  // at the end
+
+  // What `bf16` or `fp16` asks for, whoever carries it out.
+  std::optional<DType> mixed_dtype() const {
+    const auto* zero = parallelism.as<Zero>();
+    return zero && is_half(zero->dtype) ? zero->dtype : autocast;
+  }
+
+  // In one forward pass, for a batch of this size.
+  int64_t rows_of(int64_t size) const {
+    return preference && preference->kind != Preference::Kind::unpaired ? 2 * size : size;
+  }
 };
 
 }  // namespace willfit

@@ -2,17 +2,73 @@
 
 #include <algorithm>
 
+#include "loops/forward.h"
 #include "methods/checkpointing.h"
 
 namespace willfit {
-namespace {
+
+LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
+    : plan{job.architecture, job.code, job.loading.dtype, process.runtime},
+      model(plan),
+      strategy(make_strategy(job.parallelism, model, process)),
+      job_(job),
+      loading_(job.loading),
+      process_(process) {
+  Trace* trace = process.watched().trace();
+  const std::string_view prefix = role == Role::reference ? "reference " : "";
+  if (loading_.quantization) quantize(model, *loading_.quantization);
+  for (const Parameter* parameter : parameters_of(model)) summary.parameters += parameter->count;
+  name_in_trace(model, trace, prefix);
+  bring_in();
+  if (role == Role::trained) {
+    cast_base();
+    apply_methods();
+  }
+  if (Slot loss = make_head_loss(model, job)) model.set_loss(std::move(loss));
+  name_in_trace(model, trace, prefix);
+  if (loading_.place == Loading::Place::card) strategy->load(true);  // the adapters
+  if (role == Role::trained) {
+    if (loading_.returns_embeddings_to_bfloat16) cast_embeddings(model, DType::bfloat16, host());
+    if (loading_.trained_dtype) cast_trained_parameters(model, *loading_.trained_dtype, host());
+  }
+  if (loading_.empties_cache_at_end) process.runtime.context().empty_cache();
+  summarize();
+}
+
+Memory& LoadedModel::host() const {
+  return loading_.place == Loading::Place::first_rank ? process_.host.first_rank() : process_.host.each_rank();
+}
+
+void LoadedModel::bring_in() {
+  if (loading_.place == Loading::Place::host || loading_.place == Loading::Place::first_rank) {
+    load_to_host();
+    return;
+  }
+  const bool on_one_card = loading_.place == Loading::Place::card && !job_.parallelism.as<DeviceMap>();
+  if (loading_.warm_up && on_one_card) warm_up(*loading_.warm_up);
+  strategy->load(loading_.from_checkpoint);
+}
+
+// A weight is quantised on the card and then sent to the host. Its scales stay behind.
+void LoadedModel::load_to_host() {
+  const bool maps =
+      loading_.maps_checkpoint && loading_.from_checkpoint && loading_.dtype == job_.architecture.checkpoint_dtype;
+  for_each_slot(model, [&](std::string_view, Slot& slot) {
+    const bool is_packed = !slot->parameters.empty() && slot->parameters.front().kind == Parameter::Kind::packed;
+    if (is_packed) slot->load();
+    for (const Parameter& parameter : slot->parameters) {
+      if (parameter.can_shard()) parameter.tensor.move_to(maps && !is_packed ? process_.host.mapped() : host());
+    }
+  });
+}
 
 // modeling_utils.py: caching_allocator_warmup.
-void warm_up(CausalLm& model, const Loading& loading, const Loading::WarmUp& rule, Runtime& runtime) {
+void LoadedModel::warm_up(const Loading::WarmUp& rule) {
+  Runtime& runtime = process_.runtime;
   int64_t bytes = 0;
   for (const Parameter* parameter : parameters_of(model)) {
     const int64_t size =
-        rule.sized_as_packed ? parameter->tensor.layout().bytes() : parameter->count * size_of(loading.dtype);
+        rule.sized_as_packed ? parameter->tensor.layout().bytes() : parameter->count * size_of(loading_.dtype);
     if (parameter->kind != Parameter::Kind::buffer) bytes = checked_sum(bytes, size);
   }
   const auto free = static_cast<double>(runtime.context().device().free_bytes());
@@ -21,27 +77,41 @@ void warm_up(CausalLm& model, const Loading& loading, const Loading::WarmUp& rul
   runtime.scratch(std::min(bytes, cap) / rule.divisor, "block reserved for loading");
 }
 
-}  // namespace
+void LoadedModel::cast_base() {
+  const auto cast_embeddings_and_norms = [&](DType dtype) {
+    cast_embeddings(model, dtype, host());
+    cast_norms(model, dtype, host());
+  };
+  if (loading_.widens_embeddings_and_norms) cast_embeddings_and_norms(DType::float32);
+  upcast(model, loading_.upcast, host());
+  if (loading_.empties_cache_after_upcast) process_.runtime.context().empty_cache();
+  if (loading_.narrows_them_again) cast_embeddings_and_norms(loading_.dtype);
+  if (loading_.upcasts_again) upcast(model, Upcast::all_unquantized, host());
+}
 
-LoraCoverage load(CausalLm& model, const Job& job, Runtime& runtime) {
-  const Loading& loading = job.loading;
-  if (loading.quantization) quantize(model, *loading.quantization);
-  if (loading.straight_to_card) {
-    if (loading.warm_up) warm_up(model, loading, *loading.warm_up, runtime);
-    place_on_card(model, runtime);
+void LoadedModel::apply_methods() {
+  if (job_.lora) summary.lora = apply_lora(model, *job_.lora);
+  if (const auto& paths = job_.trained_paths) {
+    for (const Parameter* parameter : parameters_of(model)) parameter->tensor->requires_grad = false;
+    for_each_slot(model, [&](std::string_view path, Slot& slot) {
+      if (!std::ranges::binary_search(*paths, path)) return;
+      for (const Parameter& parameter : slot->parameters) {
+        if (parameter.can_train() || parameter.kind == Parameter::Kind::tied) parameter.tensor->requires_grad = true;
+      }
+    });
   }
-  upcast(model, loading.upcast);
-  if (loading.empties_cache_after_upcast) runtime.context().empty_cache();
+  if (job_.checkpoints_inside_layers) checkpoint_inside_layers(model);
+  enable_checkpointing(model, job_.checkpointing);
+  if (job_.inputs_require_grad) enable_input_gradients(model);
+}
 
-  const LoraCoverage coverage = job.lora ? apply_lora(model, *job.lora) : LoraCoverage{};
-  enable_checkpointing(model, job.checkpointing);
-  if (job.inputs_require_grad) enable_input_gradients(model);
-  model.set_loss(make_loss(model, job.loss));
-  place_on_card(model, runtime);
-
-  if (loading.returns_embeddings_to_bfloat16) return_embeddings_to_bfloat16(model);
-  if (loading.trained_dtype) cast_trained_parameters(model, *loading.trained_dtype);
-  return coverage;
+void LoadedModel::summarize() {
+  for (const Parameter* parameter : parameters_of(model)) {
+    summary.weight_bytes += parameter->tensor.layout().bytes();
+    if (!parameter->tensor.requires_grad()) continue;
+    summary.trained_parameters += parameter->count;
+    if (parameter->tensor.dtype() == DType::float16) summary.trains_float16 = true;
+  }
 }
 
 }  // namespace willfit

@@ -2,16 +2,19 @@
 
 #include "loops/evaluate.h"
 #include "loops/forward.h"
-#include "loops/load.h"
+#include "loops/preference.h"
 
 namespace willfit {
 namespace {
 
-// The first round makes state that the second must hold. A card that is nearly full may never settle.
+// The first step makes state that the second must hold. A card that is nearly full may never settle.
 constexpr int64_t fewest_rounds = 2;
 constexpr int64_t most_rounds = 4;
 
-Work operator-(const Work& a, const Work& b) { return {a.flops - b.flops, a.bytes_moved - b.bytes_moved}; }
+Work operator-(const Work& a, const Work& b) {
+  return {a.flops - b.flops, a.bytes_moved - b.bytes_moved, a.bytes_sent - b.bytes_sent,
+          a.bytes_offloaded - b.bytes_offloaded};
+}
 
 // transformers' Trainer.
 class Trainer {
@@ -19,82 +22,118 @@ class Trainer {
   Trainer(const Job& job, Device& device, const RunOptions& options)
       : job_(job),
         options_(options),
-        context_(device, job.cuda, options.trace),
-        runtime_(context_),
-        plan_{job.architecture, job.code, job.loading.dtype, runtime_},
-        model_(plan_) {
-    outcome.model.lora = load(model_, job, runtime_);
-    for (const Parameter* parameter : parameters_of(model_)) {
-      outcome.model.parameters += parameter->count;
-      outcome.model.weight_bytes += parameter->tensor.layout().bytes();
-      if (!parameter->tensor.requires_grad()) continue;
-      outcome.model.trained_parameters += parameter->count;
-      if (parameter->tensor.dtype() == DType::float16) outcome.model.trains_float16 = true;
-    }
+        process_(device, job.cuda, job.parallelism, options.trace),
+        runtime_(process_.runtime),
+        trained_(job, process_, LoadedModel::Role::trained) {
+    outcome.model = trained_.summary;
   }
 
   void run() {
-    Optimizer optimizer(job_.optimizer, model_, runtime_);
-    if (job_.rows.uneven) {
-      Rows shorter = job_.rows;
-      shorter.tokens = ceil_div(shorter.tokens, 2);
-      step(optimizer, shorter);
+    if (job_.trains) {
+      prepare();
+      train();
     }
-    repeat(options_.folds ? most_rounds : options_.steps, [&] { step(optimizer, job_.rows); });
-    if (job_.evaluation) evaluate(model_, job_, *job_.evaluation, runtime_, options_.folds);
-    context_.enter(Phase::save);  // on one card, saving copies each tensor straight to the host
-    outcome.peaks = context_.peaks();
-    outcome.device_peak = context_.device().peak();
-    outcome.failure = context_.device().failure();
+    if (job_.merges_adapters) {
+      process_.enter(Phase::merge);
+      merge_adapters(trained_.model, process_.host.each_rank());
+    }
+    const Context& card = process_.watched();
+    outcome.peaks = card.peaks();
+    outcome.device_peak = card.device().peak();
+    outcome.failure = card.device().failure();
+    outcome.card_peaks = process_.card_peaks();
+    outcome.host = process_.host.peaks();
   }
 
   Outcome outcome;
 
  private:
+  CausalLm* reference() const { return reference_ ? &reference_->model : nullptr; }
+
+  void prepare() {
+    const auto& preference = job_.preference;
+    if (preference && preference->reference == Preference::Reference::second_model) {
+      reference_ = std::make_unique<LoadedModel>(job_, process_, LoadedModel::Role::reference);
+      const auto* zero = job_.parallelism.as<Zero>();
+      reference_->strategy->prepare(zero && zero->reference_has_optimizer ? &job_.optimizer : nullptr);
+    }
+    trained_.strategy->prepare(&job_.optimizer);
+    outcome.resident = process_.watched().allocator().allocated();
+    if (preference && preference->precomputes_reference) {
+      const Batch batch = fetch_batch(job_.rows, job_.rows_of(job_.batch_size), runtime_);
+      precompute_reference(trained_.model, reference(), job_, *preference, batch);
+    }
+    if (job_.resumes) {
+      process_.enter(Phase::resume);
+      trained_.strategy->resume();
+    }
+    if (job_.offloads != Job::Offloads::nothing) runtime_.offload.host = &process_.host.pinned();
+    runtime_.offload.everything = job_.offloads == Job::Offloads::saved_tensors;
+  }
+
+  void train() {
+    if (job_.rows.uneven) {
+      Rows shorter = job_.rows;
+      shorter.tokens = ceil_div(shorter.tokens, 2);
+      step(shorter);
+    }
+    repeat(options_.folds ? most_rounds : options_.steps, fewest_rounds, [&] { step(job_.rows); });
+    if (job_.evaluation) {
+      process_.enter(Phase::eval);
+      evaluate(trained_.model, reference(), job_, *job_.evaluation, runtime_, options_.folds);
+    }
+    process_.enter(Phase::save);
+    trained_.strategy->save(job_.saving);
+  }
+
   // Stops early once a round sets no new peak of reserved memory, since the rest would repeat it.
   template <typename Round>
-  void repeat(int64_t count, Round round) {
+  void repeat(int64_t count, int64_t fewest, Round round) {
+    const Peaks& peaks = process_.watched().peaks();
     for (int64_t done = 1; done <= count; ++done) {
-      const int64_t before = context_.peaks().reserved;
+      const int64_t before = peaks.reserved;
       round();
-      const bool settled = done >= fewest_rounds && context_.peaks().reserved == before;
+      const bool settled = done >= fewest && peaks.reserved == before;
       if (options_.folds && (settled || done == most_rounds)) return;
     }
   }
 
-  void step(Optimizer& optimizer, const Rows& rows) {
-    context_.enter(Phase::forward);
-    const Batch batch = fetch_batch(rows, job_.batch_size, runtime_);
+  void step(const Rows& rows) {
+    process_.enter(Phase::forward);
+    const Batch batch = fetch_batch(rows, job_.rows_of(job_.batch_size), runtime_);
     Tensor waiting;
     if (job_.fetches_whole_step) {
       waiting = runtime_.empty({{job_.accumulation - 1, 3, batch.ids.elements()}, DType::int64}, "waiting batches");
     }
-    repeat(job_.accumulation, [&] { micro_batch(batch); });
+    if (trained_.strategy->reduces_only_last()) {
+      repeat(job_.accumulation - 1, 1, [&] { micro_batch(batch, false); });
+      micro_batch(batch, true);
+    } else {
+      repeat(job_.accumulation, fewest_rounds, [&] { micro_batch(batch, true); });
+    }
 
-    context_.enter(Phase::optimizer);
+    process_.enter(Phase::optimizer);
     const Work before = runtime_.work;
-    if (job_.clips) optimizer.clip();
-    optimizer.step();
-    optimizer.drop_gradients();
+    trained_.strategy->step(job_.clips);
     outcome.update = runtime_.work - before;
   }
 
-  void micro_batch(const Batch& batch) {
+  void micro_batch(const Batch& batch, bool is_last) {
     const Work before = runtime_.work;
-    context_.enter(Phase::forward);
-    const Tensor loss = compute_loss(model_, job_, batch, true).loss;
-    if (job_.empties_cache_each_step) context_.empty_cache();
-    context_.enter(Phase::backward);
-    backward(loss);
+    process_.enter(Phase::forward);
+    const Tensor loss = compute_loss(trained_.model, reference(), job_, batch, true).loss;
+    if (job_.empties_cache_each_step) runtime_.context().empty_cache();
+    process_.enter(Phase::backward);
+    trained_.strategy->backward(loss, is_last);
     outcome.micro_batch = runtime_.work - before;
   }
 
   const Job& job_;
   RunOptions options_;
-  Context context_;
-  Runtime runtime_;
-  Blueprint plan_;
-  CausalLm model_;
+  Process process_;
+  Runtime& runtime_;
+  LoadedModel trained_;
+  std::unique_ptr<LoadedModel> reference_;
 };
 
 }  // namespace

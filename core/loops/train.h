@@ -2,23 +2,17 @@
 
 #include <optional>
 
-#include "loops/job.h"
+#include "loops/load.h"
 
 namespace willfit {
-
-// The model as it is trained.
-struct ModelSummary {
-  int64_t parameters = 0;  // adapters included
-  int64_t trained_parameters = 0;
-  int64_t weight_bytes = 0;
-  bool trains_float16 = false;
-  LoraCoverage lora;
-};
 
 struct Outcome {
   ModelSummary model;
   Peaks peaks;
-  int64_t device_peak = 0;  // reserved bytes and the CUDA context
+  int64_t device_peak = 0;          // reserved bytes and the CUDA context
+  int64_t resident = 0;             // allocated before the first step
+  std::vector<int64_t> card_peaks;  // of each card under a device map: allocated bytes and the CUDA context
+  HostPeaks host;
   std::optional<Failure> failure;
   Work micro_batch;  // forward and backward
   Work update;
@@ -31,7 +25,7 @@ struct RunOptions {
   int64_t steps = 0;
 };
 
-// The whole run: loading, optimizer steps, evaluation and saving.
+// The whole run: loading, resuming, optimizer steps, evaluation, saving and merging.
 Outcome train(const Job& job, Device& device, const RunOptions& options = {});
 
 // Only builds the model.

@@ -17,7 +17,8 @@ class Checkpointed : public Module {
     // The copy of the pass keeps its masks and rotations alive for the second run.
     const auto run = [this, pass](const Tensor& input) mutable {
       Tensor output = (*layer_)(input, pass);
-      pass.cache = pass.router_logits = nullptr;  // only the first run hands anything back
+      pass.cache = pass.router_logits = pass.hidden_states = nullptr;  // only the first run hands anything back
+      pass.scores.reset();
       return output;
     };
     return checkpoint(kind_, run, x);
@@ -49,6 +50,15 @@ void enable_checkpointing(CausalLm& model, Checkpointing kind) {
   if (kind == Checkpointing::off) return;
   for_each_slot(model, [&](std::string_view, Slot& slot) {
     if (dynamic_cast<DecoderLayer*>(slot.get())) slot = std::make_unique<Checkpointed>(std::move(slot), kind);
+  });
+}
+
+void checkpoint_inside_layers(CausalLm& model) {
+  for_each_slot(model, [](std::string_view, Slot& layer) {
+    if (!dynamic_cast<DecoderLayer*>(layer.get())) return;
+    for (Module::Child& block : layer->children) {
+      block.slot = std::make_unique<Checkpointed>(std::move(block.slot), Checkpointing::non_reentrant);
+    }
   });
 }
 

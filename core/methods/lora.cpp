@@ -1,4 +1,4 @@
-// PEFT's tuners/lora/layer.py and bnb.py.
+// PEFT's tuners/tuners_utils.py and utils/other.py.
 #include "methods/lora.h"
 
 #include <algorithm>
@@ -8,88 +8,12 @@
 #include "base/text.h"
 #include "methods/quantization.h"
 #include "models/blocks/experts.h"
-#include "tensor/ops.h"
+
+#include "methods/lora_layers.h"
+#include "models/blocks/vision.h"
 
 namespace willfit {
 namespace {
-
-class LoraLinear : public Module {
- public:
-  // `bits` is 0 for a base that is not quantised.
-  LoraLinear(Slot base, const Lora& options, int64_t in, int64_t out, int bits)
-      : drops_(options.dropout), bits_(bits), base_(add_child("base_layer", std::move(base))) {
-    const Tensor& weight = base_->parameters.front().tensor;
-    const DType dtype = options.adapters_in_float || bits > 0 ? DType::float32 : weight.dtype();
-    a_ = add_parameter(weight.runtime(), "lora_A", {{options.rank, in}, dtype}, Parameter::Kind::matrix);
-    b_ = add_parameter(weight.runtime(), "lora_B", {{out, options.rank}, dtype}, Parameter::Kind::matrix);
-  }
-
- protected:
-  Tensor forward(const Tensor& input, Pass& pass) override {
-    Tensor result = (*base_)(input, pass);
-    if (bits_ == 4) result = clone(result);
-    // Over a quantised base, PEFT leaves the casts to autocast if that is on.
-    const bool casts = bits_ == 0 || !input.runtime().autocast;
-    const Tensor x = casts ? to(input, a_.dtype()) : input;
-    Tensor update = dropout(x, drops_ && pass.training);
-    update = linear(update, a_, {});
-    update = linear(update, b_, {});
-    update = mul_scalar(update);
-    const DType dtype = result.dtype();
-    if (bits_ > 0) {
-      if (casts) update = to(update, dtype);
-      return add(result, update);
-    }
-    result = add(result, update);
-    update.reset();
-    return to(result, dtype);
-  }
-
- private:
-  bool drops_;
-  int bits_;
-  Slot& base_;
-  Tensor a_;
-  Tensor b_;
-};
-
-// PEFT's ParamWrapper: each call builds the experts' whole weight anew, with the update in it.
-class LoraExperts : public Module {
- public:
-  LoraExperts(Slot base, const Lora& options, int64_t rank)
-      : kind_(options.fused_experts), weight_(add_child("base_layer", std::move(base))->parameters.front().tensor) {
-    const Shape& shape = weight_.shape();
-    const DType dtype = options.adapters_in_float ? DType::float32 : weight_.dtype();
-    a_ = add_parameter(weight_.runtime(), "lora_A", {{shape[0] * rank, shape[2]}, dtype}, Parameter::Kind::matrix);
-    b_ = add_parameter(weight_.runtime(), "lora_B", {{shape[1], rank * shape[0]}, dtype}, Parameter::Kind::matrix);
-  }
-
- protected:
-  Tensor forward(const Tensor& /*x*/, Pass& /*pass*/) override {
-    Runtime& runtime = weight_.runtime();
-    const auto part = counted_as(runtime, Part::weight_copies);
-    const int64_t experts = weight_.size(0);
-    const int64_t rank = a_.size(0) / experts;
-    const Tensor a = reshape(a_, {experts, rank, a_.size(1)});
-    const Tensor b = transpose(transpose(reshape(b_, {b_.size(0), rank, experts}), 0, 2), 1, 2);
-    if (kind_ == Lora::FusedExperts::one_product) {
-      const Scoped no_autocast(runtime.autocast, std::nullopt);
-      const Tensor left = to(b, weight_.dtype());
-      const Tensor right = to(a, weight_.dtype());
-      return baddbmm(weight_, left, right);
-    }
-    Tensor delta = matmul(b, a);
-    delta = mul_scalar(delta);
-    delta = to(delta, weight_.dtype());
-    return add(weight_, delta);
-  }
-
- private:
-  Lora::FusedExperts kind_;
-  const Tensor& weight_;
-  Tensor a_;
-  Tensor b_;
-};
 
 // `modules_to_save`: the module trains a copy of its parameters, and the frozen originals stay on the card.
 class TrainedCopy : public Module {
@@ -126,7 +50,7 @@ class Wrapper {
   Wrapper(const CausalLm& model, const Lora& options) : model_(model), options_(options) {}
 
   void visit(std::string_view path, Slot& slot) {
-    if (is_saved(path)) return;
+    if (is_saved(path) || (options_.skips_vision && is_vision(path))) return;
     if (const auto* plain = dynamic_cast<Linear*>(slot.get())) {
       const bool is_head = &slot == &model_.head;
       const bool bare = plain->form == Linear::Form::bare;
@@ -134,9 +58,10 @@ class Wrapper {
       const bool in_all = !is_head && (!bare || options_.all_linear_covers_fused_experts);
       if (!is_target(path) && !(options_.all_linear && in_all)) return;
       coverage.head = coverage.head || is_head;
-      wrap(slot, plain->in_features, plain->out_features, 0);
+      wrap(path, slot, {.in = plain->in_features, .out = plain->out_features});
     } else if (const auto* packed = dynamic_cast<QuantizedLinear*>(slot.get())) {
-      if (options_.all_linear || is_target(path)) wrap(slot, packed->in_features, packed->out_features, packed->bits);
+      if (!options_.all_linear && !is_target(path)) return;
+      wrap(path, slot, {.in = packed->in_features, .out = packed->out_features, .bits = packed->bits});
     } else if (dynamic_cast<ExpertWeights*>(slot.get())) {
       visit_experts(path, slot);
     } else if (dynamic_cast<Embedding*>(slot.get()) && is_target(path)) {
@@ -147,13 +72,27 @@ class Wrapper {
   LoraCoverage coverage;
 
  private:
-  void wrap(Slot& slot, int64_t in, int64_t out, int bits) {
-    slot = std::make_unique<LoraLinear>(std::move(slot), options_, in, out, bits);
+  LoraKernel kernel_for(std::string_view path) const {
+    const Lora::Kernels& kernels = options_.kernels;
+    const std::string_view name = path.substr(path.rfind('.') + 1);
+    if (kernels.mlp && name == "down_proj") return LoraKernel::recomputing_input;
+    const bool served = (kernels.mlp && has_word("gate_proj up_proj", name)) ||
+                        (kernels.qkv && has_word("q_proj k_proj v_proj", name)) || (kernels.output && name == "o_proj");
+    return served ? LoraKernel::saving_input : LoraKernel::none;
+  }
+
+  void wrap(std::string_view path, Slot& slot, const LoraShape& shape) {
+    slot = lora_linear(std::move(slot), options_, shape, kernel_for(path));
     ++coverage.linears;
   }
 
   // The names from before the experts were fused still count. Gate and up together get twice the rank.
   void visit_experts(std::string_view path, Slot& slot) {
+    if (std::ranges::any_of(options_.target_parameters, [&](const std::string& name) { return names(path, name); })) {
+      slot = lora_experts(std::move(slot), options_, options_.rank);
+      ++coverage.fused_experts;
+      return;
+    }
     if (options_.fused_experts == Lora::FusedExperts::skipped) return;
     const bool gate_up = names(path, "gate_up_proj");
     const auto old_name = [&](const std::string& target) {
@@ -161,13 +100,14 @@ class Wrapper {
     };
     if (std::ranges::any_of(options_.targets, old_name) ||
         (options_.all_linear && options_.all_linear_covers_fused_experts)) {
-      slot = std::make_unique<LoraExperts>(std::move(slot), options_, options_.rank * (gate_up ? 2 : 1));
+      slot = lora_experts(std::move(slot), options_, options_.rank * (gate_up ? 2 : 1));
       ++coverage.fused_experts;
     }
   }
 
   bool is_target(std::string_view path) const {
-    return std::ranges::any_of(options_.targets, [&](const std::string& target) { return names(path, target); });
+    return std::ranges::binary_search(options_.paths, path) ||
+           std::ranges::any_of(options_.targets, [&](const std::string& target) { return names(path, target); });
   }
 
   // PEFT puts no adapter on or inside a module that it saves whole.
@@ -194,6 +134,19 @@ LoraCoverage apply_lora(CausalLm& model, const Lora& options) {
     }
   });
   return wrapper.coverage;
+}
+
+void merge_adapters(CausalLm& model, Memory& memory) {
+  for_each_slot(model, [&](std::string_view, Slot& slot) {
+    const auto* adapted = dynamic_cast<Adapted*>(slot.get());
+    if (!adapted) return;
+    const Tensor& weight = slot->children.front().slot->parameters.front().tensor;
+    const Label label{.op = "merged update", .owner = slot->trace_name, .part = Part::weight_copies};
+    Memory& place = weight.memory().is_host() ? memory : weight.memory();
+    const Tensor product = weight.runtime().empty_in(place, adapted->update, label);
+    const Tensor scaled = weight.runtime().empty_in(place, adapted->update, label);
+    weight.move_to(place);  // pages of a mapped file become private once they are written
+  });
 }
 
 }  // namespace willfit

@@ -16,11 +16,22 @@ struct Lora {
     one_product,
   };
 
+  // Axolotl's kernels, by the projections that they serve.
+  struct Kernels {
+    bool mlp = false;
+    bool qkv = false;
+    bool output = false;
+  };
+
   int64_t rank = 16;
   bool dropout = false;
   bool all_linear = false;
   std::vector<std::string> targets;
+  std::vector<std::string> paths;              // sorted: what a regular expression matched
+  std::vector<std::string> target_parameters;  // of fused experts
   std::vector<std::string> modules_to_save;
+  bool skips_vision = false;
+  Kernels kernels;
   bool adapters_in_float = true;  // otherwise in the dtype of an unquantised base
   FusedExperts fused_experts = FusedExperts::skipped;
   bool all_linear_covers_fused_experts = false;
@@ -35,5 +46,9 @@ struct LoraCoverage {
 
 // `get_peft_model`: freezes the model, and wraps its targets. The new parameters are not yet on the card.
 LoraCoverage apply_lora(CausalLm& model, const Lora& options);
+
+// `merge_and_unload`: builds each update whole beside its weight, and adds it in.
+// Weights that are on the host end in `memory`.
+void merge_adapters(CausalLm& model, Memory& memory);
 
 }  // namespace willfit

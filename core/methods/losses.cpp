@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "methods/fused_losses.h"
 #include "methods/router_loss.h"
 #include "methods/tiled_loss.h"
 #include "tensor/autograd.h"
@@ -25,6 +26,11 @@ class LossModule : public Module {
     switch (options_.kind) {
       case Loss::Kind::whole_logits: loss = from_whole_logits(hidden, pass); break;
       case Loss::Kind::token_chunks: loss = from_token_chunks(hidden); break;
+      case Loss::Kind::fused_chunks:  // only while it trains
+        loss = pass.training ? fused_linear_loss(flattened(hidden), model_.head_weight())
+                             : from_whole_logits(hidden, pass);
+        break;
+      case Loss::Kind::cut: loss = cut_loss(flattened(hidden), model_.head_weight()); break;
       case Loss::Kind::tiles:
         loss = tiled_loss(without_last_token(hidden), model_.head_weight(), pass.batch.predicted);
         break;
@@ -41,8 +47,13 @@ class LossModule : public Module {
     pass.logits = model_.logits(hidden, pass);
     if (options_.widening == Loss::Widening::in_model) pass.logits = to(pass.logits, DType::float32);
     const Tensor wide = options_.widening == Loss::Widening::never ? pass.logits : to(pass.logits, DType::float32);
-    const Tensor rows = flattened(options_.shifts_logits ? contiguous(without_last_token(wide)) : wide);
-    return cross_entropy(rows, labels_for(rows));
+    const Tensor rows = flattened(shifted(wide));
+    return options_.fuses_cross_entropy ? fused_cross_entropy(rows) : cross_entropy(rows, labels_for(rows));
+  }
+
+  Tensor shifted(const Tensor& logits) const {
+    if (options_.masks_logits) return index_rows(without_last_token(logits), labels_for(logits));
+    return options_.shifts_logits ? contiguous(without_last_token(logits)) : logits;
   }
 
   // TRL's trainer/sft_trainer.py: _chunked_cross_entropy_loss.

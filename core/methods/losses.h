@@ -10,14 +10,18 @@ struct Loss {
     whole_logits,  // transformers' own
     token_chunks,  // TRL's chunked_nll: 256 tokens at a time, each under a checkpoint
     tiles,         // TRL's fused head: tiles of 4096 tokens by 32768 words
+    fused_chunks,  // Liger's fused linear cross-entropy, which makes its gradients in forward
+    cut,           // Cut Cross Entropy: logits exist only inside the kernel
   };
   enum class Widening : uint8_t { never, in_model, in_loss };                  // where whole logits become fp32
   enum class Balancing : uint8_t { off, all_layers_at_once, layer_by_layer };  // the routers' auxiliary loss
 
   Kind kind = Kind::whole_logits;
   Widening widening = Widening::in_model;
-  bool shifts_logits = true;      // copies all but the last token's; otherwise the labels are shifted
-  bool chunks_widen_head = true;  // each chunk makes an fp32 copy of the head
+  bool shifts_logits = true;         // copies all but the last token's; otherwise the labels are shifted
+  bool masks_logits = false;         // copies them through the attention mask instead
+  bool fuses_cross_entropy = false;  // Liger's, over whole logits
+  bool chunks_widen_head = true;     // each chunk makes an fp32 copy of the head
   Balancing balancing = Balancing::off;
 };
 

@@ -4,19 +4,27 @@
 
 namespace willfit {
 
-Optimizer::Optimizer(const OptimizerOptions& options, Module& model, Runtime& runtime)
-    : kind_(options.kind), runtime_(runtime) {
+std::vector<Parameter> trained_parameters(Module& model) {
+  std::vector<Parameter> trained;
   for (const Parameter* parameter : parameters_of(model)) {
-    if (!parameter->tensor.requires_grad()) continue;
-    const bool wide = options.embeddings_keep_32_bit_state && parameter->kind == Parameter::Kind::embedding;
-    groups_[parameter->kind == Parameter::Kind::vector ? 1 : 0].push_back(
-        {.weight = parameter->tensor, .keeps_32_bit_state = wide});
+    if (parameter->tensor.requires_grad()) trained.push_back(*parameter);
+  }
+  return trained;
+}
+
+Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Parameter>& trained, Memory& host)
+    : kind_(options.kind), host_(&host) {
+  for (const Parameter& parameter : trained) {
+    const bool wide = options.embeddings_keep_32_bit_state && parameter.kind == Parameter::Kind::embedding;
+    groups_[parameter.kind == Parameter::Kind::vector ? 1 : 0].push_back(
+        {.weight = parameter.tensor, .keeps_32_bit_state = wide});
   }
 }
 
 Tensor Optimizer::make(const Entry& entry, const Shape& shape, DType dtype, const char* name) const {
-  return runtime_.empty({shape, dtype},
-                        {.op = name, .owner = entry.weight->storage->label.owner, .part = Part::optimizer});
+  const Tensor& weight = entry.weight;
+  return weight.runtime().empty_in(weight.memory().is_host() ? *host_ : weight.memory(), {shape, dtype},
+                                   {.op = name, .owner = weight.label().owner, .part = Part::optimizer});
 }
 
 // It holds one norm for each gradient.
@@ -40,15 +48,27 @@ void Optimizer::step() {
     for (Entry& entry : group) {
       if (!entry.weight->grad) continue;
       // The weight and its gradient are read, and the weight is written. State is read and written.
-      runtime_.work.bytes_moved += 3 * static_cast<double>(entry.weight.layout().bytes());
+      Work& work = entry.weight.runtime().work;
+      work.bytes_moved += 3 * static_cast<double>(entry.weight.layout().bytes());
       for (const Tensor& state : entry.state) {
-        if (state) runtime_.work.bytes_moved += 2 * static_cast<double>(state.layout().bytes());
+        if (state) work.bytes_moved += 2 * static_cast<double>(state.layout().bytes());
       }
       if (kind_ != OptimizerKind::adafactor) start(entry);
     }
     if (kind_ == OptimizerKind::adamw_loop || kind_ == OptimizerKind::adamw_foreach) step_adamw(group);
   }
   if (kind_ == OptimizerKind::adafactor) step_adafactor();
+}
+
+int64_t Optimizer::load_state() {
+  int64_t bytes = 0;
+  for (Group& group : groups_) {
+    for (Entry& entry : group) {
+      start(entry);
+      for (const Tensor& state : entry.state) bytes += state ? state.layout().bytes() : 0;
+    }
+  }
+  return bytes;
 }
 
 void Optimizer::start(Entry& entry) const {
@@ -82,7 +102,7 @@ void Optimizer::start_bitsandbytes(Entry& entry) const {
   const DType dtype = in_8_bits ? DType::uint8 : DType::float32;
   for (size_t i = 0; i < 2; ++i) {
     if (kind_ != OptimizerKind::adam_8bit && count >= 100'000) {
-      runtime_.context().allocate_paged(count * size_of(dtype));
+      entry.weight.runtime().context().allocate_paged(count * size_of(dtype));
     } else {
       entry.state[i] = make(entry, entry.weight.shape(), dtype, "state");
     }

@@ -37,12 +37,15 @@ struct OptimizerOptions {
 // An optimizer over the trained parameters, in Trainer's two groups: with weight decay, and without.
 class Optimizer {
  public:
-  Optimizer(const OptimizerOptions& options, Module& model, Runtime& runtime);
+  // State lies where its weight does, or in `host` if that is not on a card.
+  Optimizer(const OptimizerOptions& options, const std::vector<Parameter>& trained, Memory& host);
 
   // `clip_grad_norm_`
   void clip() const;
   // State appears at a parameter's first step with a gradient.
   void step();
+  // `load_state_dict`: all state appears at once. Gives its size.
+  int64_t load_state();
   // `zero_grad(set_to_none=True)`
   void drop_gradients() const;
 
@@ -62,8 +65,11 @@ class Optimizer {
   void step_adafactor();
 
   OptimizerKind kind_;
-  Runtime& runtime_;
+  Memory* host_;
   std::array<Group, 2> groups_;
 };
+
+// Those that need a gradient.
+std::vector<Parameter> trained_parameters(Module& model);
 
 }  // namespace willfit

@@ -1,6 +1,7 @@
 // bitsandbytes' nn/modules.py and autograd/_functions.py.
 #include "methods/quantization.h"
 
+#include "models/blocks/experts.h"
 #include "models/blocks/linear.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -13,15 +14,16 @@ constexpr int64_t scales_per_second_scale = 256;
 
 class PackedLinear : public QuantizedLinear {
  protected:
-  PackedLinear(const Linear& original, int width)
+  PackedLinear(const Linear& original, int width, DType storage)
       : runtime(original.weight.runtime()),
         whole({original.out_features, original.in_features}, original.weight.dtype()) {
     in_features = original.in_features;
     out_features = original.out_features;
     bits = width;
-    add_parameter(runtime, "weight", {{ceil_div(whole.elements * bits, 8)}, DType::uint8}, Parameter::Kind::packed);
+    add_parameter(runtime, "weight", {{ceil_div(whole.elements * bits, 8 * size_of(storage))}, storage},
+                  Parameter::Kind::packed);
     parameters.back().count = whole.elements;
-    if (original.bias) bias = add_parameter(runtime, "bias", original.bias.layout(), Parameter::Kind::vector);
+    if (original.bias) add_parameter(runtime, "bias", original.bias.layout(), Parameter::Kind::vector);
   }
 
   void add_state(std::string_view name, int64_t count, DType dtype) {
@@ -30,8 +32,7 @@ class PackedLinear : public QuantizedLinear {
 
   // The weight comes to the card whole, and is packed there.
   void load_from(DType dtype) {
-    if (parameters.front().tensor->storage->allocation.block) return;
-    const Tensor original = copy_of_weight(dtype);
+    const Tensor original = parameters.front().tensor.has_memory() ? Tensor() : copy_of_weight(dtype);
     Module::load();
   }
 
@@ -44,12 +45,12 @@ class PackedLinear : public QuantizedLinear {
 
   Runtime& runtime;
   const Layout whole;
-  Tensor bias;
 };
 
 class Linear4bit : public PackedLinear {
  public:
-  Linear4bit(const Linear& original, const Quantization& options) : PackedLinear(original, 4), options_(options) {
+  Linear4bit(const Linear& original, const Quantization& options)
+      : PackedLinear(original, 4, options.storage), options_(options) {
     const int64_t scales = ceil_div(whole.elements, weights_per_scale);
     add_state("absmax", scales, options.double_quantization ? DType::uint8 : DType::float32);
     add_state("code", 16, DType::float32);
@@ -75,6 +76,7 @@ class Linear4bit : public PackedLinear {
   // The whole weight is unpacked in forward and again in backward. The input is not saved.
   Tensor multiply(const Tensor& x) const {
     Op op("4-bit matmul", x);
+    op.keep(parameters.front().tensor);  // a view, which outlives a release by ZeRO-3
     const auto grad_mode = no_grad(runtime);
     const Tensor weight = unpacked(options_.unpacks_to_input_dtype ? x.dtype() : whole.dtype, x.dtype());
     return op.finish(linear(x, weight, {}), [this](Backward& step) {
@@ -99,7 +101,7 @@ class Linear4bit : public PackedLinear {
 // LLM.int8. The columns that it multiplies in 16 bits depend on the data, are few, and are left out.
 class Linear8bit : public PackedLinear {
  public:
-  explicit Linear8bit(const Linear& original) : PackedLinear(original, 8) {
+  explicit Linear8bit(const Linear& original) : PackedLinear(original, 8, DType::uint8) {
     add_state("SCB", out_features, DType::float32);
   }
 
@@ -129,12 +131,43 @@ class Linear8bit : public PackedLinear {
   }
 };
 
+// Axolotl's monkeypatch/moe_quant.py. Each use unpacks all experts of a projection, and the matmul saves them.
+class PackedExperts : public ExpertWeights {
+ public:
+  PackedExperts(const ExpertWeights& original, const Quantization& options) : ExpertWeights(original.whole) {
+    Runtime& runtime = original.parameters.front().tensor.runtime();
+    add_parameter(runtime, "", {{ceil_div(whole.elements * options.bits, 8)}, DType::uint8}, Parameter::Kind::packed);
+    parameters.back().count = whole.elements;
+    const int64_t scales = ceil_div(whole.elements, options.bits == 4 ? weights_per_scale : whole.shape[-1]);
+    const DType dtype = options.bits == 4 && options.double_quantization ? DType::uint8 : DType::float32;
+    add_parameter(runtime, "absmax", {{scales}, dtype}, Parameter::Kind::buffer);
+  }
+
+  void load() override {
+    const Tensor& packed = parameters.front().tensor;
+    const Tensor original = packed.has_memory() ? Tensor() : unpacked(packed.runtime());
+    Module::load();
+  }
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& /*pass*/) override { return unpacked(x.runtime()); }
+
+ private:
+  Tensor unpacked(Runtime& runtime) const {
+    const auto part = counted_as(runtime, Part::weight_copies);
+    return runtime.empty(whole, "unpacked weight");
+  }
+};
+
 }  // namespace
 
 void quantize(CausalLm& model, const Quantization& options) {
-  for_each_slot(*model.body, [&](std::string_view, Slot& slot) {
+  for_each_slot(model, [&](std::string_view, Slot& slot) {
+    if (const auto* experts = dynamic_cast<ExpertWeights*>(slot.get()); experts && options.covers_fused_experts) {
+      slot = std::make_unique<PackedExperts>(*experts, options);
+    }
     const auto* original = dynamic_cast<Linear*>(slot.get());
-    if (!original || original->form == Linear::Form::bare) return;
+    if (!original || &slot == &model.head || original->form == Linear::Form::bare) return;
     if (options.bits == 4) {
       slot = std::make_unique<Linear4bit>(*original, options);
     } else {

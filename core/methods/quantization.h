@@ -9,6 +9,8 @@ struct Quantization {
   int bits = 4;
   bool double_quantization = false;
   DType compute_dtype = DType::float32;
+  DType storage = DType::uint8;  // what the packed bytes pass for
+  bool covers_fused_experts = false;
   bool input_sets_compute_dtype = true;  // a first input in bf16 or fp32 overrides it
   bool unpacks_to_input_dtype = false;   // in forward; otherwise to the dtype of loading, and then a cast
 };

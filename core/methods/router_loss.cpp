@@ -6,7 +6,7 @@
 namespace willfit {
 namespace {
 
-Tensor total(const Tensor& x) { return reshape(sum(sum(x, 0), 1), {}); }
+Tensor summed(const Tensor& x) { return reshape(sum(sum(x, 0), 1), {}); }
 
 // It builds a one-hot of every choice of every token in every layer, and as many of the attention mask.
 Tensor over_all_layers(const std::vector<Tensor>& logits, int64_t chosen, const Batch& batch) {
@@ -18,12 +18,12 @@ Tensor over_all_layers(const std::vector<Tensor>& logits, int64_t chosen, const 
   const Tensor one_hot = runtime.empty({{joined.size(0), chosen, joined.size(1)}, DType::int64}, "one_hot");
   if (batch.packed) {
     to(one_hot, DType::float32);
-    return total(weights);
+    return summed(weights);
   }
   const Tensor mask = runtime.empty(one_hot.layout(), "mask");
   mul(to(one_hot, DType::float32), mask);
   const Tensor token_mask = runtime.empty({joined.shape(), DType::int64}, "mask");
-  return total(mul(weights, token_mask));
+  return summed(mul(weights, token_mask));
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ Tensor router_loss(const std::vector<Tensor>& logits, int64_t chosen, bool all_l
   if (all_layers_at_once) return over_all_layers(logits, chosen, batch);
   Tensor loss;
   for (const Tensor& layer : logits) {
-    const Tensor share = total(to(softmax(layer), DType::float32));
+    const Tensor share = summed(to(softmax(layer), DType::float32));
     loss = loss ? add(loss, share) : share;
   }
   return loss;

@@ -6,10 +6,9 @@
 #include "tensor/runtime.h"
 
 namespace willfit {
-namespace {
 
 // trainer/utils.py: entropy_from_logits. Two chunks show all that more of them would.
-void entropy(const Tensor& logits, TokenMetrics::Entropy kind) {
+void log_entropy(const Tensor& logits, TokenMetrics::Entropy kind) {
   if (kind == TokenMetrics::Entropy::off) return;
   const bool by_row = kind == TokenMetrics::Entropy::by_row;
   const Tensor rows = by_row ? logits : reshape(logits, {logits.size(0) * logits.size(1), logits.size(2)});
@@ -21,16 +20,14 @@ void entropy(const Tensor& logits, TokenMetrics::Entropy kind) {
   }
 }
 
-}  // namespace
-
 void log_token_metrics(const Tensor& logits, const TokenMetrics& options) {
   if (!logits || !options.accuracy) return;
   const auto grad_mode = no_grad(logits.runtime());
   const auto part = counted_as(logits.runtime(), Part::logits);
-  if (!options.shifts_first) entropy(logits, options.entropy);
+  if (!options.shifts_first) log_entropy(logits, options.entropy);
   Tensor shifted = slice(logits, 1, logits.size(1) - 1);
   if (options.copies_shifted) shifted = contiguous(shifted);
-  if (options.shifts_first) entropy(shifted, options.entropy);
+  if (options.shifts_first) log_entropy(shifted, options.entropy);
   argmax(shifted);
 }
 

@@ -14,6 +14,7 @@ struct TokenMetrics {
   bool copies_shifted = true;
 };
 
+void log_entropy(const Tensor& logits, TokenMetrics::Entropy kind);
 void log_token_metrics(const Tensor& logits, const TokenMetrics& options);
 
 }  // namespace willfit

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "base/dtype.h"
 
 namespace willfit {
@@ -24,6 +25,15 @@ struct Architecture {
     bool weighs_in_float = false;  // once they are grouped
     bool returns_router_logits = false;
     std::vector<bool> in_layer;
+  };
+
+  // A SigLIP tower and its projector. They are loaded, and text alone never runs them.
+  struct Vision {
+    int64_t hidden = 0;
+    int64_t intermediate = 0;
+    int64_t layers = 0;
+    int64_t patch = 0;  // pixels along its side
+    int64_t patches = 0;
   };
 
   std::string type;
@@ -51,6 +61,8 @@ struct Architecture {
   int64_t window = 0;
   std::vector<bool> window_in_layer;
   Experts experts;
+  std::optional<Vision> vision;
+  int64_t scores = 0;  // the width of a `score` head in place of the language model's
   DType checkpoint_dtype = DType::float32;
   std::string lora_targets = "q_proj v_proj";  // PEFT's default; empty where it has none
 
@@ -85,6 +97,10 @@ struct ModelCode {
   bool scales_inside_embedding = false;
   bool cache_copies = false;
   Experts experts = Experts::looped;
+  // Liger's kernels, which patch the model's classes.
+  bool fuses_norm = false;
+  bool fuses_gate = false;
+  bool fuses_rope = false;
 };
 
 }  // namespace willfit

@@ -2,24 +2,38 @@
 
 #include <utility>
 
+#include <algorithm>
 #include "models/blocks/linear.h"
+#include "models/blocks/vision.h"
 #include "tensor/ops.h"
 
 namespace willfit {
 
 CausalLm::CausalLm(const Blueprint& plan)
     : architecture(plan.model),
-      body(add_child(architecture.body_name, architecture.build_body(plan))),
-      head(add_child("lm_head", make_linear(plan, architecture.hidden, architecture.vocabulary))),
+      body(add_body(plan)),
+      head(architecture.scores > 0
+               ? add_child("score", make_linear(plan, architecture.hidden, architecture.scores))
+               : add_child("lm_head", make_linear(plan, architecture.hidden, architecture.vocabulary))),
       input_embedding(body->children.front().slot) {
-  if (architecture.tied_head) dynamic_cast<Linear&>(*head).tie_to(dynamic_cast<Embedding&>(*input_embedding).weight);
+  if (architecture.tied_head && architecture.scores == 0) {
+    dynamic_cast<Linear&>(*head).tie_to(dynamic_cast<Embedding&>(*input_embedding).weight);
+  }
+}
+
+Slot& CausalLm::add_body(const Blueprint& plan) {
+  if (const auto& vision = architecture.vision) {
+    add_child("model.vision_tower.vision_model", vision_tower(plan, *vision));
+    add_child("model.multi_modal_projector", vision_projector(plan, *vision));
+  }
+  return add_child(architecture.body_name, architecture.build_body(plan));
 }
 
 Tensor CausalLm::logits(const Tensor& hidden, Pass& pass) const {
   const auto part = counted_as(hidden.runtime(), Part::logits);
   const Scoped owner(hidden.runtime().scope.owner, head->trace_name);
   Tensor result = (*head)(hidden, pass);
-  return architecture.caps_logits ? softcap(std::move(result)) : result;
+  return architecture.caps_logits && architecture.scores == 0 ? softcap(std::move(result)) : result;
 }
 
 // A wrapper's first child is the module that does its work.
@@ -34,6 +48,20 @@ void CausalLm::set_loss(Slot loss) { loss_ = &add_child("loss", std::move(loss))
 Tensor CausalLm::forward(const Tensor& ids, Pass& pass) {
   const Tensor hidden = (*body)(ids, pass);
   return loss_ ? (**loss_)(hidden, pass) : logits(hidden, pass);
+}
+
+std::vector<std::string> module_paths(const Architecture& architecture, const ModelCode& code) {
+  Device device(largest_size);
+  Context context(device, {}, nullptr);
+  Runtime runtime(context);
+  const Blueprint plan{architecture, code, DType::float32, runtime};
+  CausalLm model(plan);
+  std::vector<std::string> paths;
+  for_each_slot(model, [&](std::string_view path, Slot& slot) {
+    if (!slot->parameters.empty()) paths.emplace_back(path);
+  });
+  std::ranges::sort(paths);
+  return paths;
 }
 
 }  // namespace willfit

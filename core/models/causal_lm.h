@@ -15,17 +15,24 @@ class CausalLm : public Module {
   const Tensor& head_weight() const;
   // A module from hidden states to the loss.
   void set_loss(Slot loss);
+  Slot* loss() const { return loss_; }
 
   const Architecture& architecture;
   Slot& body;
   Slot& head;
   Slot& input_embedding;
+  bool loss_reads_head = false;  // through `head_weight`, without calling it
 
  protected:
   Tensor forward(const Tensor& ids, Pass& pass) override;
 
  private:
+  Slot& add_body(const Blueprint& plan);
+
   Slot* loss_ = nullptr;
 };
+
+// The dotted paths of the modules that hold parameters, sorted. A user's patterns are matched against them.
+std::vector<std::string> module_paths(const Architecture& architecture, const ModelCode& code);
 
 }  // namespace willfit

@@ -9,11 +9,17 @@ namespace willfit {
 namespace {
 
 constexpr std::array all_families{
-    Family{"gemma2", read_gemma2},       Family{"gemma3_text", read_gemma3_text},
-    Family{"gpt2", read_gpt2},           Family{"gpt_bigcode", read_gpt_bigcode},
-    Family{"llama", read_llama},         Family{"mistral", read_mistral},
-    Family{"mixtral", read_mixtral},     Family{"phi3", read_phi3},
-    Family{"qwen2", read_qwen2},         Family{"qwen3", read_qwen3},
+    Family{"gemma2", read_gemma2},
+    Family{"gemma3", read_gemma3},
+    Family{"gemma3_text", read_gemma3_text},
+    Family{"gpt2", read_gpt2},
+    Family{"gpt_bigcode", read_gpt_bigcode},
+    Family{"llama", read_llama},
+    Family{"mistral", read_mistral},
+    Family{"mixtral", read_mixtral},
+    Family{"phi3", read_phi3},
+    Family{"qwen2", read_qwen2},
+    Family{"qwen3", read_qwen3},
     Family{"qwen3_moe", read_qwen3_moe},
 };
 

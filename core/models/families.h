@@ -19,6 +19,7 @@ std::span<const Family> families();
 Architecture read_architecture(const ModelConfig& config);
 
 Architecture read_gemma2(const ModelConfig& config);
+Architecture read_gemma3(const ModelConfig& config);
 Architecture read_gemma3_text(const ModelConfig& config);
 Architecture read_gpt2(const ModelConfig& config);
 Architecture read_gpt_bigcode(const ModelConfig& config);

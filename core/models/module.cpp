@@ -25,25 +25,12 @@ void collect_parameters(Module& parent, std::vector<Parameter*>& found) {
   for (const Module::Child& child : parent.children) collect_parameters(*child.slot, found);
 }
 
-// For the modules and parameters that have no name yet.
-void name_in_trace(Module& root, const Runtime& runtime) {
-  Trace* trace = runtime.context().trace();
-  if (!trace) return;
-  for_each_slot(root, [&](std::string_view path, Slot& slot) {
-    if (slot->trace_name != 0) return;
-    slot->trace_name = trace->add_name(std::string(path));
-    for (const Parameter& parameter : slot->parameters) {
-      if (parameter.kind == Parameter::Kind::tied) continue;
-      const std::string name = std::string(path).append(parameter.name.empty() ? "" : ".").append(parameter.name);
-      parameter.tensor.relabel({.owner = trace->add_name(name), .part = Part::weights});
-    }
-  });
-}
-
 }  // namespace
 
 void Module::load() {
-  for (const Parameter& parameter : parameters) parameter.tensor.restore_memory();
+  for (const Parameter& parameter : parameters) {
+    if (parameter.kind != Parameter::Kind::tied) parameter.tensor.move_to(parameter.tensor.runtime().context());
+  }
 }
 
 Slot& Module::add_child(std::string name, Slot child) {
@@ -65,7 +52,7 @@ const Tensor& Module::add_parameter(Runtime& runtime, std::string_view name, con
 
 Tensor Module::call_with_hooks(const Tensor& x, Pass& pass) {
   const Runtime& runtime = x.runtime();
-  if (hooks->before_forward && !runtime.stopped) hooks->before_forward();
+  if (hooks->before_forward && !runtime.stopped) hooks->before_forward(x);
   const Tensor y = forward(hooks->after_backward ? on_backward(x, hooks->after_backward) : x, pass);
   if (hooks->after_forward && !runtime.stopped) hooks->after_forward();
   return hooks->before_backward ? on_backward(y, hooks->before_backward) : y;
@@ -88,8 +75,22 @@ std::vector<Parameter*> parameters_of(Module& root) {
   return found;
 }
 
+void name_in_trace(Module& root, Trace* trace, std::string_view prefix) {
+  if (!trace) return;
+  for_each_slot(root, [&](std::string_view path, Slot& slot) {
+    if (slot->trace_name != 0) return;
+    const std::string module = std::string(prefix).append(path);
+    slot->trace_name = trace->add_name(module);
+    for (const Parameter& parameter : slot->parameters) {
+      if (parameter.kind == Parameter::Kind::tied) continue;
+      const std::string name = std::string(module).append(parameter.name.empty() ? "" : ".").append(parameter.name);
+      parameter.tensor.relabel({.owner = trace->add_name(name), .part = Part::weights});
+    }
+  });
+}
+
 void place_on_card(Module& root, Runtime& runtime) {
-  name_in_trace(root, runtime);
+  root.load();
   for_each_slot(root, [&](std::string_view, Slot& slot) {
     const Scoped owner(runtime.scope.owner, slot->trace_name);
     slot->load();

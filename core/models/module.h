@@ -28,12 +28,14 @@ struct Parameter {
   Kind kind = Kind::matrix;
   int64_t count = 0;  // of weights, however they are stored
 
+  // Sharding leaves buffers alone, and meets a tied parameter under its own name.
+  bool can_shard() const { return kind != Kind::buffer && kind != Kind::tied; }
   bool can_train() const { return kind == Kind::matrix || kind == Kind::embedding || kind == Kind::vector; }
 };
 
 // Called around a module, as sharding needs. The forward ones also run in a recomputation, until that stops.
 struct ModuleHooks {
-  std::function<void()> before_forward;
+  std::function<void(const Tensor& input)> before_forward;
   std::function<void()> after_forward;
   std::function<void()> before_backward;
   std::function<void()> after_backward;  // only if the module's input needs a gradient, as in PyTorch
@@ -96,6 +98,9 @@ void for_each_slot(Module& root, const std::function<void(std::string_view path,
 
 // In the order of `named_parameters`, with buffers and without tied names.
 std::vector<Parameter*> parameters_of(Module& root);
+
+// Names the modules and parameters that have no name yet. `trace` may be null.
+void name_in_trace(Module& root, Trace* trace, std::string_view prefix);
 
 // `model.to("cuda")`.
 void place_on_card(Module& root, Runtime& runtime);

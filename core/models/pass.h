@@ -26,12 +26,18 @@ struct Pass {
 
   Batch batch;
   bool training = true;
+  bool adapters_on = true;
   Positions full;
   Positions windowed;
   std::vector<Tensor>* cache = nullptr;          // keys and values, if they are kept
   std::vector<Tensor>* router_logits = nullptr;  // if a loss asks for them
+  std::vector<Tensor>* hidden_states = nullptr;  // each layer's input and the last output, if asked for
   Tensor scores;                                 // eager attention returns them to its decoder layer
   Tensor logits;
+
+  void hand_back(const Tensor& hidden) const {
+    if (hidden_states) hidden_states->push_back(hidden);
+  }
 };
 
 }  // namespace willfit

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/text.h"
+#include "settings/launcher.h"
 
 namespace willfit {
 namespace {
@@ -32,6 +33,8 @@ Command parse_command(const std::vector<std::string>& words) {
     const size_t equals = word->find('=');
     if (equals != std::string::npos) command.variables.push_back({word->substr(0, equals), word->substr(equals + 1)});
   }
+  while (word != words.end() && has_word("nohup time exec uv poetry run", *word)) ++word;
+  word += read_launcher({word, words.end()}, command);
   const auto at_value = [&] { return word != words.end() && !word->starts_with("--"); };
   while (at_value()) command.program.push_back(*word++);
   while (word != words.end()) {
@@ -48,6 +51,7 @@ Command parse_command(const std::vector<std::string>& words) {
 void add_command(Settings& settings, const Command& command, Sources& sources) {
   const std::string where = "the command";
   for (const Value::Entry& variable : command.variables) settings.add("env." + variable.key, variable.value, where);
+  for (const Value::Entry& flag : command.launcher_flags) settings.add(flag.key, flag.value, where);
   for (const Value::Entry& flag : command.flags) {
     const auto* string = flag.value.get<std::string>();
     const bool is_json = string && trim(*string).starts_with('{');

@@ -23,9 +23,10 @@ struct Request {
   std::string in_use;
   std::string host_ram;
   std::string shm;
-  int64_t nodes = 1;
+  std::optional<int64_t> nodes;
   std::optional<int64_t> longest_row;
   bool use_environment = true;
+  bool tries_ideas = false;  // what people usually try next, for a job that does not fit
 };
 
 }  // namespace willfit

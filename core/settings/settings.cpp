@@ -57,18 +57,51 @@ void Settings::add(const Document& document) {
   for (const Value::Entry& entry : *entries) add(entry.key, entry.value, document.name, entry.line);
 }
 
+void Settings::add_beneath(const std::string& prefix, const Document& document) {
+  Settings file;
+  file.add(document);
+  for (Setting& setting : file.settings_) {
+    setting.name = prefix + "." + setting.name;
+    const auto covers = [&](const std::string& key) { return is_at_or_below(setting.name, key); };
+    if (!find(setting.name) && std::ranges::none_of(forbidden_, covers)) settings_.push_back(setting);
+  }
+}
+
+void Settings::translate(std::string_view inner, std::string_view own) { translations_.emplace_back(inner, own); }
+
+std::string_view Settings::own_name(std::string_view key) const {
+  for (const auto& [inner, own] : translations_) {
+    if (inner == key) return own;
+  }
+  return key;
+}
+
+void Settings::rewrite(std::string_view key, const Value& value) {
+  const Named setting = named(key);
+  add(setting.name, value, setting.where);
+}
+
+void Settings::drop_value(std::string_view key) {
+  std::erase_if(settings_, [&](const Setting& setting) { return setting.name == key; });
+}
+
+void Settings::forbid(const std::string& key) {
+  remove(key);
+  forbidden_.push_back(key);
+}
+
 void Settings::remove(std::string_view key) {
   std::erase_if(settings_, [&](const Setting& setting) { return is_at_or_below(setting.name, key); });
 }
 
 const Settings::Setting* Settings::find(std::string_view key) const {
-  const auto found = std::ranges::find(settings_, key, &Setting::name);
+  const auto found = std::ranges::find(settings_, own_name(key), &Setting::name);
   return found == settings_.end() ? nullptr : &*found;
 }
 
 const Settings::Setting* Settings::use(std::string_view key) {
   for (Setting& setting : settings_) {
-    if (setting.name == key) setting.used = true;
+    if (setting.name == own_name(key)) setting.used = true;
   }
   return has(key) ? find(key) : nullptr;
 }
@@ -84,7 +117,7 @@ bool Settings::is_null(std::string_view key) const {
 
 bool Settings::is_on(std::string_view key) const {
   return std::ranges::any_of(settings_, [&](const Setting& setting) {
-    if (!is_at_or_below(setting.name, key) || is_null(setting.name)) return false;
+    if (!is_at_or_below(setting.name, own_name(key)) || is_null(setting.name)) return false;
     const auto* string = setting.value.get<std::string>();
     const auto* list = setting.value.get<Value::List>();
     const bool empty = (string && string->empty()) || (list && list->empty());
@@ -96,10 +129,10 @@ Named Settings::named(std::string_view keys) const {
   const auto names = split(keys, " ");
   for (const std::string& key : names) {
     for (const Setting& setting : settings_) {
-      if (is_at_or_below(setting.name, key)) return {key, setting.where};
+      if (is_at_or_below(setting.name, own_name(key))) return {std::string(own_name(key)), setting.where};
     }
   }
-  return {names.front(), {}};
+  return {std::string(own_name(names.front())), {}};
 }
 
 std::optional<bool> Settings::flag(std::string_view key) {
@@ -159,6 +192,14 @@ std::string Settings::spelling(std::string_view key) {
   if (!setting) return {};
   const auto* string = setting->value.get<std::string>();
   return string ? *string : setting->value.quoted();
+}
+
+std::vector<Settings::Setting> Settings::below(std::string_view key) const {
+  std::vector<Setting> result;
+  std::ranges::copy_if(settings_, std::back_inserter(result), [&](const Setting& setting) {
+    return setting.name != key && is_at_or_below(setting.name, key);
+  });
+  return result;
 }
 
 std::vector<Settings::Setting> Settings::unused() const {

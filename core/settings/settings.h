@@ -28,8 +28,18 @@ class Settings {
 
   void add(const std::string& key, const Value& value, const std::string& where);
   void add(const Document& document);
+  // Adds the settings of a file that a job refers to, under a prefix. Those that are set or removed already stay so.
+  void add_beneath(const std::string& prefix, const Document& document);
+  // A wrapper's own name for a setting of the framework that it wraps. Reading `inner` then reads `own`.
+  void translate(std::string_view inner, std::string_view own);
+  // Gives a setting the value that its framework turns it into. It keeps its place.
+  void rewrite(std::string_view key, const Value& value);
+  // The key alone, and not those below it.
+  void drop_value(std::string_view key);
   // The key and all below it.
   void remove(std::string_view key);
+  // The same, for good: `add_beneath` does not bring them back.
+  void forbid(const std::string& key);
 
   // Set, and not null.
   bool has(std::string_view key) const;
@@ -51,14 +61,18 @@ class Settings {
   std::string spelling(std::string_view key);
   void skip(std::string_view key) { use(key); }
 
+  std::vector<Setting> below(std::string_view key) const;
   std::vector<Setting> unused() const;
 
  private:
+  std::string_view own_name(std::string_view key) const;
   const Setting* find(std::string_view key) const;
   const Setting* use(std::string_view key);
   void add(const std::string& key, const Value& value, const std::string& file, int line);
 
   std::vector<Setting> settings_;
+  std::vector<std::pair<std::string, std::string>> translations_;
+  std::vector<std::string> forbidden_;
 };
 
 }  // namespace willfit

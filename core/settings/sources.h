@@ -44,6 +44,8 @@ class Sources {
   virtual std::optional<std::string> installed_version(const std::string& package) = 0;
   virtual std::optional<std::string> variable(const std::string& name) = 0;
   virtual std::vector<ProbedCard> cards() = 0;
+  // This machine's RAM, or 0.
+  virtual int64_t host_ram() = 0;
 };
 
 }  // namespace willfit

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "settings/pins.h"
 #include "settings/releases.h"
 
 namespace willfit {
@@ -54,6 +55,12 @@ bool satisfies(Version version, const std::string& clause) {
 
 class Resolver {
  public:
+  explicit Resolver(std::string_view framework) {
+    for (const std::string_view package : tracked_packages()) {
+      if (!pins_others(package) || package == framework) packages_.push_back(package);
+    }
+  }
+
   void add_option(const std::string& option, Sources& sources) {
     if (const auto lines = sources.requirements(option)) {
       for (size_t i = 0; i < lines->size(); ++i) add_pin(parse_pin((*lines)[i]), text("{}:{}", option, i + 1));
@@ -64,15 +71,14 @@ class Resolver {
       throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
     }
     if (!add_pin(pin, "--with")) {
-      const auto names = tracked_packages();
       stack_.notes.push_back(text("The version of {} makes no difference here.{}", pin.package,
-                                  did_you_mean(pin.package, {names.begin(), names.end()})));
+                                  did_you_mean(pin.package, {packages_.begin(), packages_.end()})));
     }
   }
 
   void add_installed(Sources& sources) {
     const Resolver named = *this;
-    for (const std::string_view package : tracked_packages()) {
+    for (const std::string_view package : packages_) {
       const auto installed = named.has(package) ? std::nullopt : sources.installed_version(std::string(package));
       const auto version = installed ? parse_version(*installed) : std::nullopt;
       if (version && named.agrees(package, *version)) take(package, *installed, *version, Stack::From::environment);
@@ -80,16 +86,20 @@ class Resolver {
   }
 
   Stack finish() {
-    const std::optional<int> date = anchor_date();
-    for (const std::string_view package : tracked_packages()) {
+    std::optional<int> date = anchor_date();
+    for (const std::string_view package : packages_) {
       if (has(package)) continue;
       const auto releases = releases_of(package);
       std::optional<Version> chosen;
       for (const Release& release : releases) {
         if (agrees(package, release.version) && (!chosen || !date || release.date <= *date)) chosen = release.version;
       }
-      stack_.packages.push_back(
-          {package, chosen.value_or(releases.back().version), date ? Stack::From::required : Stack::From::newest});
+      const std::string_view top = packages_.front();
+      const auto pin = has(top) ? pinned_version(top, stack_[top].version, package) : std::nullopt;
+      if (pin && agrees(package, *pin)) chosen = pin;
+      stack_.packages.push_back({package, chosen.value_or(releases.back().version),
+                                 date || pin ? Stack::From::required : Stack::From::newest});
+      if (!date && pins_others(package)) date = releases.back().date;
     }
     return stack_;
   }
@@ -97,9 +107,8 @@ class Resolver {
  private:
   // False for a package that is not tracked.
   bool add_pin(const Pin& pin, const std::string& where) {
-    const auto names = tracked_packages();
-    const auto package = std::ranges::find(names, pin.package);
-    if (package == names.end()) return false;
+    const auto package = std::ranges::find(packages_, pin.package);
+    if (package == packages_.end()) return false;
     if (pin.specifier.empty()) return true;
     if (pin.specifier.starts_with('@')) {
       add_url(*package, pin.specifier.substr(1));
@@ -164,7 +173,7 @@ class Resolver {
 
   // When the highest package of the stack that is known came out.
   std::optional<int> anchor_date() const {
-    for (const std::string_view package : tracked_packages()) {
+    for (const std::string_view package : packages_) {
       if (!has(package)) continue;
       const auto releases = releases_of(package);
       const auto after = std::ranges::upper_bound(releases, stack_[package].version, {}, &Release::version);
@@ -173,6 +182,7 @@ class Resolver {
     return std::nullopt;
   }
 
+  std::vector<std::string_view> packages_;
   Stack stack_;
 };
 
@@ -187,8 +197,8 @@ std::string_view name_of(Stack::From from) {
   return names[static_cast<size_t>(from)];
 }
 
-Stack resolve_stack(const Request& request, Sources& sources) {
-  Resolver resolver;
+Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework) {
+  Resolver resolver(framework);
   for (const std::string& option : request.with) resolver.add_option(option, sources);
   if (request.use_environment) resolver.add_installed(sources);
   return resolver.finish();

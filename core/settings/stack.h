@@ -32,6 +32,7 @@ std::string_view name_of(Stack::From from);
 
 // `--with` first; then this machine's packages, where they agree with those; then what those were released with;
 // else the newest known.
-Stack resolve_stack(const Request& request, Sources& sources);
+// Of the frameworks that pin the others, only `framework` counts.
+Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework = {});
 
 }  // namespace willfit

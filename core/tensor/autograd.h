@@ -18,4 +18,7 @@ Tensor checkpoint(Checkpointing kind, std::function<Tensor(const Tensor&)> funct
 struct Recomputation;
 void recompute(Recomputation& recomputation);
 
+// What to save in place of this tensor: a copy on the host, if the runtime offloads.
+Tensor offloaded(const Tensor& tensor);
+
 }  // namespace willfit

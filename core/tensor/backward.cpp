@@ -35,6 +35,12 @@ void accumulate_into_leaf(Backward& step) {
   if (leaf->on_gradient) (*leaf->on_gradient)();
 }
 
+void bring_back(Saved& saved, Runtime& runtime) {
+  if (!saved.storage || !saved.storage->memory->is_host()) return;
+  runtime.count_copy(saved.storage->bytes, *saved.storage->memory, runtime.context());
+  saved.storage = runtime.empty({{saved.storage->bytes}, DType::uint8}, saved.storage->label)->storage;
+}
+
 void call(Backward& step) {
   Node& node = step.node;
   if (step.grad) step.runtime.work.bytes_moved += static_cast<double>(step.grad.layout().bytes());
@@ -42,8 +48,9 @@ void call(Backward& step) {
     accumulate_into_leaf(step);
     return;
   }
-  for (const Saved* saved = node.saved; saved; saved = saved->next) {
+  for (Saved* saved = node.saved; saved; saved = saved->next) {
     if (saved->source && !saved->source->started) recompute(*saved->source);
+    if (step.runtime.offload.everything) bring_back(*saved, step.runtime);
     if (saved->storage) step.runtime.work.bytes_moved += static_cast<double>(saved->storage->bytes);
   }
   node.backward(node.closure.data(), step);
@@ -127,6 +134,7 @@ class Engine {
 void backward(const Tensor& root, const Tensor& gradient) {
   if (!root->grad_fn) return;
   Runtime& runtime = root.runtime();
+  runtime.offload.copying = {};
   const Tensor first = gradient ? gradient : runtime.empty({root.shape(), root.dtype()}, "ones");
   const Scoped scope(runtime.scope, runtime.scope);
   const Scoped thread(runtime.in_backward, true);

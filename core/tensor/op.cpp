@@ -2,6 +2,7 @@
 
 #include <cassert>
 #include <limits>
+#include "tensor/autograd.h"
 
 namespace willfit {
 namespace {
@@ -45,7 +46,8 @@ void Op::save_for_backward(const Tensor& tensor) const {
     checkpoint->slots.push_back(&saved);
     return;
   }
-  saved.storage = tensor->storage;
+  const bool offloads = runtime.offload.everything && !checkpoint && !runtime.in_backward;
+  saved.storage = (offloads ? offloaded(tensor) : tensor)->storage;
   if (checkpoint && !runtime.stopped) {
     if (Saved* original = checkpoint->slots[checkpoint->filled]) original->storage = tensor->storage;
     runtime.stopped = ++checkpoint->filled == checkpoint->slots.size();
@@ -57,6 +59,12 @@ void Op::attach(const Tensor& output) {
   describe_output(*node(), output);
   output->requires_grad = true;
   output->grad_fn = std::move(node_);
+}
+
+Tensor Backward::overwrite(int from_last, const Layout& layout) const {
+  const Saved* saved = node.saved;
+  for (int i = 0; i < from_last; ++i) saved = saved->next;
+  return Tensor(runtime.tensors.make(saved->storage.get(), layout));
 }
 
 }  // namespace willfit

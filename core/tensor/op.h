@@ -104,6 +104,8 @@ class Backward {
   void make(int input) {
     if (needs(input)) make(input, {shape(input), dtype(input)});
   }
+  // A saved tensor's memory, for a kernel that writes a gradient over it. 0 is the one saved last.
+  Tensor overwrite(int from_last, const Layout& layout) const;
   void pass(int input, Tensor gradient) {
     if (needs(input)) results[input] = std::move(gradient);
   }

@@ -21,19 +21,22 @@ Tensor detach(const Tensor& x);
 // `length` entries along an axis. Its backward makes a gradient of the whole size.
 Tensor slice(const Tensor& x, int axis, int64_t length);
 
-// `x.split(...)` along the last axis: take the pieces in turn. One backward joins their gradients.
+// `x.split(...)`, or a loop over its rows: take the pieces in turn. One backward joins their gradients.
 class Split {
  public:
-  explicit Split(const Tensor& x);
+  explicit Split(const Tensor& x, int axis = -1);
   Tensor take(int64_t width) const;
 
  private:
   Tensor whole_;
+  int axis_;
 };
 
 // Elementwise.
 Tensor to(const Tensor& x, DType dtype);
 Tensor clone(const Tensor& x);
+// `x.to(device)`, for the card of the current scope. It may be undefined.
+Tensor to_this_card(const Tensor& x);
 Tensor add(const Tensor& a, const Tensor& b);
 Tensor mul(const Tensor& a, const Tensor& b);
 Tensor add_scalar(const Tensor& x);
@@ -71,6 +74,9 @@ Tensor sum(const Tensor& x, int axis);
 Tensor softmax(const Tensor& x, std::optional<DType> dtype = {});
 Tensor log_softmax(const Tensor& x, std::optional<DType> dtype = {});
 Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias);
+Tensor logsumexp(const Tensor& x);
+// One entry of each row.
+Tensor gather(const Tensor& x);
 Tensor argmax(const Tensor& x);
 std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k);  // values and indexes
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels);
@@ -96,6 +102,11 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     bool has_dropout);
 // Gives keys or values one head for each of `heads`.
 Tensor repeat_heads(const Tensor& x, int64_t heads);
+
+// Liger's Triton kernels. Their backward writes over what it no longer needs.
+Tensor fused_rms_norm(const Tensor& input, const Tensor& weight, bool overwrites_gradient);
+Tensor fused_gate(const Tensor& gate, const Tensor& up);  // activation(gate) * up
+Tensor fused_cross_entropy(const Tensor& logits);
 
 // The identity, which calls `hook` when its gradient passes. The hook must outlive the graph.
 Tensor on_backward(const Tensor& x, const std::function<void()>& hook);

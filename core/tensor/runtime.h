@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <array>
 #include "base/pool.h"
 #include "base/scoped.h"
 #include "tensor/node.h"
@@ -13,7 +14,18 @@ namespace willfit {
 // What the ops have cost, for estimates of time.
 struct Work {
   double flops = 0;
-  double bytes_moved = 0;
+  double bytes_moved = 0;      // within the card
+  double bytes_sent = 0;       // to other cards
+  double bytes_offloaded = 0;  // between the card and the host
+};
+
+// Where saved tensors wait for backward, if not on the card.
+struct Offload {
+  Memory* host = nullptr;
+  bool everything = false;  // otherwise only the inputs of checkpoints
+  // TRL's OffloadActivations lets go of a tensor five saves after it began to copy it.
+  std::array<Tensor, 5> copying;
+  size_t saves = 0;
 };
 
 // One simulated Python process: the arenas of its tensors, and the modes that torch keeps for a thread.
@@ -29,7 +41,12 @@ class Runtime {
   // A new tensor in the current scope.
   Tensor empty(const Layout& layout, const char* op) { return empty(layout, label(op)); }
   Tensor empty(const Layout& layout, const Label& label);
-  // The same with no memory yet, as on the `meta` device. `restore_memory` places it.
+  // The same in any memory.
+  Tensor empty_in(Memory& memory, const Layout& layout, const Label& label);
+  // A copy there, outside any graph.
+  Tensor copy_to(Memory& memory, const Tensor& tensor);
+  void count_copy(int64_t bytes, const Memory& from, const Memory& to);
+  // A tensor with no memory yet, as on the `meta` device. `restore_memory` places it.
   Tensor meta(const Layout& layout, const Label& label);
   Tensor view(const Tensor& base, const Layout& layout);
   Label label(const char* op) const {
@@ -51,6 +68,7 @@ class Runtime {
   Recomputation* checkpoint = nullptr;  // the non-reentrant one whose function is running
   // PyTorch abandons a recomputation once it has all that it needs. Here the rest runs without taking memory.
   bool stopped = false;
+  bool linears_save_input = false;  // zero.Init's do, even when they are frozen
   int32_t graph = 0;
   int64_t next_sequence = 0;
   Work work;
@@ -61,6 +79,7 @@ class Runtime {
   Pool<Saved> saved;
   std::vector<Node*> dying;
   bool destroying = false;
+  Offload offload;  // after the pools, since it holds tensors
 };
 
 // `with torch.no_grad()`.

@@ -5,7 +5,7 @@
 namespace willfit {
 
 void destroy(Storage* storage) {
-  storage->context->free(storage->allocation);
+  storage->memory->free(storage->allocation);
   storage->runtime->storages.destroy(storage);
 }
 
@@ -18,20 +18,30 @@ void Tensor::set_data(const Tensor& other) const {
 
 void Tensor::release_memory() const {
   Storage& storage = *data_->storage;
-  storage.context->free(storage.allocation);
+  storage.memory->free(storage.allocation);
   storage.allocation = {};
 }
 
 void Tensor::restore_memory() const {
   Storage& storage = *data_->storage;
-  if (storage.allocation.block) return;
-  storage.allocation = storage.context->allocate(storage.bytes, storage.label, shape(), dtype());
+  if (has_memory()) return;
+  storage.allocation = storage.memory->allocate(storage.bytes, storage.label, shape(), dtype());
+}
+
+void Tensor::move_to(Memory& memory) const {
+  Storage& storage = *data_->storage;
+  if (has_memory() && storage.memory == &memory) return;
+  if (has_memory()) runtime().count_copy(storage.bytes, *storage.memory, memory);
+  const Memory::Allocation moved = memory.allocate(storage.bytes, storage.label, shape(), dtype());
+  release_memory();
+  storage.memory = &memory;
+  storage.allocation = moved;
 }
 
 void Tensor::relabel(const Label& label) const {
   Storage& storage = *data_->storage;
   storage.label = label;
-  storage.context->relabel(storage.allocation, label);
+  storage.memory->relabel(storage.allocation, label);
 }
 
 }  // namespace willfit

@@ -24,7 +24,8 @@ class Tensor {
 
   explicit operator bool() const { return static_cast<bool>(data_); }
   void reset() { data_.reset(); }
-  TensorData* operator->() const { return data_.get(); }
+  TensorData* get() const { return data_.get(); }
+  TensorData* operator->() const { return get(); }
 
   const Layout& layout() const;
   const Shape& shape() const { return layout().shape; }
@@ -39,6 +40,11 @@ class Tensor {
   // `storage.resize_(0)` and back. Views, saved ones too, follow.
   void release_memory() const;
   void restore_memory() const;
+  // Puts the storage there, and then frees it where it was. Views follow.
+  void move_to(Memory& memory) const;
+  bool has_memory() const;
+  Memory& memory() const;
+  const Label& label() const;
   void relabel(const Label& label) const;
 
  private:
@@ -47,18 +53,18 @@ class Tensor {
 
 // The memory that a tensor and its views share.
 struct Storage {
-  Storage(int64_t size, Runtime& owner, Context& place, const Label& name)
-      : bytes(size), runtime(&owner), context(&place), label(name) {}
+  Storage(int64_t size, Runtime& owner, Memory& place, const Label& name)
+      : bytes(size), runtime(&owner), memory(&place), label(name) {}
 
   int32_t references = 0;
   int64_t bytes;
   Runtime* runtime;
-  Context* context;
-  Context::Allocation allocation;  // empty while the tensor is not on a device
+  Memory* memory;
+  Memory::Allocation allocation;  // empty while the tensor is not on a device
   Label label;
 };
 
-// A tensor's part in a graph. See graph.h.
+// A tensor's part in a graph. See node.h.
 struct NodeHeader {
   int32_t references = 0;
 };
@@ -83,6 +89,9 @@ struct TensorData {
 };
 
 inline const Layout& Tensor::layout() const { return data_->layout; }
+inline bool Tensor::has_memory() const { return data_->storage->allocation.requested > 0; }
+inline Memory& Tensor::memory() const { return *data_->storage->memory; }
+inline const Label& Tensor::label() const { return data_->storage->label; }
 inline bool Tensor::requires_grad() const { return data_ && data_->requires_grad; }
 inline Runtime& Tensor::runtime() const { return *data_->storage->runtime; }
 

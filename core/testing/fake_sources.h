@@ -19,6 +19,10 @@ inline Value::Map llama_8b() {
 
 // A small model of any family, with the keys of them all.
 inline Value::Map small_model(std::string_view type) {
+  if (type == "gemma3") {
+    const Value::Map vision{{"hidden_size", 64}, {"intermediate_size", 128}, {"num_hidden_layers", 2}};
+    return {{"model_type", type}, {"text_config", small_model("gemma3_text")}, {"vision_config", vision}};
+  }
   return {{"model_type", type},
           {"vocab_size", 8000},
           {"hidden_size", 256},
@@ -63,6 +67,7 @@ class FakeSources : public Sources {
   }
   std::optional<std::string> variable(const std::string& name) override { return lookup(variables, name); }
   std::vector<ProbedCard> cards() override { return probed; }
+  int64_t host_ram() override { return 0; }
 
   std::map<std::string, Value> documents;
   std::map<std::string, Value> models{{"8b", llama_8b()}};

@@ -4,6 +4,7 @@
 #include "allocator/replay.h"
 #include "base/error.h"
 #include "estimate/answer.h"
+#include "estimate/finding_pages.h"
 #include "python_sources.h"
 #include "values.h"
 
@@ -26,8 +27,10 @@ Request to_request(nb::handle given) {
                   .in_use = word("in_use"),
                   .host_ram = word("host_ram"),
                   .shm = word("shm"),
-                  .nodes = nb::cast<int64_t>(given.attr("nodes")),
-                  .use_environment = nb::cast<bool>(given.attr("use_environment"))};
+
+                  .use_environment = nb::cast<bool>(given.attr("use_environment")),
+                  .tries_ideas = nb::cast<bool>(given.attr("tries_ideas"))};
+  if (const nb::object nodes = given.attr("nodes"); !nodes.is_none()) request.nodes = nb::cast<int64_t>(nodes);
   const nb::object changes = given.attr("changes");
   for (const nb::handle change : changes) {
     request.set.push_back({from_python_string(change[0]), from_python(change[1], "--set")});
@@ -53,6 +56,19 @@ nb::object trace_request(nb::handle request, nb::handle sources) {
                               name_of(tensor.dtype), tensor.requested, name_of(tensor.phase), tensor.freed_before}));
   }
   return tensors;
+}
+
+Value to_value(const FindingPage& page) {
+  return Value::Map{
+      {"code", page.code}, {"severities", page.severities}, {"what", page.what}, {"why", page.why}, {"fix", page.fix}};
+}
+
+nb::object explain(nb::handle code) { return to_python(to_value(finding_page(from_python_string(code)))); }
+
+nb::object all_pages() {
+  Value::List pages;
+  for (const FindingPage& page : finding_pages()) pages.push_back(to_value(page));
+  return to_python(pages);
 }
 
 nb::object evidence() {
@@ -105,6 +121,8 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(willfit::translate);
   module.def("check", willfit::check_request);
   module.def("trace", willfit::trace_request);
+  module.def("explain", willfit::explain);
+  module.def("finding_pages", willfit::all_pages);
   module.def("evidence", willfit::evidence);
   module.def("replay", willfit::replay_events);
 }

@@ -62,6 +62,8 @@ std::optional<std::string> PythonSources::variable(const std::string& name) {
   return unless_none(ask("variable", name), from_python_string);
 }
 
+int64_t PythonSources::host_ram() { return nb::cast<int64_t>(sources_.attr("host_ram")()); }
+
 std::vector<ProbedCard> PythonSources::cards() {
   std::vector<ProbedCard> result;
   const nb::object probed = sources_.attr("cards")();

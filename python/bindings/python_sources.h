@@ -21,6 +21,7 @@ class PythonSources : public Sources {
   std::optional<std::string> installed_version(const std::string& package) override;
   std::optional<std::string> variable(const std::string& name) override;
   std::vector<ProbedCard> cards() override;
+  int64_t host_ram() override;
 
  private:
   nanobind::object ask(const char* method, const std::string& argument) const;

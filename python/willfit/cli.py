@@ -7,9 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from willfit.commands import check
+from willfit.commands import check, explain
 from willfit.errors import BadInputError, NotModelledError, WillfitError
 from willfit.reports.terminal import plain
+
+COMMANDS = {"check": check, "explain": explain}
 
 
 class Parser(argparse.ArgumentParser):
@@ -18,12 +20,16 @@ class Parser(argparse.ArgumentParser):
 
 
 def run(arguments: list[str]) -> int:
-    if arguments[:1] == ["check"]:
-        return check.run(Parser(prog="willfit check", allow_abbrev=False), arguments[1:])
+    if arguments and arguments[0] in COMMANDS:
+        return int(
+            COMMANDS[arguments[0]].run(Parser(prog=f"willfit {arguments[0]}", allow_abbrev=False), arguments[1:])
+        )
 
     parser = Parser(prog="willfit", description="Will this job fit on the GPU? No GPU is needed to find out.")
     parser.add_argument("--version", action="store_true", help="print the version")
-    parser.add_subparsers(title="commands").add_parser("check", help=check.SUMMARY)
+    commands = parser.add_subparsers(title="commands")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.SUMMARY)
     if not parser.parse_args(arguments).version:
         parser.error("name a command, such as check")
     from importlib.metadata import version

@@ -17,6 +17,7 @@ class Request(NamedTuple):
     in_use: str = ""
     host_ram: str = ""
     shm: str = ""
-    nodes: int = 1
+    nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True
+    tries_ideas: bool = False

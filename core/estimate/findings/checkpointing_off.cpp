@@ -8,9 +8,9 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
   const Job& job = estimate.reading.job;
   const int64_t kept =
       estimate.peak[Part::activations] + estimate.peak[Part::attention] + estimate.peak[Part::kv_cache];
-  const bool matters = estimate.verdict != Verdict::fits && kept * 10 >= estimate.outcome.peaks.allocated;
-  if (job.checkpointing != Checkpointing::off || estimate.reading.checkpointing_if_on == Checkpointing::off ||
-      !matters) {
+  const bool matters = estimate.gpu_verdict != Verdict::fits && kept * 10 >= estimate.outcome.peaks.allocated;
+  if (estimate.reading.asks_for_checkpointing || job.checkpointing != Checkpointing::off ||
+      job.checkpoints_inside_layers || estimate.reading.checkpointing_if_on == Checkpointing::off || !matters) {
     return;
   }
 
@@ -19,13 +19,18 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
   changed.inputs_require_grad = true;
   changed.uses_cache = false;
   const Named& setting = estimate.reading.names.checkpointing;
-  found.push_back({.code = "checkpointing-off",
-                   .severity = Severity::warning,
-                   .settings = {setting},
-                   .message = text("Gradient checkpointing is off, so all {} layers keep their activations: {}.",
-                                   job.architecture.layers, format_bytes(kept)),
-                   .fix = text("Set {} to true: {}. Training stays the same, and runs each forward pass twice.",
-                               setting.name, estimate.describe_change(changed))});
+  const auto* zero = job.parallelism.as<Zero>();
+  const bool may_crash =
+      zero && zero->stage == 3 && job.loading.quantization && changed.checkpointing == Checkpointing::non_reentrant;
+  found.push_back(
+      {.code = "checkpointing-off",
+       .severity = Severity::warning,
+       .settings = {setting},
+       .message = text("Gradient checkpointing is off, so all {} layers keep their activations: {}.",
+                       job.architecture.layers, format_bytes(kept)),
+       .fix = text("Set {} to {}: {}. Training stays the same, and runs each forward pass twice.", setting.name,
+                   !estimate.reading.checkpointing_is_negated, estimate.describe_change(changed)) +
+              (may_crash ? " Over 4-bit weights it can crash under ZeRO-3, so prefer ZeRO-2 with it." : "")});
 }
 
 }  // namespace willfit

@@ -7,7 +7,7 @@ namespace willfit {
 void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
-  if (!job.evaluation || estimate.verdict == Verdict::fits || estimate.outcome.peaks.phase != Phase::eval) return;
+  if (!job.evaluation || estimate.gpu_verdict == Verdict::fits || estimate.outcome.peaks.phase != Phase::eval) return;
 
   Job changed = job;
   Evaluation evaluation = *job.evaluation;
@@ -23,6 +23,14 @@ void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found)
                            evaluation.batch_size);
     evaluation.batch_size = evaluation.batch_size > job.batch_size ? job.batch_size : 1;
     finding.fix = text("Set {} to {}", setting.name, evaluation.batch_size);
+    if (reading.evaluation_batch_is_fixed) {
+      found.push_back({finding.code,
+                       finding.severity,
+                       {setting},
+                       finding.message,
+                       "This release ignores eval_batch_size. Upgrade it, or set val_set_size to 0."});
+      return;
+    }
   } else {
     return;
   }

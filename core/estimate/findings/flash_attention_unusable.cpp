@@ -14,7 +14,7 @@ void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding
     finding.message =
         text("FlashAttention does not run on a {}: it needs an Ampere card or a later one.", reading.gpu.name);
     finding.fix = text("Set {} to sdpa.", setting.name);
-  } else if (job.loading.dtype == DType::float32 && !job.autocast) {
+  } else if (job.loading.dtype == DType::float32 && !job.mixed_dtype()) {
     finding.message = "FlashAttention takes only 16-bit inputs, and this job runs in float32.";
     finding.fix = text("Set {} to bfloat16, or turn bf16 on.", reading.names.dtype.name);
   } else {

@@ -10,11 +10,12 @@ void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found)
   const bool by_default = reading.names.dtype.where.empty();
   if (job.loading.dtype != DType::float32 || !by_default || !is_half(job.architecture.checkpoint_dtype)) return;
 
+  if (job.parallelism.as<Zero>() && job.mixed_dtype()) return;  // DeepSpeed casts them
   Job changed = job;
   changed.loading.dtype = reading.gpu.compute_capability >= 80 ? DType::bfloat16 : DType::float16;
   if (!job.lora && changed.loading.dtype == DType::float16) return;  // fp16 weights cannot be trained
   if (changed.loading.quantization) changed.loading.quantization->compute_dtype = changed.loading.dtype;
-  const bool fits = estimate.verdict == Verdict::fits;
+  const bool fits = estimate.gpu_verdict == Verdict::fits;
   found.push_back(
       {.code = "float32-weights",
        .severity = fits ? Severity::note : Severity::warning,

@@ -12,7 +12,7 @@ void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>&
        .severity = Severity::error,
        .settings = {reading.names.quantization, reading.names.lora},
        .message = "Quantised weights cannot be trained, and Trainer refuses a model that has nothing on top of them.",
-       .fix = text("Set {} to true.", reading.names.lora.name)});
+       .fix = text("Turn LoRA on with {}.", reading.names.lora.name)});
 }
 
 }  // namespace willfit

@@ -7,6 +7,8 @@ namespace willfit {
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
+  // The other frameworks give no way to leave it out.
+  if (!has_word("trl trainer", reading.framework)) return;
   if (job.loading.upcast != Upcast::all_unquantized || !is_half(job.loading.dtype)) return;
 
   Job changed = job;
@@ -14,7 +16,7 @@ void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found) {
   Job lasting = job;
   lasting.loading.returns_embeddings_to_bfloat16 = false;
   const int64_t added = summarize_model(lasting).weight_bytes - summarize_model(changed).weight_bytes;
-  const bool fits = estimate.verdict == Verdict::fits;
+  const bool fits = estimate.gpu_verdict == Verdict::fits;
   if (fits && added * 20 < estimate.outcome.peaks.allocated) return;
 
   const char* how = reading.framework == "trl" ? "Use TRL 0.26 or later, which leaves it out" : "Leave out that call";

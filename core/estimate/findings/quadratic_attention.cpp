@@ -8,7 +8,7 @@ void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& fo
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
   const int64_t bytes = estimate.peak[Part::attention];
-  if (estimate.verdict == Verdict::fits || bytes * 5 < estimate.outcome.peaks.allocated) return;
+  if (estimate.gpu_verdict == Verdict::fits || bytes * 5 < estimate.outcome.peaks.allocated) return;
 
   const bool eager = job.code.attention == AttentionKind::eager;
   const Named& setting = reading.names.attention;
@@ -18,11 +18,11 @@ void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& fo
                   .message = text("{} holds {} that grow with the square of the length.",
                                   eager ? "Eager attention" : "Here SDPA", format_bytes(bytes)),
                   .fix = text("Lower {}: half the length takes a quarter of that.", reading.names.length.name)};
-  const bool has_flash = reading.gpu.compute_capability >= 80 && (job.autocast || is_half(job.loading.dtype));
+  const bool has_flash = reading.gpu.compute_capability >= 80 && (job.mixed_dtype() || is_half(job.loading.dtype));
   if (has_flash) {
     Job changed = job;
     changed.code.attention = AttentionKind::flash;
-    finding.fix = text("Set {} to flash_attention_2: {}.", setting.name, estimate.describe_change(changed));
+    finding.fix = text("Set {} to {}: {}.", setting.name, reading.flash_name, estimate.describe_change(changed));
   }
   found.push_back(finding);
 }

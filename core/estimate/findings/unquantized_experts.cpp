@@ -10,6 +10,7 @@ void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& fo
   const Architecture::Experts& experts = job.architecture.experts;
   if (!job.loading.quantization || experts.count == 0 || job.code.experts == ModelCode::Experts::looped) return;
 
+  if (job.loading.quantization->covers_fused_experts) return;
   const int64_t weights =
       3 * job.architecture.hidden * experts.intermediate * experts.count * std::ranges::count(experts.in_layer, true);
   const DType dtype = job.loading.upcast == Upcast::all_unquantized ? DType::float32 : job.loading.dtype;
@@ -21,7 +22,9 @@ void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& fo
        .message = text("From transformers 5, {} leaves the experts in {}: {}, and {}% of the model's parameters.",
                        setting.name, name_of(dtype), format_bytes(weights * size_of(dtype)),
                        weights / ceil_div(estimate.outcome.model.parameters, 100)),
-       .fix = "transformers 4.57 quantises them. See what that needs with --with transformers==4.57.6."});
+       .fix = estimate.reading.framework == "axolotl"
+                  ? "Set quantize_moe_experts to true, from Axolotl 0.15."
+                  : "transformers 4.57 quantises them. See what that needs with --with transformers==4.57.6."});
 }
 
 }  // namespace willfit

@@ -71,8 +71,7 @@ class RotaryBody : public Module {
       pass.windowed.sin = pass.full.sin;
     }
     Tensor x = scales_afterwards_ ? mul_scalar(embedded) : embedded;
-    for (const Child& layer : layers_->children) x = (*layer.slot)(x, pass);
-    return (*norm_)(x, pass);
+    return run_layers(*layers_, *norm_, std::move(x), pass);
   }
 
  private:
@@ -96,6 +95,16 @@ Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& laye
   auto layers = std::make_unique<ModuleList>();
   for (int i = 0; i < plan.model.layers; ++i) layers->append(layer(i));
   return layers;
+}
+
+Tensor run_layers(const Module& layers, Module& norm, Tensor x, Pass& pass) {
+  for (const Module::Child& layer : layers.children) {
+    pass.hand_back(x);
+    x = (*layer.slot)(x, pass);
+  }
+  x = norm(x, pass);
+  pass.hand_back(x);
+  return x;
 }
 
 }  // namespace willfit

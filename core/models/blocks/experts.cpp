@@ -157,10 +157,11 @@ class GroupedExperts : public Mixture {
 }  // namespace
 
 ExpertWeights::ExpertWeights(const Blueprint& plan, int64_t in, int64_t out)
-    : weight(add_parameter(plan.runtime, "", {{plan.model.experts.count, out, in}, plan.dtype},
-                           Parameter::Kind::matrix)) {}
+    : whole({plan.model.experts.count, out, in}, plan.dtype) {
+  add_parameter(plan.runtime, "", whole, Parameter::Kind::matrix);
+}
 
-Tensor ExpertWeights::forward(const Tensor& /*x*/, Pass& /*pass*/) { return weight; }
+Tensor ExpertWeights::forward(const Tensor& /*x*/, Pass& /*pass*/) { return parameters.front().tensor; }
 
 Slot mixture_of_experts(const Blueprint& plan, const MlpNames& names) {
   if (plan.code.experts == ModelCode::Experts::looped) return std::make_unique<LoopedExperts>(plan, names);

@@ -9,9 +9,11 @@ class ExpertWeights : public Module {
  public:
   ExpertWeights(const Blueprint& plan, int64_t in, int64_t out);
 
-  const Tensor& weight;
+  const Layout whole;  // of the weight that a call gives
 
  protected:
+  explicit ExpertWeights(const Layout& layout) : whole(layout) {}
+
   Tensor forward(const Tensor& x, Pass& pass) override;
 };
 

@@ -21,6 +21,7 @@ class GatedMlp : public Module {
  public:
   GatedMlp(const Blueprint& plan, int64_t width, const MlpNames& names)
       : activation_(plan.model.activation),
+        fused_(plan.code.fuses_gate),
         gate_(add_child(names[0], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
         up_(add_child(names[1], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
         down_(add_child(names[2], make_linear(plan, width, plan.model.hidden, plan.model.mlp_bias))) {}
@@ -28,13 +29,14 @@ class GatedMlp : public Module {
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     Tensor y = (*gate_)(x, pass);
-    y = activate(activation_, y);
-    y = mul(y, (*up_)(x, pass));
+    if (!fused_) y = activate(activation_, y);
+    y = (fused_ ? fused_gate : mul)(y, (*up_)(x, pass));
     return (*down_)(y, pass);
   }
 
  private:
   Activation activation_;
+  bool fused_;
   Slot& gate_;
   Slot& up_;
   Slot& down_;
@@ -44,6 +46,7 @@ class FusedGatedMlp : public Module {
  public:
   explicit FusedGatedMlp(const Blueprint& plan)
       : model_(plan.model),
+        fused_(plan.code.fuses_gate),
         gate_up_(add_child("gate_up_proj", make_linear(plan, model_.hidden, 2 * model_.intermediate))),
         down_(add_child("down_proj", make_linear(plan, model_.intermediate, model_.hidden))) {}
 
@@ -52,12 +55,13 @@ class FusedGatedMlp : public Module {
     const Split halves((*gate_up_)(x, pass));
     const Tensor gate = halves.take(model_.intermediate);
     Tensor y = halves.take(model_.intermediate);
-    y = mul(y, activate(model_.activation, gate));
+    y = fused_ ? fused_gate(gate, y) : mul(y, activate(model_.activation, gate));
     return (*down_)(y, pass);
   }
 
  private:
   const Architecture& model_;
+  bool fused_;
   Slot& gate_up_;
   Slot& down_;
 };

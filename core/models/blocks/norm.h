@@ -19,6 +19,7 @@ class Norm : public Module {
 
  private:
   Kind kind_;
+  bool fused_;
   const Tensor& weight_;
   const Tensor& bias_;
 };

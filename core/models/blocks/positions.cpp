@@ -46,6 +46,7 @@ void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& b
 }
 
 Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& positions) {
+  if (plan.code.fuses_rope) return x;  // in place
   const int64_t rest = x.size(-1) - plan.model.rotary_width;
   if (rest == 0 && !plan.code.rope_rejoins_rest) return rotate_whole(x, positions);
   const Tensor front = slice(x, -1, plan.model.rotary_width);

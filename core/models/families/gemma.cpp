@@ -1,4 +1,4 @@
-// Gemma 2, and Gemma 3 without a vision tower.
+// Gemma 2 and Gemma 3.
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
@@ -51,6 +51,20 @@ Architecture read_gemma3_text(const ModelConfig& config) {
   Architecture model = read_gemma_keys(config, 262208, 131072, period);
   model.caps_logits = config.has("final_logit_softcapping");
   model.build_body = [](const Blueprint& plan) { return body(plan, true); };
+  return model;
+}
+
+Architecture read_gemma3(const ModelConfig& config) {
+  Architecture model = read_gemma3_text(config.section("text_config"));
+  const ModelConfig vision = config.section("vision_config");
+  const int64_t patch = vision.size("patch_size", 16, 4096);
+  const int64_t side = vision.size("image_size", 224, 1 << 16) / patch;
+  model.vision = {.hidden = vision.size("hidden_size", 768),
+                  .intermediate = vision.size("intermediate_size", 3072),
+                  .layers = vision.size("num_hidden_layers", 12, most_layers),
+                  .patch = patch,
+                  .patches = side * side};
+  model.body_name = "model.language_model";
   return model;
 }
 

@@ -59,8 +59,7 @@ class GptBody : public Module {
     Tensor x = add(embedded, placed);
     make_masks(plan_, embedded, pass);
     x = dropout(x, plan_.model.embedding_dropout && pass.training);
-    for (const Child& layer : layers_->children) x = (*layer.slot)(x, pass);
-    return (*norm_)(x, pass);
+    return run_layers(*layers_, *norm_, std::move(x), pass);
   }
 
  private:

@@ -48,6 +48,13 @@ Tensor to(const Tensor& x, DType dtype) {
   return op.finish(std::move(y), [](Backward& step) { step.make(0, layout_like(step.grad.layout(), step.dtype(0))); });
 }
 
+Tensor to_this_card(const Tensor& x) {
+  if (!x || &x.memory() == &x.runtime().context()) return x;
+  Op op("copy between cards", x);
+  return op.finish(op.runtime.copy_to(op.runtime.context(), x),
+                   [source = &x.memory()](Backward& step) { step.pass(0, step.runtime.copy_to(*source, step.grad)); });
+}
+
 Tensor add(const Tensor& a, const Tensor& b) {
   Op op("add", a, b);
   return op.finish(op.empty(broadcast(a, b)), [](Backward& step) {

@@ -43,6 +43,7 @@ Tensor affine(const Tensor& input, const Tensor& full_weight, const Tensor& full
 
   Op op("linear", x, weight, bias);
   save_operands(op, x, weight);
+  if (op.runtime.linears_save_input && weight_is_transposed && !op.needs_grad(1)) op.save(x);
   Tensor y = multiply(op, {x.shape().with(-1, weight.size(weight_is_transposed ? 0 : 1)), x.dtype()}, inner);
   if (const int64_t bytes = op.runtime.context().setup().blas_lt_workspace; bias && bytes > 0) {
     const auto part = counted_as(op.runtime, Part::workspace);

@@ -60,6 +60,25 @@ Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias)
   });
 }
 
+Tensor logsumexp(const Tensor& x) {
+  Op op("logsumexp", x);
+  op.save(x);
+  Tensor y = op.empty({x.shape().with(-1, 1), x.dtype()});
+  op.like(x);  // exp(x - max)
+  op.save(y);
+  return op.finish(std::move(y), [](Backward& step) {
+    const Tensor difference = step.temporary({step.shape(0), step.dtype(0)});
+    const Tensor exponential = step.temporary(difference.layout());
+    step.make(0);
+  });
+}
+
+Tensor gather(const Tensor& x) {
+  Op op("gather", x);
+  op.save(x);
+  return op.finish(op.empty({x.shape().with(-1, 1), x.dtype()}), [](Backward& step) { step.make(0); });
+}
+
 Tensor argmax(const Tensor& x) {
   const auto grad_mode = no_grad(x.runtime());
   return Op("argmax", x).empty({x.shape().with(-1, 1), DType::int64});

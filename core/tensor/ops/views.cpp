@@ -50,7 +50,7 @@ Tensor slice(const Tensor& x, int axis, int64_t length) {
   return op.finish(op.runtime.view(x, narrowed(x.layout(), axis, length)), [](Backward& step) { step.make(0); });
 }
 
-Split::Split(const Tensor& x) {
+Split::Split(const Tensor& x, int axis) : axis_(axis) {
   Op op("split", x);
   if (op.node()) op.node()->collects = true;
   whole_ = op.finish(detach(x), [](Backward& step) { step.make(0); });
@@ -58,7 +58,7 @@ Split::Split(const Tensor& x) {
 
 Tensor Split::take(int64_t width) const {
   Op op("split", whole_);
-  return op.finish(op.runtime.view(whole_, narrowed(whole_.layout(), -1, width)),
+  return op.finish(op.runtime.view(whole_, narrowed(whole_.layout(), axis_, width)),
                    [](Backward& step) { step.pass(0, step.grad); });
 }
 

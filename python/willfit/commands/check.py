@@ -14,6 +14,7 @@ SUMMARY = "will it fit, and where does the memory go"
 EXAMPLES = """examples:
   willfit check sft.yaml --gpus 1xRTX4090
   willfit check --gpus 1xA100-80GB -- trl sft --model_name_or_path Qwen/Qwen3-8B --use_peft
+  willfit check axolotl.yaml --gpus 8xA100-40GB --host-ram 256GiB
   willfit check sft.yaml --machine colab-t4 --with trl==0.23.0 --set load_in_4bit=true
 
 exit status: 0 fits; 1 tight, out of memory or another error in the job; 2 bad input; 3 not modelled"""
@@ -34,16 +35,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE", help="the job's YAML, JSON or TOML; - is standard input")
 
     add = parser.add_argument_group("hardware").add_argument
-    add("--gpus", default="", metavar="1xA100-80GB", help="count and card, or 1x48GiB (default: this machine's)")
+    add("--gpus", default="", metavar="8xA100-80GB", help="count and card, or 1x48GiB (default: this machine's)")
     add("--machine", default="", metavar="NAME", help="a cloud machine, such as g5.xlarge or colab-t4")
-    add("--nodes", type=count, default=1, metavar="N", help="the number of machines")
+    add("--nodes", type=count, metavar="N", help="the number of machines (default: the launcher's, else 1)")
     add("--in-use", default="", metavar="SIZE", help="memory on the card that other programs hold")
-    add("--host-ram", default="", metavar="SIZE", help="RAM on each node (not judged yet)")
+    add("--host-ram", default="", metavar="SIZE", help="RAM on each node (default: this machine's, with its cards)")
     add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (not judged yet)")
 
     add = parser.add_argument_group("job").add_argument
     add("--model", default="", metavar="ID_OR_PATH", help="replaces the job's model: hub id, folder or config.json")
-    add("--framework", default="", metavar="NAME", help="trl or trainer, where the job does not show it")
+    add(
+        "--framework",
+        default="",
+        metavar="NAME",
+        help="axolotl, llamafactory, trl or trainer, if the job does not show it",
+    )
     add("--with", dest="versions", action="append", default=[], metavar="trl==0.23.0",
         help="a package version, or a requirements or lock file; repeatable")  # fmt: skip
     add("--no-environment", action="store_true", help="ignore this machine's packages and variables")
@@ -99,6 +105,7 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Reques
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,
+        tries_ideas=not options.json,
     )
     return request, options
 

@@ -1,5 +1,6 @@
 """Answers the core's questions about the world. core/settings/sources.h states each one's contract."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -8,8 +9,15 @@ from willfit.inputs.documents import Document
 
 
 class Sources:
+    """The core may read a job several times, so what is slow, or can be read only once, is kept."""
+
+    def __init__(self) -> None:
+        self.read_document = functools.cache(documents.read_document)
+        self.ask_hub = functools.cache(models.on_hub)
+        self.probe_cards = functools.cache(cards.probe)
+
     def document(self, path: str) -> Document | None:
-        return documents.read_document(path)
+        return self.read_document(path)
 
     def parse_json(self, text: str, where: str) -> object:
         return documents.parse_json(text, where, with_lines=False)
@@ -39,7 +47,7 @@ class Sources:
         return Document(name, models.known()[name]) if name in models.known() else None
 
     def hub_model(self, name: str) -> Document:
-        return models.on_hub(name)
+        return self.ask_hub(name)
 
     def installed_version(self, package: str) -> str | None:
         from importlib import metadata
@@ -53,4 +61,7 @@ class Sources:
         return os.environ.get(name)
 
     def cards(self) -> list[cards.Card]:
-        return cards.probe()
+        return self.probe_cards()
+
+    def host_ram(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0

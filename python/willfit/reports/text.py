@@ -11,13 +11,15 @@ BAR_WIDTH = 20
 HEADLINES = {"fits": ("FITS", "green"), "tight": ("TIGHT", "yellow"), "oom": ("WILL NOT FIT", "red")}
 PHASES = {
     "load": "while the model loads",
+    "resume": "while resuming",
     "forward": "in the forward pass",
     "backward": "in the backward pass",
     "optimizer": "in the optimizer step",
     "eval": "in evaluation",
     "save": "while saving",
+    "merge": "while merging the adapter",
 }
-PARTS = {"weight_copies": "Weight copies", "kv_cache": "KV cache"}
+PARTS = {"weight_copies": "Weight copies", "kv_cache": "KV cache", "communication": "Collectives"}
 BASES = {
     "measured": "this kind of job matches runs on real cards",
     "traced": "this kind of job matches the real framework, traced without a GPU",
@@ -37,61 +39,116 @@ def best_need(gpu: Answer) -> int:
     return int(gpu["capacity_bytes"] - gpu["headroom_bytes"])
 
 
-def headline(answer: Answer, terminal: Terminal) -> str:
+def needs(low: int, best: int, high: int) -> str:
+    return f"about {gib(best)} GiB ({gib(low)} to {gib(high)})"
+
+
+def gpu_sentence(answer: Answer) -> str:
     gpu = answer["gpu"]
+    need, capacity = needs(gpu["low_bytes"], best_need(gpu), gpu["high_bytes"]), gib(gpu["capacity_bytes"])
+    if gpu["index"] is not None:
+        return f"the fullest card, GPU {gpu['index']}, needs {need}, and that {gpu['name']} has {capacity}."
+    who = "each GPU" if answer["job"]["ranks"] > 1 else "the job"
+    return f"{who} needs {need}, and the {gpu['name']} has {capacity}."
+
+
+def host_sentence(answer: Answer) -> str:
+    host = answer["host"]
+    need = needs(host["low_bytes"], host["peak_bytes"], host["high_bytes"])
+    return f"a node needs {need} of RAM, and has {gib(host['capacity_bytes'])}."
+
+
+def has_error(answer: Answer) -> bool:
+    return any(finding["severity"] == "error" for finding in answer["findings"])
+
+
+def headline(answer: Answer, terminal: Terminal) -> str:
     word, colour = HEADLINES[answer["verdict"]]
-    need = f"about {gib(best_need(gpu))} GiB ({gib(gpu['low_bytes'])} to {gib(gpu['high_bytes'])})"
-    sentence = f"the job needs {need}, and the {gpu['name']} has {gib(gpu['capacity_bytes'])}."
-    if answer["verdict"] == "oom" and gpu["failing_phase"]:
-        sentence += f" It fails {PHASES[gpu['failing_phase']]}."
+    limit = answer["limit"] or "gpu"
+    sentence = host_sentence(answer) if limit == "host" else gpu_sentence(answer)
+    if answer["verdict"] == "oom" and answer[limit]["failing_phase"]:
+        sentence += f" It fails {PHASES[answer[limit]['failing_phase']]}."
     elif answer["verdict"] == "tight":
         sentence += " It may run or fail."
-    if answer["verdict"] == "fits" and any(finding["severity"] == "error" for finding in answer["findings"]):
+    if answer["verdict"] == "fits" and has_error(answer):
         word, colour = "FITS, BUT WILL NOT RUN", "red"
     return terminal.paragraph(f"{word}: {sentence}").replace(word, terminal.highlight(word, colour), 1)
 
 
-def cause(answer: Answer, terminal: Terminal) -> list[str]:
-    gpu = answer["gpu"]
-    if answer["verdict"] == "fits":
+def place(finding: Answer) -> str:
+    return "" if finding["where"] in (None, "the command", "--set") else str(finding["where"])
+
+
+def in_full(finding: Answer, label: str, terminal: Terminal) -> list[str]:
+    where = f" ({place(finding)})" if place(finding) else ""
+    message = f"{label}{where}: {finding['message']} [{finding['code']}]"
+    return [terminal.paragraph(message), terminal.paragraph(finding["fix"], "Fix: ", "     ")]
+
+
+def cause(answer: Answer, leading: Answer | None, terminal: Terminal) -> list[str]:
+    if leading:
+        return in_full(leading, "Why", terminal)
+    if answer["limit"] != "gpu":
         return []
-    part = max(gpu["parts"], key=gpu["parts"].get)
-    tokens = answer["fits_up_to_tokens"]
-    largest = f"The largest part is {part_name(part).lower()}, {gib(gpu['parts'][part])} GiB."
-    length = f"Rows of up to {tokens:,} tokens would fit." if tokens else "Shorter rows would not be enough."
-    return [terminal.paragraph(f"{largest} {length}")]
+    parts = answer["gpu"]["parts"]
+    part = max(parts, key=parts.get)
+    return [terminal.paragraph(f"The largest part is {part_name(part).lower()}, {gib(parts[part])} GiB.")]
 
 
-def findings(answer: Answer, terminal: Terminal, severities: set[str]) -> list[str]:
-    lines = []
-    for finding in answer["findings"]:
-        if finding["severity"] in severities:
-            place = f" ({finding['where']})" if finding["where"] not in (None, "the command", "--set") else ""
-            message = f"{finding['severity'].capitalize()}{place}: {finding['message']} [{finding['code']}]"
-            lines += [terminal.paragraph(message), terminal.paragraph(finding["fix"], "  Fix: ", "       ")]
-    return lines
-
-
-def parts_table(answer: Answer, terminal: Terminal) -> list[str]:
-    gpu = answer["gpu"]
-    rows = [(part_name(part), size, gpu["part_notes"][part]) for part, size in gpu["parts"].items() if size]
-    rows.sort(key=lambda row: -row[1])
-    # The rest of the need, so that the column adds up to the headline's figure.
-    unused = best_need(gpu) - gpu["peak_allocated_bytes"] - gpu["context_bytes"] - gpu["in_use_bytes"]
-    rows += [
-        ("Fragmentation", unused, "reserved, and in pieces too small to use"),
-        ("CUDA context", gpu["context_bytes"], ""),
-        ("Other programs", gpu["in_use_bytes"], ""),
-    ]
+def bars(title: str, rows: list[tuple[str, int, str]], terminal: Terminal) -> list[str]:
     largest = max(size for _, size, _ in rows)
-    title = f"At the peak, {PHASES[gpu['peak_phase']]}"
-    lines = [title, f"{'GiB':>24}"]
+    lines = [f"{title}, in GiB"]
     for name, size, note in rows:
-        if size >= min(GIB, largest) / 20:
+        if size >= max(min(GIB, largest) / 20, largest / 500):
             line = f"  {name:<15}{gib(size):>7}  {'#' * round(BAR_WIDTH * size / largest):<{BAR_WIDTH}}"
             fits_beside = len(line) + 2 + len(note) <= terminal.width
             lines.append(f"{line}  {note}".rstrip() if fits_beside else f"{line.rstrip()}\n    {note}".rstrip())
     return lines
+
+
+def gpu_table(answer: Answer, terminal: Terminal) -> list[str]:
+    gpu = answer["gpu"]
+    rows = [(part_name(part), size, gpu["part_notes"][part]) for part, size in gpu["parts"].items() if size]
+    rows.sort(key=lambda row: -row[1])
+    # The rest of the need, so that the column adds up to the headline's figure.
+    outside = gpu["context_bytes"] + gpu["nccl_bytes"]
+    unused = best_need(gpu) - gpu["peak_allocated_bytes"] - outside - gpu["in_use_bytes"]
+    rows += [
+        ("Fragmentation", unused, "reserved, and in pieces too small to use"),
+        ("CUDA and NCCL" if gpu["nccl_bytes"] else "CUDA context", outside, ""),
+        ("Other programs", gpu["in_use_bytes"], ""),
+    ]
+    where = "On each GPU at" if answer["job"]["ranks"] > 1 else "At"
+    return bars(f"{where} the peak, {PHASES[gpu['peak_phase']]}", rows, terminal)
+
+
+def host_table(answer: Answer, terminal: Terminal) -> list[str]:
+    host = answer["host"]
+    rows = sorted(((part_name(part), size, "") for part, size in host["parts"].items()), key=lambda row: -row[1])
+    return bars(f"In a node's RAM at its peak, {PHASES[host['peak_phase']]}", rows, terminal)
+
+
+def dead_ends(answer: Answer, terminal: Terminal) -> list[str]:
+    lines = []
+    if not_enough := answer.get("not_enough"):
+        reasons = [idea for idea in not_enough if " -> " not in idea]
+        figures = ";  ".join(idea for idea in not_enough if idea not in reasons)
+        lines += ["Not enough on their own"] + [terminal.paragraph(line, "  ") for line in [*reasons, figures] if line]
+    if crashing := answer.get("would_crash"):
+        name = answer["job"]["framework"]
+        lines += [f"Do not try: these crash this job on {name} {answer['versions'][name]['version']}"]
+        lines += [terminal.paragraph(", ".join(crashing), "  ")]
+    return lines
+
+
+def other_findings(findings: list[Answer], terminal: Terminal) -> list[str]:
+    lines = [
+        terminal.paragraph(
+            f"{place(finding)}  {finding['message']} {finding['fix']} [{finding['code']}]".strip(), "  ", "    "
+        )
+        for finding in findings
+    ]
+    return ["Also", *lines] if lines else []
 
 
 def details(answer: Answer, terminal: Terminal) -> list[list[str]]:
@@ -121,16 +178,33 @@ def footer(answer: Answer, terminal: Terminal, verbose: bool) -> list[str]:
     lines += [f"Assumed: {assumption}" for assumption in answer["assumptions"]]
     lines += [f"Not modelled: {setting}" for setting in answer["unmodelled"]]
     lines.append(f"Basis: {BASES[answer['basis']]}.")
-    lines.append("Not checked: host RAM." + ("" if verbose else " Tensors, phases and evidence: --verbose"))
+    host = answer["host"]
+    if host["capacity_bytes"]:
+        last = f"Host RAM: about {gib(host['peak_bytes'])} of {gib(host['capacity_bytes'])} GiB."
+    else:
+        last = f"Not checked: host RAM, about {gib(host['peak_bytes'])} GiB (add --host-ram)."
+    lines.append(last + ("" if verbose else " More: --verbose, or willfit explain CODE"))
     return [terminal.paragraph(line) for line in lines]
 
 
+def shorter_rows(answer: Answer) -> list[str]:
+    if answer["limit"] != "gpu" or answer["fits_up_to_tokens"] is None:
+        return []
+    tokens = answer["fits_up_to_tokens"]
+    return [f"As it is, rows of up to {tokens:,} tokens would fit." if tokens else "Shorter rows would not be enough."]
+
+
 def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
+    errors = [finding for finding in answer["findings"] if finding["severity"] == "error"]
+    leading = next((finding for finding in answer["findings"] if finding["code"] == answer["why"]), None)
+    rest = [finding for finding in answer["findings"] if finding not in errors and finding is not leading]
     sections = [
-        [headline(answer, terminal), *cause(answer, terminal)],
-        findings(answer, terminal, {"error", "warning"}),
-        parts_table(answer, terminal),
-        findings(answer, terminal, {"note"}),
+        [headline(answer, terminal), *cause(answer, leading, terminal), *shorter_rows(answer)],
+        [line for finding in errors for line in in_full(finding, "Error", terminal)],
+        host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
+        gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
+        dead_ends(answer, terminal),
+        other_findings(rest, terminal),
         *(details(answer, terminal) if verbose else []),
         footer(answer, terminal, verbose),
     ]

@@ -1,0 +1,192 @@
+#include "estimate/finding_pages.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace willfit {
+namespace {
+
+constexpr auto pages = std::to_array<FindingPage>({
+    {.code = "checkpointing-off",
+     .severities = "warning",
+     .what = "Every layer keeps its activations until backward.",
+     .why = "They grow with rows, length and layers. No ZeRO stage, FSDP or adapter type splits them, so more GPUs do "
+            "not help.",
+     .fix = "Turn gradient checkpointing on. Training stays the same, and each forward pass runs twice."},
+    {.code = "deepspeed-mismatch",
+     .severities = "error",
+     .what = "A batch size, the accumulation or the clipping in the DeepSpeed file disagrees with the job.",
+     .why = "transformers compares the two before training, and raises a ValueError.",
+     .fix = "Write auto in the DeepSpeed file."},
+    {.code = "deepspeed-unknown-key",
+     .severities = "error",
+     .what = "zero_optimization has a key that DeepSpeed does not know, such as offload_parameters for offload_param.",
+     .why = "DeepSpeed validates that block and its two offload blocks, and refuses extra keys.",
+     .fix = "Correct the name, or remove it."},
+    {.code = "evaluation-peak",
+     .severities = "warning",
+     .what = "The peak is in evaluation.",
+     .why = "Evaluation takes 8 rows at a time whatever the training batch is, and with compute_metrics it keeps all "
+            "logits.",
+     .fix = "Lower the evaluation batch, or reduce logits to token ids."},
+    {.code = "flash-attention-unusable",
+     .severities = "error",
+     .what = "FlashAttention cannot run in this job.",
+     .why = "It needs an Ampere card or a later one, and 16-bit inputs.",
+     .fix = "Use sdpa, or 16 bits."},
+    {.code = "float16-gradients",
+     .severities = "error",
+     .what = "fp16 mixed precision meets weights that are themselves float16.",
+     .why = "torch's gradient scaler refuses to unscale fp16 gradients.",
+     .fix = "Load the weights as float32, or use bf16."},
+    {.code = "float32-weights",
+     .severities = "warning, note",
+     .what = "With no dtype, a 16-bit checkpoint loads as fp32.",
+     .why = "That is the default of transformers 4 and of TRL from 0.27. bf16 only turns autocast on.",
+     .fix = "Set the dtype."},
+    {.code = "fragmentation",
+     .severities = "warning",
+     .what = "The tensors would fit, and the allocator's unusable pieces do not.",
+     .why = "A freed block serves only requests that fit inside its own segment.",
+     .fix = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."},
+    {.code = "frozen-quantized-model",
+     .severities = "error",
+     .what = "A quantised model has no adapters to train.",
+     .why = "Packed weights take no gradients, and Trainer refuses such a model.",
+     .fix = "Turn LoRA on."},
+    {.code = "fsdp-packed-weights",
+     .severities = "error",
+     .what = "FSDP1 meets quantised weights that it cannot flatten.",
+     .why = "A flat parameter has one floating dtype, so packed weights must pass for the dtype of the rest.",
+     .fix = "Use 4 bits, with bnb_4bit_quant_storage equal to the model's dtype."},
+    {.code = "fused-expert-dropout",
+     .severities = "error",
+     .what = "LoRA with dropout covers fused experts.",
+     .why = "PEFT adds the update to the experts' weight, so it has no input to drop out. TRL's default is 0.05.",
+     .fix = "Set lora_dropout to 0."},
+    {.code = "fused-loss-without-labels",
+     .severities = "error, warning",
+     .what = "Cut Cross Entropy is on in preference training.",
+     .why = "The model gets no labels there, so it makes whole logits all the same. Before Axolotl 0.11, multimodal "
+            "Gemma 3 returns its hidden states in their place, and the loss stops at a device-side assert.",
+     .fix = "Remove cut_cross_entropy and its plugin."},
+    {.code = "host-ram",
+     .severities = "warning",
+     .what = "A node's RAM runs out, or nearly.",
+     .why = "Every rank may load the model, offloaded state lives there, and saving gathers a whole model. The kernel "
+            "kills the process with no Python error.",
+     .fix = "As the message says, by the phase of the peak."},
+    {.code = "ignored-setting",
+     .severities = "warning",
+     .what = "A setting has no effect.",
+     .why = "Often this release knows it by another name, or the method does not use it.",
+     .fix = "As the message says."},
+    {.code = "kbit-upcast",
+     .severities = "warning, note",
+     .what = "prepare_model_for_kbit_training makes the embedding and the head fp32.",
+     .why = "With a large vocabulary that costs gigabytes before the first step, at any batch size.",
+     .fix = "Use TRL 0.26 or later, or leave out the call."},
+    {.code = "known-memory-fault",
+     .severities = "warning",
+     .what = "Users report that this release takes more memory than its source explains.",
+     .why = "No one has bounded the excess, so the verdict is tight at best.",
+     .fix = "Use the release that the message names."},
+    {.code = "lora-kernels-refused",
+     .severities = "error",
+     .what = "Axolotl stops at its LoRA kernels in this job.",
+     .why = "Before 0.21 they are patched in before DPO, IPO or KTO has added the adapters, which is a TypeError. They "
+            "are also refused over 8-bit weights and under FSDP1.",
+     .fix = "Turn lora_mlp_kernel, lora_qkv_kernel and lora_o_kernel off."},
+    {.code = "lora-kernels-skipped",
+     .severities = "warning",
+     .what = "Axolotl leaves out the LoRA kernels that were asked for.",
+     .why = "Before 0.16 they cannot do dropout.",
+     .fix = "Set lora_dropout to 0."},
+    {.code = "lora-not-qlora",
+     .severities = "warning",
+     .what = "Axolotl has adapter: lora together with load_in_4bit.",
+     .why = "Only adapter: qlora sets up NF4. Up to 0.12 this gives plain FP4, and from 0.13 it gives 16-bit weights "
+            "with no message.",
+     .fix = "Write adapter: qlora."},
+    {.code = "nothing-to-shard",
+     .severities = "warning",
+     .what = "ZeRO runs on one GPU, and offloads nothing.",
+     .why = "A single rank's shard is the whole. An offload block whose device is none does nothing.",
+     .fix = "Offload the optimizer to the cpu, or leave DeepSpeed out."},
+    {.code = "offload-checkpointing-crash",
+     .severities = "error",
+     .what = "gradient_checkpointing: offload stops at an AttributeError.",
+     .why = "transformers 4.51 hands the checkpoint a functools.partial, where Axolotl before 0.9.0 expects a bound "
+            "method.",
+     .fix = "Set it to true, or upgrade Axolotl."},
+    {.code = "offload-replaces-optimizer",
+     .severities = "warning",
+     .what = "An 8-bit optimizer is asked for, and the optimizer is offloaded.",
+     .why = "Accelerate puts DeepSpeed's fp32 Adam in its place, which takes 8 bytes of host RAM for each trained "
+            "parameter.",
+     .fix = "Choose one of the two."},
+    {.code = "paged-optimizer",
+     .severities = "warning, note",
+     .what = "Paged optimizer state is not counted as needed.",
+     .why = "It lies in unified memory, and moves to host RAM when the card is full.",
+     .fix = "Expect slower steps if it does."},
+    {.code = "qlora-zero3-checkpointing",
+     .severities = "warning",
+     .what = "4-bit weights, ZeRO-3 and non-reentrant checkpointing come together.",
+     .why = "Axolotl warns of a CheckpointError, but only if use_reentrant is written out. It is the default with rl.",
+     .fix = "Use ZeRO-2 or no DeepSpeed where the weights fit."},
+    {.code = "quadratic-attention",
+     .severities = "warning",
+     .what = "Attention holds tensors that grow with the square of the length.",
+     .why = "Eager attention makes whole scores. So does SDPA without a fused kernel, and it needs a mask for padding "
+            "and windows.",
+     .fix = "Use FlashAttention, or shorter rows."},
+    {.code = "refused-setting",
+     .severities = "error",
+     .what = "This release raises an error at the setting.",
+     .why = "Its source checks for this combination.",
+     .fix = "As the message says."},
+    {.code = "rope-scaling",
+     .severities = "note",
+     .what = "rope_scaling is set, and saves no memory.",
+     .why = "It changes the frequencies of the rotary embedding. The rows keep their length.",
+     .fix = "Lower the cap on rows instead."},
+    {.code = "rows-past-positions",
+     .severities = "warning",
+     .what = "The cap on rows is longer than the model's learned positions.",
+     .why = "A later position has no embedding, and CUDA asserts.",
+     .fix = "Lower the cap."},
+    {.code = "too-many-ranks",
+     .severities = "error",
+     .what = "The launcher starts more processes than a node has cards.",
+     .why = "Each rank takes the card of its own number, and the last ones stop at an invalid device ordinal.",
+     .fix = "Lower the count, or name all the cards with --gpus."},
+    {.code = "unquantized-experts",
+     .severities = "warning",
+     .what = "bitsandbytes leaves the experts unquantised.",
+     .why = "It converts only Linear modules, and from transformers 5 fused experts are not those.",
+     .fix = "Use transformers 4.57, or Axolotl's quantize_moe_experts."},
+    {.code = "unsharded-gradients",
+     .severities = "warning",
+     .what = "FSDP keeps whole gradients on every GPU.",
+     .why = "Trainer accumulates under no_sync, which puts off the reduction that shards them.",
+     .fix = "Do not accumulate, or set sync_each_batch in accelerator_config's gradient_accumulation_kwargs."},
+});
+
+}  // namespace
+
+std::span<const FindingPage> finding_pages() { return pages; }
+
+const FindingPage& finding_page(std::string_view code) {
+  std::vector<std::string> codes;
+  for (const FindingPage& page : pages) {
+    if (page.code == lower(code)) return page;
+    codes.emplace_back(page.code);
+  }
+  throw BadInput(
+      text("no finding has the code '{}'.{} willfit explain lists them all.", code, did_you_mean(code, codes)));
+}
+
+}  // namespace willfit

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "frameworks/trainer.h"
+
+namespace willfit {
+
+// How TRL behaves at some version. The defaults are those of 0.8. What is not in `trainer` is SFT's.
+struct TrlHabits {
+  enum class Adapters : uint8_t { as_made, bfloat16, bfloat16_under_autocast };  // over a quantised base
+  enum class Packing : uint8_t { wrapped, flattened, in_rows };
+
+  TrainerHabits trainer;
+  std::string_view length_key = "max_seq_length";
+  int64_t length = 512;
+  Packing packing = Packing::wrapped;
+  bool pads_for_cudnn = false;
+  bool straight_to_card = false;
+  Upcast upcast = Upcast::all_unquantized;
+  bool returns_embeddings_to_bfloat16 = true;
+  Adapters adapters = Adapters::bfloat16_under_autocast;
+  bool enables_input_gradients = false;  // for either kind of checkpointing
+  bool enables_them_over_quantized = false;
+  bool lone_name_is_a_pattern = false;
+  bool turns_cache_off = false;
+  bool balances_experts = false;
+  Loss::Kind loss = Loss::Kind::whole_logits;
+  TokenMetrics metrics;
+};
+
+TrlHabits trl_habits(const Stack& stack, std::string_view model_type);
+
+void read_trl_sft(Reader& reader, const TrlHabits& habits);
+
+// ORPO's tensors are also those of CPO and SimPO.
+enum class PreferenceMethod : uint8_t { dpo, kto, orpo, reward };
+
+// TRL's own script for the method.
+void read_trl_preference(Reader& reader, const TrlHabits& habits, PreferenceMethod method);
+// Only its trainer, for a framework that wraps it. `adds_adapters` says that the trainer calls `get_peft_model`.
+void read_preference_trainer(Reader& reader, PreferenceMethod method, bool adds_adapters);
+// `disable_dropout_in_model`
+void disable_dropout(Job& job);
+
+}  // namespace willfit

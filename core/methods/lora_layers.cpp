@@ -1,0 +1,134 @@
+// PEFT's tuners/lora/layer.py and bnb.py, and Axolotl's kernels/lora.py.
+#include "methods/lora_layers.h"
+
+#include "models/blocks/experts.h"
+#include "models/blocks/linear.h"
+#include "tensor/op.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+class LoraLinear : public Adapted {
+ public:
+  LoraLinear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel)
+      : drops_(options.dropout),
+        bits_(shape.bits),
+        kernel_(kernel),
+        base_(add_child("base_layer", std::move(base))),
+        a_(add_child("lora_A", adapter(options, shape.in, options.rank))),
+        b_(add_child("lora_B", adapter(options, options.rank, shape.out))) {
+    update = {{shape.out, shape.in}, weight_of(a_).dtype()};
+  }
+
+ protected:
+  Tensor forward(const Tensor& input, Pass& pass) override {
+    if (!pass.adapters_on) return (*base_)(input, pass);
+    if (kernel_ != LoraKernel::none) return in_one_kernel(input, pass);
+    Tensor result = (*base_)(input, pass);
+    if (bits_ == 4) result = clone(result);
+    // Over a quantised base, PEFT leaves the casts to autocast if that is on.
+    const bool casts = bits_ == 0 || !input.runtime().autocast;
+    const Tensor x = casts ? to(input, weight_of(a_).dtype()) : input;
+    Tensor change = dropout(x, drops_ && pass.training);
+    change = (*a_)(change, pass);
+    change = (*b_)(change, pass);
+    change = mul_scalar(change);
+    const DType dtype = result.dtype();
+    if (bits_ > 0) {
+      if (casts) change = to(change, dtype);
+      return add(result, change);
+    }
+    result = add(result, change);
+    change.reset();
+    return to(result, dtype);
+  }
+
+ private:
+  static const Tensor& weight_of(const Slot& linear) { return linear->parameters.front().tensor; }
+
+  Slot adapter(const Lora& options, int64_t in, int64_t out) const {
+    const Tensor& weight = weight_of(base_);
+    const DType dtype = options.adapters_in_float || bits_ > 0 ? DType::float32 : weight.dtype();
+    return std::make_unique<Linear>(weight.runtime(), in, out, dtype, false);
+  }
+
+  // The input is saved as it came, so neighbouring projections share it, and the update is added in place.
+  Tensor in_one_kernel(const Tensor& input, Pass& pass) const {
+    const Tensor x = dropout(input, drops_ && pass.training);
+    Op op("fused LoRA", x, weight_of(a_), weight_of(b_));
+    if (kernel_ == LoraKernel::saving_input || drops_) op.save(x);
+    op.save(weight_of(a_));
+    const auto grad_mode = no_grad(op.runtime);
+    Tensor y = (*base_)(input, pass);
+    op.like(y);
+    return op.finish(std::move(y), [this](Backward& step) {
+      for (int i = 1; i < 3; ++i) step.make(i);
+      const Tensor unpacked = bits_ > 0 ? step.temporary({update.shape, step.grad.dtype()}) : Tensor();
+      step.make(0);
+      step.runtime.work.flops += 2 * static_cast<double>(step.grad.elements()) * static_cast<double>(update.shape[1]);
+    });
+  }
+
+  bool drops_;
+  int bits_;
+  LoraKernel kernel_;
+  Slot& base_;
+  Slot& a_;
+  Slot& b_;
+};
+
+// PEFT's ParamWrapper: each call builds the experts' whole weight anew, with the update in it.
+class LoraExperts : public Adapted {
+ public:
+  LoraExperts(Slot base, const Lora& options, int64_t rank)
+      : kind_(options.fused_experts), base_(add_child("base_layer", std::move(base))) {
+    const Layout& whole = dynamic_cast<ExpertWeights&>(*base_).whole;
+    const Shape& shape = whole.shape;
+    const DType dtype = options.adapters_in_float ? DType::float32 : whole.dtype;
+    Runtime& runtime = base_->parameters.front().tensor.runtime();
+    add_parameter(runtime, "lora_A", {{shape[0] * rank, shape[2]}, dtype}, Parameter::Kind::matrix);
+    add_parameter(runtime, "lora_B", {{shape[1], rank * shape[0]}, dtype}, Parameter::Kind::matrix);
+    update = {shape, dtype};
+  }
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    Tensor weight = (*base_)(x, pass);
+    if (!pass.adapters_on) return weight;
+    Runtime& runtime = x.runtime();
+    const auto part = counted_as(runtime, Part::weight_copies);
+    const Tensor& flat_a = parameters.front().tensor;
+    const Tensor& flat_b = parameters.back().tensor;
+    const int64_t experts = weight.size(0);
+    const int64_t rank = flat_a.size(0) / experts;
+    const Tensor a = reshape(flat_a, {experts, rank, flat_a.size(1)});
+    const Tensor b = transpose(transpose(reshape(flat_b, {flat_b.size(0), rank, experts}), 0, 2), 1, 2);
+    if (kind_ == Lora::FusedExperts::one_product) {
+      const Scoped no_autocast(runtime.autocast, std::nullopt);
+      const Tensor left = to(b, weight.dtype());
+      const Tensor right = to(a, weight.dtype());
+      return baddbmm(weight, left, right);
+    }
+    Tensor delta = matmul(b, a);
+    delta = mul_scalar(delta);
+    delta = to(delta, weight.dtype());
+    return add(weight, delta);
+  }
+
+ private:
+  Lora::FusedExperts kind_;
+  Slot& base_;
+};
+
+}  // namespace
+
+Slot lora_linear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel) {
+  return std::make_unique<LoraLinear>(std::move(base), options, shape, kernel);
+}
+
+Slot lora_experts(Slot base, const Lora& options, int64_t rank) {
+  return std::make_unique<LoraExperts>(std::move(base), options, rank);
+}
+
+}  // namespace willfit

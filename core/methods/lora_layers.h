@@ -1,0 +1,30 @@
+#pragma once
+
+#include "methods/lora.h"
+
+namespace willfit {
+
+// A module with an update of low rank beside its frozen base.
+class Adapted : public Module {
+ public:
+  Layout update;  // as large as the weight, and in the adapters' dtype
+};
+
+// How a linear with an adapter is computed.
+enum class LoraKernel : uint8_t {
+  none,
+  saving_input,
+  recomputing_input,  // the MLP's down projection, whose input backward makes again from gate and up
+};
+
+struct LoraShape {
+  int64_t in = 0;
+  int64_t out = 0;
+  int bits = 0;  // 0 for a base that is not quantised
+};
+
+Slot lora_linear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel);
+// `base` is an ExpertWeights.
+Slot lora_experts(Slot base, const Lora& options, int64_t rank);
+
+}  // namespace willfit

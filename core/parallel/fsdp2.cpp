@@ -1,0 +1,165 @@
+// torch/distributed/fsdp/_fully_shard: _fsdp_param_group.py, _fsdp_collectives.py and _fsdp_state.py.
+#include <algorithm>
+#include <deque>
+
+#include "parallel/fsdp.h"
+#include "parallel/fsdp_base.h"
+#include "parallel/fsdp_units.h"
+#include "tensor/autograd.h"
+
+namespace willfit {
+namespace {
+
+class Fsdp2 : public FsdpBase {
+ public:
+  using FsdpBase::FsdpBase;
+
+  void prepare(const OptimizerOptions* optimizer) override {
+    place_buffers();
+    for (const FsdpUnit& found : wrap_units(model, fsdp)) {
+      Unit& unit = units_.emplace_back(Unit{found});
+      shard(unit);
+      ModuleHooks& hooks = hooks_of(*unit.module);
+      hooks.before_forward = [this, &unit](const Tensor&) { before_forward(unit); };
+      hooks.after_forward = [this, &unit] { after_forward(unit); };
+      hooks.before_backward = [this, &unit] { before_backward(unit); };
+      hooks.after_backward = [this, &unit] { finish(unit); };
+    }
+    make_optimizer(optimizer);
+  }
+
+  void backward(const Tensor& loss, bool is_last) override {
+    reduces = is_last || fsdp.reduces_every_micro_batch;
+    willfit::backward(loss);
+    finish(units_.back());  // the root comes first
+    for (Unit& unit : units_) {
+      finish(unit);
+      unit.arrived.reset();
+      unit.places.clear();
+    }
+    order_.clear();
+    last_reduced_.reset();
+  }
+
+ private:
+  struct Unit : FsdpUnit {
+    std::vector<Tensor> pieces;  // a shard of each parameter
+    int64_t bytes = 0;           // of them all, as they are gathered
+    bool copies_shards = false;
+    Tensor arrived;  // the all-gather's output, until the parameters are copied out of it
+    bool is_gathered = false;
+    bool in_backward = false;
+    std::vector<size_t> places;  // in the order in which units finished forward
+  };
+
+  // Each parameter is cut along its first axis.
+  void shard(Unit& unit) {
+    for (const Parameter* parameter : unit.parameters) parameter->tensor.move_to(runtime.context());
+    for (const Parameter* parameter : unit.parameters) {
+      const Tensor& tensor = parameter->tensor;
+      const Layout layout(tensor.shape().with(0, ceil_div(tensor.size(0), shards)), shard_dtype(*parameter));
+      const Tensor& piece = unit.pieces.emplace_back(runtime.empty_in(shard_memory(), layout, tensor.label()));
+      if (tensor.requires_grad()) trained_shards.push_back({.tensor = piece, .kind = parameter->kind});
+      hollow_out(*parameter);
+      unit.bytes += piece.elements() * size_of(tensor.dtype());
+      unit.copies_shards = unit.copies_shards || fsdp.offloads || fsdp.compute_dtype;
+      largest_unit_bytes = std::max(largest_unit_bytes, layout.bytes() * shards);
+    }
+  }
+
+  void start_gather(Unit& unit) const {
+    if (unit.arrived || unit.is_gathered) return;
+    const auto stream = runtime.context().on_stream(gather_stream);
+    const Label label{.op = "gather buffer", .owner = unit.module->trace_name, .part = Part::communication};
+    const Tensor cast = unit.copies_shards ? flat(unit.bytes, DType::uint8, label) : Tensor();
+    if (fsdp.offloads) runtime.work.bytes_offloaded += static_cast<double>(unit.bytes);
+    unit.arrived = flat(unit.bytes * shards, DType::uint8, label);
+    count_collective(unit.bytes * shards, shards);
+  }
+
+  // In forward the buffer is kept until the next unit's has come, so that the two overlap.
+  void gather(Unit& unit) {
+    start_gather(unit);
+    if (!unit.arrived) return;
+    if (!unit.in_backward) last_arrived_.reset();
+    for (const Parameter* parameter : unit.parameters) parameter->tensor.restore_memory();
+    unit.is_gathered = true;
+    if (!unit.in_backward) last_arrived_ = unit.arrived;
+    unit.arrived.reset();
+  }
+
+  static void release(Unit& unit) {
+    for (const Parameter* parameter : unit.parameters) parameter->tensor.release_memory();
+    unit.is_gathered = false;
+  }
+
+  void before_forward(Unit& unit) {
+    if (!unit.in_backward && !unit.parameters.empty()) gather(unit);
+  }
+
+  void after_forward(Unit& unit) {
+    if (unit.in_backward) return;
+    if (fsdp.reshards && !unit.stays_gathered) release(unit);
+    if (!unit.parameters.empty()) {
+      unit.places.push_back(order_.size());
+      order_.push_back(&unit);
+    }
+    if (unit.is_root || runtime.in_backward) last_arrived_.reset();
+  }
+
+  void before_backward(Unit& unit) {
+    if (unit.parameters.empty() || std::exchange(unit.in_backward, true)) return;
+    gather(unit);
+    if (unit.places.empty()) return;
+    const size_t place = unit.places.back();
+    unit.places.pop_back();
+    if (place > 0) start_gather(*order_[place - 1]);
+  }
+
+  // The gradients are copied into one buffer, which is kept until the next unit's turn.
+  void finish(Unit& unit) {
+    unit.in_backward = false;
+    release(unit);
+    if (!reduces) return;
+    std::vector<size_t> ready;
+    int64_t elements = 0;
+    for (size_t i = 0; i < unit.pieces.size(); ++i) {
+      if (!unit.parameters[i]->tensor->grad) continue;
+      ready.push_back(i);
+      elements += unit.pieces[i].elements();
+    }
+    if (ready.empty()) return;
+
+    const int32_t owner = unit.module->trace_name;
+    const DType dtype = unit.parameters[ready.front()]->tensor.dtype();
+    last_reduced_.reset();
+    last_reduced_ =
+        flat(elements * shards, dtype, {.op = "reduce buffer", .owner = owner, .part = Part::communication});
+    for (const size_t i : ready) unit.parameters[i]->tensor->grad.reset();
+    count_collective(last_reduced_.layout().bytes(), shards);
+
+    const auto stream = runtime.context().on_stream(reduce_stream);
+    const Label label{.op = "gradient", .owner = owner, .part = Part::gradients};
+    Tensor reduced = flat(elements, dtype, label);
+    if (const DType kept = unit.pieces[ready.front()].dtype(); kept != dtype) reduced = flat(elements, kept, label);
+    for (const size_t i : ready) {
+      const Tensor& piece = unit.pieces[i];
+      if (piece->grad) continue;
+      piece->grad = runtime.view(reduced, piece.layout());
+      if (fsdp.offloads) piece->grad = runtime.copy_to(shard_memory(), piece->grad);
+    }
+  }
+
+  std::deque<Unit> units_;
+  std::vector<Unit*> order_;
+  Tensor last_arrived_;
+  Tensor last_reduced_;
+};
+
+}  // namespace
+
+std::unique_ptr<Strategy> fsdp2(const Fsdp& options, int64_t shards, CausalLm& model, Process& process) {
+  return std::make_unique<Fsdp2>(options, shards, model, process);
+}
+
+}  // namespace willfit

@@ -1,0 +1,69 @@
+#include "parallel/fsdp_units.h"
+
+#include "models/blocks/decoder.h"
+
+namespace willfit {
+namespace {
+
+bool is_layer(const Module& module) { return dynamic_cast<const DecoderLayer*>(&module) != nullptr; }
+
+bool wraps_layer(const Module& module) {
+  return module.children.size() == 1 && module.children.front().name.empty() && is_layer(*module.children.front().slot);
+}
+
+class UnitFinder {
+ public:
+  UnitFinder(CausalLm& model, const Fsdp& options)
+      : model_(model), options_(options), is_tied_(model.architecture.tied_head) {}
+
+  // Gives the parameters below a module that no unit has taken.
+  std::vector<Parameter*> visit(Module& module, bool leaves_to_parent) {
+    std::vector<Parameter*> free;
+    for (Parameter& parameter : module.parameters) {
+      if (parameter.can_shard()) free.push_back(&parameter);
+    }
+    const bool takes_checkpoint = options_.wraps_checkpoints && wraps_layer(module);
+    for (const Module::Child& child : module.children) {
+      const std::vector<Parameter*> below = visit(*child.slot, takes_checkpoint);
+      free.insert(free.end(), below.begin(), below.end());
+    }
+    if (free.empty() || leaves_to_parent || &module == &model_ || !is_unit(module, free, takes_checkpoint)) return free;
+    units.push_back({.module = &module, .parameters = std::move(free)});
+    return {};
+  }
+
+  std::vector<FsdpUnit> units;
+
+ private:
+  bool is_unit(const Module& module, const std::vector<Parameter*>& free, bool takes_checkpoint) const {
+    const bool is_embedding = free.size() == 1 && free.front()->kind == Parameter::Kind::embedding;
+    if (is_embedding && is_tied_) return false;
+    if (options_.wraps_embeddings && &module == model_.input_embedding.get()) return true;
+    if (options_.wraps_adapters && module.children.empty() && free.front()->tensor.requires_grad()) return true;
+    if (options_.wrap == Fsdp::Wrap::layers) return takes_checkpoint || is_layer(module);
+    int64_t count = 0;
+    for (const Parameter* parameter : free) count += parameter->tensor.elements();
+    const bool is_list = dynamic_cast<const ModuleList*>(&module) != nullptr;
+    return options_.wrap == Fsdp::Wrap::by_size && !is_list && count >= options_.least_parameters;
+  }
+
+  const CausalLm& model_;
+  const Fsdp& options_;
+  bool is_tied_;
+};
+
+}  // namespace
+
+std::vector<FsdpUnit> wrap_units(CausalLm& model, const Fsdp& options) {
+  UnitFinder finder(model, options);
+  std::vector<Parameter*> rest = finder.visit(model, false);
+  if (options.wraps_embeddings && !model.architecture.tied_head) {
+    Module* last_norm = model.body->children.back().slot.get();
+    finder.units.push_back({.module = last_norm, .parameters = std::exchange(rest, {}), .stays_gathered = true});
+  }
+  finder.units.push_back(
+      {.module = &model, .parameters = rest, .is_root = true, .stays_gathered = !options.reshards_root});
+  return finder.units;
+}
+
+}  // namespace willfit

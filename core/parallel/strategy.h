@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+
+#include "methods/optimizer.h"
+#include "models/causal_lm.h"
+#include "parallel/process.h"
+
+namespace willfit {
+
+// What a checkpoint holds.
+struct Saving {
+  bool adapters_only = false;
+  bool with_optimizer = true;
+  int64_t file_bytes = 5'000'000'000;  // the most in one file of weights
+};
+
+// How one model is spread and updated: a layer of hooks over the unchanged model. It must not outlive the model.
+class Strategy {
+ public:
+  Strategy(CausalLm& spread, Process& rank) : model(spread), process(rank), runtime(rank.runtime) {}
+  Strategy(const Strategy&) = delete;
+  Strategy& operator=(const Strategy&) = delete;
+  virtual ~Strategy() = default;
+
+  // Brings the weights in as they load, where they do not stop on the host. `from_checkpoint` is false for random ones.
+  virtual void load(bool /*from_checkpoint*/) { place_on_card(model, runtime); }
+  // `accelerator.prepare`, once the methods are applied. A model that is only run has no optimizer.
+  virtual void prepare(const OptimizerOptions* optimizer) = 0;
+  virtual void resume() = 0;
+
+  // Whether the last micro batch of a step differs from the others.
+  virtual bool reduces_only_last() const { return false; }
+  virtual void backward(const Tensor& loss, bool is_last) = 0;
+  virtual void step(bool clips) = 0;
+  virtual void save(const Saving& saving) = 0;
+
+ protected:
+  Tensor flat(Memory& memory, int64_t elements, DType dtype, const Label& label) const {
+    return runtime.empty_in(memory, {{elements}, dtype}, label);
+  }
+  Tensor flat(int64_t elements, DType dtype, const Label& label) const {
+    return flat(runtime.context(), elements, dtype, label);
+  }
+  // A ring's gather or scatter of this much among so many ranks. An all-reduce is two of them.
+  void count_collective(int64_t bytes, int64_t ranks) const {
+    runtime.work.bytes_sent += static_cast<double>(bytes) * (1 - 1 / static_cast<double>(ranks));
+  }
+  // Of the parameters, or only the trained ones, at their present dtypes.
+  int64_t model_bytes(bool only_trained) const;
+
+  CausalLm& model;
+  Process& process;
+  Runtime& runtime;
+};
+
+std::unique_ptr<Strategy> make_strategy(const Parallelism& parallelism, CausalLm& model, Process& process);
+
+// Streams beside the default one.
+inline constexpr int gather_stream = 1;
+inline constexpr int reduce_stream = 2;
+
+// The hooks of a module, made if it has none.
+ModuleHooks& hooks_of(Module& module);
+
+}  // namespace willfit

@@ -1,0 +1,62 @@
+#include "settings/pins.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace willfit {
+namespace {
+
+struct Pins {
+  std::string_view framework;
+  Version since;
+  std::string_view versions;  // of `columns`; a dash for none
+};
+
+constexpr auto columns =
+    std::to_array<std::string_view>({"trl", "transformers", "peft", "accelerate", "bitsandbytes", "deepspeed"});
+
+// From each release's requirements. For a range, the newest that it allowed when the release came out.
+constexpr std::array table{
+    Pins{"axolotl", {0, 8, 0}, "0.16.0 4.50.3 0.15.0 1.5.2 0.45.4 0.15.4"},
+    Pins{"axolotl", {0, 8, 1}, "0.16.1 4.51.0 0.15.1 1.6.0 0.45.4 0.15.4"},
+    Pins{"axolotl", {0, 9, 0}, "0.17.0 4.51.3 0.15.2 1.6.0 0.45.4 0.15.4"},
+    Pins{"axolotl", {0, 10, 0}, "0.18.1 4.52.3 0.15.2 1.7.0 0.45.4 0.17.0"},
+    Pins{"axolotl", {0, 11, 0}, "0.18.2 4.53.1 0.15.2 1.8.1 0.46.0 0.17.1"},
+    Pins{"axolotl", {0, 12, 0}, "0.21.0 4.55.0 0.17.0 1.10.0 0.46.1 0.17.2"},
+    Pins{"axolotl", {0, 12, 2}, "0.21.0 4.55.2 0.17.0 1.10.0 0.47.0 0.17.2"},
+    Pins{"axolotl", {0, 13, 0}, "0.25.0 4.57.1 0.18.0 1.11.0 0.48.2 0.18.2"},
+    Pins{"axolotl", {0, 13, 2}, "0.27.0 4.57.6 0.18.1 1.12.0 0.49.1 0.18.2"},
+    Pins{"axolotl", {0, 14, 0}, "0.27.1 5.0.0 0.18.1 1.12.0 0.49.1 0.18.2"},
+    Pins{"axolotl", {0, 15, 0}, "0.29.0 5.3.0 0.18.1 1.13.0 0.49.1 0.18.2"},
+    Pins{"axolotl", {0, 16, 0}, "0.29.0 5.4.0 0.18.1 1.13.0 0.49.1 0.18.2"},
+    Pins{"axolotl", {0, 16, 1}, "0.29.0 5.5.0 0.18.1 1.13.0 0.49.1 0.18.2"},
+    Pins{"axolotl", {0, 17, 0}, "1.5.1 5.9.0 0.19.1 1.13.0 0.49.1 0.18.9"},
+    Pins{"axolotl", {0, 18, 0}, "1.8.0 5.14.1 0.19.1 1.13.0 0.49.1 0.18.9"},
+    Pins{"axolotl", {0, 19, 0}, "1.9.0 5.16.1 0.20.0 1.13.0 0.50.2 0.18.9"},
+    Pins{"axolotl", {0, 20, 0}, "1.13.0 5.17.0 0.21.0 1.15.0 0.50.2 0.19.7"},
+    Pins{"axolotl", {0, 21, 0}, "1.14.1 5.20.1 0.21.2 1.15.0 0.50.2 0.19.7"},
+    Pins{"llamafactory", {0, 9, 0}, "0.9.6 4.45.0 0.12.0 0.33.0 - 0.14.4"},
+    Pins{"llamafactory", {0, 9, 1}, "0.9.6 4.46.1 0.12.0 1.0.1 - 0.14.4"},
+    Pins{"llamafactory", {0, 9, 2}, "0.9.6 4.49.0 0.12.0 1.2.1 - 0.16.4"},
+    Pins{"llamafactory", {0, 9, 3}, "0.9.6 4.52.4 0.15.2 1.7.0 - 0.16.9"},
+    Pins{"llamafactory", {0, 9, 4}, "0.24.0 4.57.1 0.17.1 1.11.0 - 0.16.9"},
+    Pins{"llamafactory", {0, 9, 5}, "0.24.0 5.6.0 0.18.1 1.11.0 - -"},
+};
+
+}  // namespace
+
+bool pins_others(std::string_view package) { return std::ranges::count(table, package, &Pins::framework) > 0; }
+
+std::optional<Version> pinned_version(std::string_view framework, Version release, std::string_view needed) {
+  const Pins* found = nullptr;
+  for (const Pins& row : table) {
+    if (row.framework == framework && (!found || row.since <= release)) found = &row;
+  }
+  const auto* column = std::ranges::find(columns, needed);
+  if (!found || column == columns.end()) return std::nullopt;
+  return parse_version(split(found->versions, " ")[column - columns.begin()]);
+}
+
+}  // namespace willfit
