@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from validation import accuracy, compare, differential, record, rows, self_check, snapshots, stacks
+from validation import accuracy, compare, differential, record, rows, self_check, snapshots, stacks, zero
 from validation.simulation import OfflineSources, request_of
 from validation.tracing import TraceError, Tracer
 from willfit.errors import WillfitError
@@ -82,6 +82,7 @@ def make_parser() -> argparse.ArgumentParser:
     command("environment", run_environment, "install a stack, and print the path of its Python")
 
     command("self-check", lambda options: self_check.run(stack_of(options)), "check the tracer against real CPU runs")
+    command("zero", lambda options: zero.run(stack_of(options)), "compare with real DeepSpeed on two CPU ranks")
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)

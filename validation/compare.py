@@ -1,6 +1,7 @@
 """One job from both sides: willfit's simulation, and a trace of the real framework."""
 
 import collections
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from validation.simulation import OfflineSources
@@ -33,16 +34,22 @@ class Comparison(NamedTuple):
         return abs(self.errors()[self.worst_phase()]) <= TOLERANCE
 
 
+def roomy_cards(command: Sequence[str]) -> str:
+    return "8x4096GiB" if "--num_processes" in command else "4096GiB"
+
+
 def compare(request: Request, sources: OfflineSources, stack: Stack, tracer: Tracer, with_tensors: bool) -> Comparison:
     if request.files or request.longest_row:
         raise SystemExit("the tracer takes a job as one command: no FILE and no --longest-row")
     flags = [word for key, value in request.changes if not key.startswith("env.") for word in (f"--{key}", str(value))]
     # A card on which the tracer's choice of kernels holds, and which is large enough not to matter.
-    request = request._replace(versions=stack.requirements, gpus="4096GiB", changes=[*request.changes, NO_WORKSPACE])
+    request = request._replace(
+        versions=stack.requirements, gpus=roomy_cards(request.command), changes=[*request.changes, NO_WORKSPACE]
+    )
     answer = _core.check(request, sources)
     phases = answer["gpu"]["requested_phases"]
-    if "4-bit weights" in answer["evidence"]:
-        del phases["load"]  # the tracer builds its model, so it does not see a checkpoint being packed
+    if answer["evidence"].keys() & {"4-bit weights", "FSDP2"}:
+        del phases["load"]  # the tracer builds its model, so it does not see a checkpoint being packed or sharded
     traced = tracer.trace(TraceJob([*request.command, *flags], sources.config, with_tensors=with_tensors))
     return Comparison(phases, _core.trace(request, sources) if with_tensors else [], traced)
 

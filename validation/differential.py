@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from validation.compare import TOLERANCE, Comparison, compare
-from validation.random_jobs import RandomJob, random_job
+from validation.compare import TOLERANCE, Comparison, compare, roomy_cards
+from validation.random_jobs import MODEL_TYPES, RandomJob, random_job
 from validation.simulation import OfflineSources
 from validation.stacks import Stack
 from validation.tracing import TraceError, Tracer
@@ -16,10 +16,12 @@ from willfit.request import Request
 def runnable_job(seed: int, stack: Stack) -> RandomJob:
     """Draws again where willfit says that this stack refuses the job."""
     job = random_job(seed)
-    request = Request(command=job.command, versions=stack.requirements, gpus="4096GiB", use_environment=False)
+    request = Request(
+        command=job.command, versions=stack.requirements, gpus=roomy_cards(job.command), use_environment=False
+    )
     findings = _core.check(request, OfflineSources({"random": job.config}))["findings"]
     refused = any(finding["severity"] == "error" for finding in findings)
-    return runnable_job(seed + 1_100_000, stack) if refused else job
+    return runnable_job(seed + 100_000 * len(MODEL_TYPES), stack) if refused else job
 
 
 def compare_job(job: RandomJob, stack: Stack, tracer: Tracer, with_tensors: bool = False) -> Comparison:

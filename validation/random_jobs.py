@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 Config = dict[str, Any]
@@ -58,6 +58,18 @@ def qwen_experts(rng: random.Random) -> Config:
     }
 
 
+def gemma3_text(rng: random.Random) -> Config:
+    return llama_keys(rng) | window(rng) | {"sliding_window_pattern": 2}
+
+
+def gemma3(rng: random.Random) -> Config:
+    tower = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2, "num_attention_heads": 4}
+    return {
+        "text_config": gemma3_text(rng) | {"tie_word_embeddings": True, "pad_token_id": 0},
+        "vision_config": tower | {"image_size": 224, "patch_size": 14, "vision_use_head": False},
+    }
+
+
 # A model type joins the test with one row here: its config, and one narrow choice of LoRA targets.
 MODEL_TYPES: dict[str, tuple[Callable[[random.Random], Config], str]] = {
     "llama": (lambda rng: llama_keys(rng) | {"attention_bias": rng.random() < 0.2}, "q_proj v_proj"),
@@ -67,7 +79,8 @@ MODEL_TYPES: dict[str, tuple[Callable[[random.Random], Config], str]] = {
     "qwen3": (llama_keys, "q_proj v_proj"),
     "qwen3_moe": (lambda rng: llama_keys(rng) | qwen_experts(rng), "q_proj v_proj"),
     "gemma2": (lambda rng: llama_keys(rng) | window(rng), "q_proj v_proj"),
-    "gemma3_text": (lambda rng: llama_keys(rng) | window(rng) | {"sliding_window_pattern": 2}, "q_proj o_proj"),
+    "gemma3": (gemma3, "q_proj v_proj"),
+    "gemma3_text": (gemma3_text, "q_proj o_proj"),
     "phi3": (
         lambda rng: llama_keys(rng) | window(rng) | {"partial_rotary_factor": rng.choice([1.0, 0.75])},
         "qkv_proj o_proj",
@@ -117,6 +130,23 @@ def evaluation_flags(rng: random.Random, is_trl: bool) -> dict[str, object]:
     }
 
 
+def launcher(rng: random.Random, program: list[str], checkpoints: bool) -> list[str]:
+    """The same program under FSDP2."""
+    flags = {
+        "num_processes": rng.choice([2, 3, 8]),
+        "fsdp_version": 2,
+        "fsdp_auto_wrap_policy": "TRANSFORMER_BASED_WRAP",
+        "fsdp_reshard_after_forward": rng.random() < 0.7,
+        "fsdp_activation_checkpointing": not checkpoints and rng.random() < 0.5 and program[0] == "trl",  # no cache
+    }
+    script = ["-m", f"trl.scripts.{program[1]}"] if program[0] == "trl" else program[1:]
+    return ["accelerate", "launch", "--use_fsdp", *as_words(flags), *script]
+
+
+def as_words(flags: Mapping[str, object]) -> list[str]:
+    return [word for name, value in flags.items() for word in [f"--{name}", *words(value)]]
+
+
 def words(value: object) -> list[str]:
     return value if isinstance(value, list) else [value if isinstance(value, str) else json.dumps(value)]
 
@@ -151,6 +181,12 @@ def random_job(seed: int) -> RandomJob:
     if rng.random() < 0.2:
         flags |= evaluation_flags(rng, is_trl)
     program = ["trl", "sft"] if is_trl else ["python", "run_clm.py"]
-    return RandomJob(
-        seed, config, program + [word for name, value in flags.items() for word in [f"--{name}", *words(value)]]
-    )
+    # Adafactor cannot take sharded tensors, and Accelerate looks for a class that Gemma 3's tower lacks.
+    can_shard = flags["optim"] != "adafactor" and not model_type.startswith("gemma3")
+    variant = rng.choice(["plain", "plain", "dpo", "fsdp2"])
+    if variant == "dpo" and is_trl and model_type != "gemma3":  # which would need an image processor
+        program[1] = "dpo"
+        flags = {name: value for name, value in flags.items() if name not in ("packing", "pad_to_multiple_of")}
+    elif variant == "fsdp2" and method != "qlora" and not reentrant and can_shard:
+        program = launcher(rng, program, reentrant is not None)
+    return RandomJob(seed, config, program + as_words(flags))

@@ -57,14 +57,15 @@ class Trace {
     Phase phase{};
   };
 
-  // A point at which a framework prints its memory, and the number of allocations made by then.
+  // A point at which a framework prints its memory, or a check reads it.
   struct Mark {
     const char* name = "";
-    int32_t count = 0;
+    int32_t count = 0;  // of the allocations made by then
+    int64_t requested = 0;
   };
 
   int32_t add_name(std::string name);
-  void mark(const char* name) { marks_.push_back({name, count()}); }
+  void mark(const char* name, int64_t requested) { marks_.push_back({name, count(), requested}); }
   const std::vector<Mark>& marks() const { return marks_; }
   std::string name_of(const Label& label) const;
 

@@ -110,6 +110,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "Only adapter: qlora sets up NF4. Up to 0.12 this gives plain FP4, and from 0.13 it gives 16-bit weights "
             "with no message.",
      .fix = "Write adapter: qlora."},
+    {.code = "mixed-half-precisions",
+     .severities = "warning",
+     .what = "Preference training of a 4-bit model computes in fp16 over bf16 weights.",
+     .why = "Up to 0.28, TRL opens an autocast with CUDA's default dtype, and DeepSpeed before 0.18 leaves it on. Each "
+            "adapter then adds an fp16 update to a bf16 result, which gives fp32, so most activations double.",
+     .fix = "Use DeepSpeed 0.18 or TRL 0.29, or train without DeepSpeed."},
     {.code = "nothing-to-shard",
      .severities = "warning",
      .what = "ZeRO runs on one GPU, and offloads nothing.",

@@ -27,6 +27,7 @@ constexpr std::array rules{
     find_fragmentation,
     find_host_ram,
     find_known_memory_fault,
+    find_mixed_half_precisions,
     find_conflicts,
     find_ignored_setting,
     find_rows_past_positions,

@@ -23,6 +23,7 @@ void find_host_ram(const Estimate& estimate, std::vector<Finding>& found);
 void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found);
 void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& found);
+void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& found);
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);

@@ -132,6 +132,7 @@ bool read_fsdp(Reader& reader, const TrainerHabits& habits) {
   if (is_second) {
     fsdp.wraps_checkpoints = false;
     fsdp.wraps_embeddings = habits.fsdp2_wraps_embeddings;
+    fsdp.wraps_head_alone = fsdp.wraps_embeddings && job.lora;
     fsdp.reshards_root = habits.fsdp2_reshards_root;
   }
   read_checkpointing(reader, given, habits, !is_second || habits.fsdp2_checkpoints_whole_layers);

@@ -62,6 +62,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 54}, [](H& h) { h.cache_is_an_output = false; }},
     {"transformers", {4, 56}, [](H& h) { h.code.cache_copies = true; }},
     {"transformers", {5, 0},  [](H& h) { h.caches_in_training = true; h.config_sets_cache = false; }},
+    {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "gemma3"},  // Trainer misses its text_config
 
     // Experts: integrations/moe.py.
     {"transformers", {5, 0},  [](H& h) { h.code.experts = Experts::grouped; }},
@@ -101,9 +102,10 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_wraps_embeddings = h.fsdp2_checkpoints_whole_layers = true; }},
     {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_reshards_root = false; }},
 
-    // runtime/zero/stage_1_and_2.py and offload_config.py.
-    {"deepspeed", {0, 18}, [](H& h) { h.zero.clones_partition_on_card = h.zero.buckets_wait_for_gradient = true; }},
-    {"deepspeed", {0, 20}, [](H& h) { h.zero.pins_optimizer = h.zero.pins_parameters = true; }},
+    // runtime/engine.py, zero/stage_1_and_2.py and offload_config.py. The last change came after 0.19.0.
+    {"deepspeed", {0, 18},    [](H& h) { h.zero.suspends_autocast = true; }},
+    {"deepspeed", {0, 18, 3}, [](H& h) { h.zero.clones_partition_on_card = h.zero.buckets_wait_for_gradient = true; }},
+    {"deepspeed", {0, 19, 5}, [](H& h) { h.zero.pins_optimizer = h.zero.pins_parameters = true; }},
 
     // tuners/lora/layer.py, utils/constants.py, utils/other.py and utils/transformers_weight_conversion.py.
     {"peft", {0, 12}, [](H& h) { h.lora.adapters_in_float = true; }},
@@ -126,7 +128,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"torch", {2, 13}, [](H& h) { h.prefers_oldest_segment = true; }},
     {"torch", {2, 15}, [](H& h) { h.keeps_blas_workspace = false; }},
     // Traced so on 2.16 and not on 2.13. The releases between were not tried, and keep the larger figure.
-    {"torch", {2, 16}, [](H& h) { h.mean_backward_is_a_view = true; }},
+    {"torch", {2, 16}, [](H& h) { h.mean_backward_is_a_view = h.fsdp.frees_last_gather_first = true; }},
 });
 // clang-format on
 

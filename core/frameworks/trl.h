@@ -25,6 +25,13 @@ struct TrlHabits {
   bool balances_experts = false;
   Loss::Kind loss = Loss::Kind::whole_logits;
   TokenMetrics metrics;
+
+  // What the adapters over a quantised base are cast to.
+  std::optional<DType> adapter_dtype(const Job& job) const {
+    const bool casts = adapters == Adapters::bfloat16 ||
+                       (adapters == Adapters::bfloat16_under_autocast && job.mixed_dtype() == DType::bfloat16);
+    return casts ? std::optional(DType::bfloat16) : std::nullopt;
+  }
 };
 
 TrlHabits trl_habits(const Stack& stack, std::string_view model_type);

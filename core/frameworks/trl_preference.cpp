@@ -80,11 +80,12 @@ void read_dpo_loss(Reader& reader, const H& habits, Preference& preference) {
 }
 
 // With the adapters, DPO, KTO and ORPO upcast a quantised model whatever it is sharded by.
-void prepare_adapters(Job& job, const H& habits, Preference& preference) {
+void prepare_adapters(const Reader& reader, const H& habits, Preference& preference) {
+  Job& job = reader.job;
   Loading& loading = job.loading;
   if (!job.lora || !loading.quantization) return;
   if (!habits.upcasts) {
-    loading.trained_dtype = DType::bfloat16;
+    loading.trained_dtype = trl_habits(reader.out.stack, job.architecture.type).adapter_dtype(job);
     return;
   }
   loading.upcasts_again = true;
@@ -99,7 +100,7 @@ void disable_dropout(Job& job) {
   if (job.lora) job.lora->dropout = false;
   Architecture& model = job.architecture;
   model.residual_dropout = model.embedding_dropout = false;
-  if (model.rotary_width == 0) model.attention_dropout = false;  // only the GPT models make a module of it
+  if (model.type == "gpt2") model.attention_dropout = false;  // only it makes a module of that
 }
 
 void read_preference_trainer(Reader& reader, PreferenceMethod method, bool adds_adapters) {
@@ -116,7 +117,7 @@ void read_preference_trainer(Reader& reader, PreferenceMethod method, bool adds_
     job.architecture.scores = 1;
     if (job.lora) job.lora->modules_to_save.emplace_back("score");
   }
-  if (adds_adapters) prepare_adapters(job, habits, preference);
+  if (adds_adapters) prepare_adapters(reader, habits, preference);
   if (reader.settings.flag("disable_dropout").value_or(true)) disable_dropout(job);
   if (job.checkpointing != Checkpointing::off && (job.lora || habits.upcasts)) job.inputs_require_grad = true;
   if (method != PreferenceMethod::dpo || !habits.dpo_leaves_cache_on) job.uses_cache = false;

@@ -34,9 +34,7 @@ void read_preparation(Reader& reader, const TrlHabits& habits) {
     loading.returns_embeddings_to_bfloat16 =
         habits.returns_embeddings_to_bfloat16 && bf16 && loading.quantization->bits == 4;
   }
-  if (habits.adapters == H::Adapters::bfloat16 || (habits.adapters == H::Adapters::bfloat16_under_autocast && bf16)) {
-    loading.trained_dtype = DType::bfloat16;
-  }
+  loading.trained_dtype = habits.adapter_dtype(job);
 }
 
 void read_loss(Reader& reader, const TrlHabits& habits) {

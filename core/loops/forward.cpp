@@ -75,14 +75,22 @@ Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
   if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
   {
-    const Autocast autocast(runtime, job.autocast ? job.autocast : runtime.autocast);
+    const auto* zero = job.parallelism.as<Zero>();
+    const bool is_own = job.autocast || (zero && zero->suspends_autocast && pass.adapters_on);
+    const Autocast autocast(runtime, is_own ? job.autocast : runtime.autocast);
     (model.loss() ? outputs.loss : outputs.logits) = model(pass.batch.ids, pass);
     if (model.loss()) outputs.logits = std::move(pass.logits);
     router_logits.clear();
   }
   outputs.logits = to_this_card(outputs.logits);
   const Scoped owner(runtime.scope.owner, model.head->trace_name);
-  return job.autocast ? widened(outputs, job, runtime) : outputs;
+  if (job.autocast) outputs = widened(outputs, job, runtime);
+  if (const auto* fsdp = job.parallelism.as<Fsdp>();
+      fsdp && fsdp->version == 2 && fsdp->compute_dtype && outputs.logits) {
+    const auto part = counted_as(runtime, Part::logits);
+    outputs.logits = to(outputs.logits, *fsdp->compute_dtype);  // its policy's output_dtype
+  }
+  return outputs;
 }
 
 Outputs compute_loss(CausalLm& model, CausalLm* reference, const Job& job, const Batch& batch, bool training) {

@@ -114,7 +114,9 @@ class Trainer {
 
     process_.enter(Phase::optimizer);
     const Work before = runtime_.work;
+    process_.mark("after backward");
     trained_.strategy->step(job_.clips);
+    process_.mark("after the update");
     outcome.update = runtime_.work - before;
   }
 

@@ -7,6 +7,7 @@
 #include "methods/router_loss.h"
 #include "methods/tiled_loss.h"
 #include "tensor/autograd.h"
+#include "tensor/op.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -47,13 +48,16 @@ class LossModule : public Module {
     pass.logits = model_.logits(hidden, pass);
     if (options_.widening == Loss::Widening::in_model) pass.logits = to(pass.logits, DType::float32);
     const Tensor wide = options_.widening == Loss::Widening::never ? pass.logits : to(pass.logits, DType::float32);
-    const Tensor rows = flattened(shifted(wide));
+    const Tensor rows = shifted_rows(wide, pass.batch);
     return options_.fuses_cross_entropy ? fused_cross_entropy(rows) : cross_entropy(rows, labels_for(rows));
   }
 
-  Tensor shifted(const Tensor& logits) const {
-    if (options_.masks_logits) return index_rows(without_last_token(logits), labels_for(logits));
-    return options_.shifts_logits ? contiguous(without_last_token(logits)) : logits;
+  Tensor shifted_rows(const Tensor& logits, const Batch& batch) const {
+    if (!options_.masks_logits)
+      return flattened(options_.shifts_logits ? contiguous(without_last_token(logits)) : logits);
+    Op op("index", without_last_token(logits));
+    return op.finish(op.empty({{batch.predicted, logits.size(2)}, logits.dtype()}),
+                     [](Backward& step) { step.make(0); });
   }
 
   // TRL's trainer/sft_trainer.py: _chunked_cross_entropy_loss.

@@ -71,7 +71,7 @@ class Fsdp1 : public FsdpBase {
     const Layout stored({ceil_div(elements, shards)}, shard_dtype(*typical));
     unit.whole = runtime.meta({{stored.elements * shards}, compute_dtype(*typical)},
                               {.op = "gathered", .owner = owner, .part = Part::weight_copies});
-    for (const Parameter* parameter : unit.parameters) hollow_out(*parameter);
+    for (const Parameter* parameter : unit.parameters) hollow_out(*parameter, compute_dtype(*parameter));
     unit.shard = flat(fsdp.offloads ? process.host.each_rank() : runtime.context(), stored.elements, joined.dtype(),
                       joined.label());
     unit.final_dtype = stored.dtype;

@@ -22,7 +22,9 @@ class Fsdp2 : public FsdpBase {
       ModuleHooks& hooks = hooks_of(*unit.module);
       hooks.before_forward = [this, &unit](const Tensor&) { before_forward(unit); };
       hooks.after_forward = [this, &unit] { after_forward(unit); };
-      hooks.before_backward = [this, &unit] { before_backward(unit); };
+      hooks_of(unit.last_module ? *unit.last_module : *unit.module).before_backward = [this, &unit] {
+        before_backward(unit);
+      };
       hooks.after_backward = [this, &unit] { finish(unit); };
     }
     make_optimizer(optimizer);
@@ -60,7 +62,8 @@ class Fsdp2 : public FsdpBase {
       const Layout layout(tensor.shape().with(0, ceil_div(tensor.size(0), shards)), shard_dtype(*parameter));
       const Tensor& piece = unit.pieces.emplace_back(runtime.empty_in(shard_memory(), layout, tensor.label()));
       if (tensor.requires_grad()) trained_shards.push_back({.tensor = piece, .kind = parameter->kind});
-      hollow_out(*parameter);
+      hollow_out(*parameter, unit.keeps_dtype ? layout.dtype : compute_dtype(*parameter));
+      tensor->storage->bytes = piece.elements() * shards * size_of(tensor.dtype());  // with the padding
       unit.bytes += piece.elements() * size_of(tensor.dtype());
       unit.copies_shards = unit.copies_shards || fsdp.offloads || fsdp.compute_dtype;
       largest_unit_bytes = std::max(largest_unit_bytes, layout.bytes() * shards);
@@ -81,7 +84,7 @@ class Fsdp2 : public FsdpBase {
   void gather(Unit& unit) {
     start_gather(unit);
     if (!unit.arrived) return;
-    if (!unit.in_backward) last_arrived_.reset();
+    if (!unit.in_backward && fsdp.frees_last_gather_first) last_arrived_.reset();
     for (const Parameter* parameter : unit.parameters) parameter->tensor.restore_memory();
     unit.is_gathered = true;
     if (!unit.in_backward) last_arrived_ = unit.arrived;

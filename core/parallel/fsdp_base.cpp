@@ -12,13 +12,13 @@ DType FsdpBase::compute_dtype(const Parameter& parameter) const {
   return parameter.can_train() ? fsdp.compute_dtype.value_or(parameter.tensor.dtype()) : parameter.tensor.dtype();
 }
 
-void FsdpBase::hollow_out(const Parameter& parameter) {
+void FsdpBase::hollow_out(const Parameter& parameter, DType dtype) {
   const Tensor& tensor = parameter.tensor;
   const int64_t bytes = tensor.elements() * size_of(shard_dtype(parameter));
   whole_bytes_ += bytes;
   if (tensor.requires_grad()) trained_bytes_ += bytes;
   const Label label{.op = "gathered", .owner = tensor.label().owner, .part = Part::weight_copies};
-  tensor.set_data(runtime.meta({tensor.shape(), compute_dtype(parameter)}, label));
+  tensor.set_data(runtime.meta({tensor.shape(), dtype}, label));
 }
 
 void FsdpBase::place_buffers() const {

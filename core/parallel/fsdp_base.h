@@ -23,7 +23,7 @@ class FsdpBase : public Strategy {
   DType shard_dtype(const Parameter& parameter) const;
   DType compute_dtype(const Parameter& parameter) const;
   // Leaves the parameter without memory, in the dtype in which it is gathered.
-  void hollow_out(const Parameter& parameter);
+  void hollow_out(const Parameter& parameter, DType dtype);
   void place_buffers() const;
   void make_optimizer(const OptimizerOptions* options);
 

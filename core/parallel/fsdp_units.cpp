@@ -57,12 +57,25 @@ class UnitFinder {
 std::vector<FsdpUnit> wrap_units(CausalLm& model, const Fsdp& options) {
   UnitFinder finder(model, options);
   std::vector<Parameter*> rest = finder.visit(model, false);
+  Module* head = model.loss_reads_head ? model.loss()->get() : model.head.get();
   if (options.wraps_embeddings && !model.architecture.tied_head) {
-    Module* last_norm = model.body->children.back().slot.get();
-    finder.units.push_back({.module = last_norm, .parameters = std::exchange(rest, {}), .stays_gathered = true});
+    FsdpUnit tail{.module = model.body->children.back().slot.get(), .last_module = head, .stays_gathered = true};
+    if (options.wraps_head_alone) {
+      // A loss that never calls the head gathers its weight by hand.
+      tail.module = head;
+      tail.keeps_dtype = model.loss_reads_head;
+      tail.parameters = parameters_of(*model.head);
+      std::erase_if(tail.parameters, [&](Parameter* parameter) { return std::erase(rest, parameter) == 0; });
+    } else {
+      tail.parameters = std::exchange(rest, {});
+    }
+    finder.units.push_back(tail);
   }
-  finder.units.push_back(
-      {.module = &model, .parameters = rest, .is_root = true, .stays_gathered = !options.reshards_root});
+  finder.units.push_back({.module = &model,
+                          .last_module = options.wraps_embeddings && model.architecture.tied_head ? head : nullptr,
+                          .parameters = rest,
+                          .is_root = true,
+                          .stays_gathered = !options.reshards_root});
   return finder.units;
 }
 

@@ -24,7 +24,8 @@ struct DeviceMap {
 // DeepSpeed. Sizes are in elements, and the defaults are its own.
 struct Zero {
   int stage = 2;
-  DType dtype = DType::bfloat16;  // of every floating parameter
+  DType dtype = DType::bfloat16;   // of every floating parameter
+  bool suspends_autocast = false;  // one that is open around the engine
   bool overlaps = false;
   bool contiguous_gradients = true;
   int64_t reduce_bucket = 500'000'000;
@@ -56,11 +57,13 @@ struct Fsdp {
   int64_t least_parameters = 0;    // of a unit, by size
   bool wraps_adapters = false;     // PEFT's policy makes a unit of each
   bool wraps_embeddings = false;   // an untied embedding is a unit, and so are the last norm and the head
+  bool wraps_head_alone = false;   // without that norm, which Accelerate cannot find under PEFT
   bool wraps_checkpoints = false;  // a layer's checkpoint lies inside its unit
   bool shards = true;              // otherwise NO_SHARD
   bool within_node = false;        // HYBRID_SHARD
   bool reshards = true;            // after forward
   bool reshards_root = false;
+  bool frees_last_gather_first = false;  // in forward, before the next is copied out
   Prefetch backward_prefetch = Prefetch::off;
   bool forward_prefetch = false;
   std::optional<DType> compute_dtype;  // mixed precision

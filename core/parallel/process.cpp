@@ -32,7 +32,7 @@ void Process::enter(Phase phase) {
 }
 
 void Process::mark(const char* name) {
-  if (Trace* trace = watched().trace()) trace->mark(name);
+  if (Trace* trace = watched().trace()) trace->mark(name, watched().requested());
 }
 
 }  // namespace willfit

@@ -20,7 +20,7 @@ class Process {
   // The highest use of each card.
   std::vector<int64_t> card_peaks() const;
   void enter(Phase phase);
-  // Notes in the trace that a framework prints its memory here.
+  // Adds a Trace::Mark.
   void mark(const char* name);
 
   const int64_t ranks;

@@ -34,7 +34,7 @@ class Zero2 : public ZeroBase {
       if (!zero.offloads_optimizer) master.optimizer.drop_gradients();
     }
     process.mark("states");
-    process.mark("end");
+    process.mark("set-up");
   }
 
   bool reduces_only_last() const override { return true; }

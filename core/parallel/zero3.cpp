@@ -152,7 +152,7 @@ class Zero3 : public ZeroBase {
       gather_for_a_moment(parameter);
       parameter.weight->on_gradient = &on_gradient_.emplace_back([this, &parameter] { add_to_bucket(parameter); });
     }
-    process.mark("end");
+    process.mark("set-up");
   }
 
   // The trained shards become one tensor, by way of the host. Gives its elements.

@@ -44,11 +44,23 @@ nb::object check_request(nb::handle request, nb::handle sources) {
   return to_python(to_answer(check(to_request(request), window)));
 }
 
-nb::object trace_request(nb::handle request, nb::handle sources) {
+Trace trace_of(nb::handle request, nb::handle sources) {
   PythonSources window(sources);
   const Reading reading = read_job(to_request(request), window);
   Trace trace;
   run_on(reading.job, reading.gpu, &trace);
+  return trace;
+}
+
+nb::object marks_of(nb::handle request, nb::handle sources) {
+  const Trace trace = trace_of(request, sources);
+  nb::dict marks;
+  for (const Trace::Mark& mark : trace.marks()) marks[mark.name] = mark.requested;
+  return marks;
+}
+
+nb::object trace_request(nb::handle request, nb::handle sources) {
+  const Trace trace = trace_of(request, sources);
   nb::list tensors;
   for (const Trace::Allocation& tensor : trace.allocations()) {
     tensors.append(
@@ -121,6 +133,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(willfit::translate);
   module.def("check", willfit::check_request);
   module.def("trace", willfit::trace_request);
+  module.def("marks", willfit::marks_of);
   module.def("explain", willfit::explain);
   module.def("finding_pages", willfit::all_pages);
   module.def("evidence", willfit::evidence);

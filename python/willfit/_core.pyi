@@ -11,6 +11,9 @@ def replay(events: list[tuple[str, int, int, int]], allocator_options: str, capa
 # Every allocation in order: name, shape, dtype, requested bytes, phase, and the first index after its release.
 def trace(request: Request, sources: Sources, /) -> list[list[Any]]: ...
 
+# The requested bytes at the last time that each named point was passed.
+def marks(request: Request, sources: Sources, /) -> dict[str, int]: ...
+
 # The basis of each path that has more behind it than source.
 def evidence() -> dict[str, str]: ...
 

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import runpy
 from collections.abc import Callable
@@ -18,7 +19,7 @@ STEPS = 2  # optimizer state appears during the first
 
 
 def run_trl(trainer: str, flags: list[str], folder: Path) -> None:
-    """The script behind `trl sft` or `trl dpo` runs unchanged. Its tokenizer, its data and saving are replaced."""
+    """The script behind a `trl` command runs unchanged. Its tokenizer, its data and saving are replaced."""
     import datasets
 
     script = importlib.import_module(f"trl.scripts.{trainer}")
@@ -34,7 +35,7 @@ def run_trl(trainer: str, flags: list[str], folder: Path) -> None:
     tokens = getattr(given, "max_seq_length", None) or given.max_length
     if getattr(given, "packing", False):  # two documents a row, each with its end token, or no mask would be needed
         count, tokens = 2 * count, tokens // 2 - 1
-    rows = datasets.Dataset.from_list([synthetic.row(trainer, tokens)] * count)
+    rows = datasets.Dataset.from_list([synthetic.row(trainer, tokens, index) for index in range(count)])
     datasets.disable_progress_bars()
     tokenizer = synthetic.tokenizer()
     with (
@@ -74,7 +75,7 @@ def run_generate(flags: list[str], enter: Callable[[str], None]) -> None:
 
 
 def run(command: list[str], model: Path, build: Callable[..., Any], enter: Callable[[str], None]) -> None:
-    """`command` is `trl sft ...`, `trl dpo ...`, `python SCRIPT ...` or `generate ...`."""
+    """`command` is `trl` with sft, dpo, kto or reward, `python SCRIPT ...` or `generate ...`."""
     first_flag = next((i for i, word in enumerate(command) if word.startswith("--")), len(command))
     program = [word for word in command[:first_flag] if "=" not in word]
     flags = [*command[first_flag:], "--model_name_or_path", str(model)]
@@ -93,11 +94,19 @@ def run(command: list[str], model: Path, build: Callable[..., Any], enter: Calla
         "true",
     ]
     with contextlib.ExitStack() as stack:
-        for loader in (transformers.AutoModelForCausalLM, transformers.PreTrainedModel):
+        for loader in (
+            transformers.AutoModelForCausalLM,
+            transformers.AutoModelForImageTextToText,
+            transformers.PreTrainedModel,
+        ):
             stack.enter_context(mock.patch.object(loader, "from_pretrained", build))
+        scorer = functools.partial(build, kind=transformers.AutoModelForSequenceClassification)
+        stack.enter_context(
+            mock.patch.object(transformers.AutoModelForSequenceClassification, "from_pretrained", scorer)
+        )
         if program == ["generate"]:
             run_generate(flags, enter)
-        elif program in (["trl", "sft"], ["trl", "dpo"]):
+        elif program[:1] == ["trl"] and program[1:] in (["sft"], ["dpo"], ["kto"], ["reward"]):
             run_trl(program[1], ["--dataset_name", "synthetic", *flags, *training], model)
         elif program[:1] == ["python"]:
             run_clm.main(flags + training)

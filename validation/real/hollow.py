@@ -67,6 +67,10 @@ def layout_of(tensor: torch.Tensor) -> Layout:
     return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
 
 
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ in ("DTensor", "AsyncCollectiveTensor")
+
+
 def address(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -141,6 +145,15 @@ class HollowKernels:
             return torch.zeros(tensor.shape, dtype=tensor.dtype)
 
     def kernel(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+        for tensor in leaves(args):
+            if is_wrapper(tensor):  # it unwraps its arguments, and comes back here
+                with torch._C._AutoDispatchBelowADInplaceOrView():
+                    return type(tensor).__torch_dispatch__(op, (type(tensor),), args, kwargs)
+        if op.is_view and op._can_decompose():  # below autograd `to` arrives whole, and may copy
+            return op.decompose(*args, **kwargs)
+        return self.on_plain_tensors(op, args, kwargs)
+
+    def on_plain_tensors(self, op: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         with without(FAKE), torch._C._AutoDispatchBelowADInplaceOrView():
             name = op.__name__.partition(".")[0]
             inputs = leaves(args) + leaves(list(kwargs.values()))

@@ -65,9 +65,23 @@ class Ledger:
             self.live[address] = weakref.ref(storage, lambda _: self.release(address)), entry
 
     def release(self, address: int) -> None:
-        self.remove(self.live.pop(address)[1])
+        entry = self.live.pop(address)[1]
+        if entry[5] == NEVER:
+            self.remove(entry)
         self.unknown.discard(address)
         self.zeros.discard(address)
+
+    def empty(self, tensor: torch.Tensor) -> None:
+        """`storage.resize_(0)`"""
+        entry = self.live[tensor.untyped_storage()._cdata][1]
+        if entry[5] == NEVER:
+            self.remove(entry)
+
+    def refill(self, tensor: torch.Tensor) -> None:
+        address = tensor.untyped_storage()._cdata
+        handle, entry = self.live[address]
+        if entry[5] != NEVER:
+            self.live[address] = handle, self.add("gathered", entry[3], entry[1], entry[2])
 
     def restart_peaks(self) -> None:
         """Forgets the temporaries of building a model and its adapters, most of which a real job has on the host."""

@@ -48,7 +48,7 @@ def quantize(model: Any, options: Any) -> None:
     if not options.load_in_4bit:
         raise NotImplementedError("8-bit weights are not reproduced: their outliers depend on the data")
     dtype = model.dtype
-    replace_with_bnb_linear(model, modules_to_not_convert=["lm_head"], quantization_config=options)
+    replace_with_bnb_linear(model, modules_to_not_convert=["lm_head", "score"], quantization_config=options)
     for module in model.modules():
         if isinstance(module, bitsandbytes.nn.Linear4bit):
             whole = torch.empty(module.out_features, module.in_features, dtype=dtype)
@@ -69,10 +69,10 @@ def quantize(model: Any, options: Any) -> None:
     model.hf_quantizer = AutoHfQuantizer.from_config(options, pre_quantized=False)
 
 
-def build(folder: str, real_values: bool, **options: Any) -> Any:
+def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForCausalLM, **options: Any) -> Any:
     """`options` are those of `from_pretrained`."""
     config = transformers.AutoConfig.from_pretrained(
-        folder, **{key: options[key] for key in options.keys() & {"use_cache"}}
+        folder, **{key: options[key] for key in options.keys() & {"use_cache", "num_labels"}}
     )
     quantization = options.get("quantization_config")
     usual_dtype = "auto" if not IS_VERSION_4 else "float16" if quantization else "float32"
@@ -81,7 +81,7 @@ def build(folder: str, real_values: bool, **options: Any) -> Any:
     flash = attention == "flash_attention_2"
     # With values left at random, a real router would send every token one way.
     with contextlib.nullcontext() if real_values else no_init_weights():
-        model = transformers.AutoModelForCausalLM.from_config(
+        model = kind.from_config(
             config,
             torch_dtype=config.torch_dtype if dtype == "auto" else dtype,
             attn_implementation="eager" if flash else attention,

@@ -23,12 +23,14 @@ def tokenizer(special_tokens: dict[str, int] | None = None, vocabulary: int = 0)
     )
 
 
-def row(trainer: str, tokens: int) -> dict[str, Any]:
+def row(trainer: str, tokens: int, index: int = 0) -> dict[str, Any]:
     text = "x" * tokens
     # The shortest prompt is DPO's worst case, since some tensors cover only the completions.
     rows = {
         "sft": {"text": text},
         "dpo": {"prompt": "x", "chosen": text, "rejected": text},
+        "kto": {"prompt": "x", "completion": text, "label": index % 2 == 0},
+        "reward": {"chosen": text[1:], "rejected": text[1:]},  # longer rows are dropped, end token included
         "grpo": {"prompt": text},
     }
     return rows[trainer]

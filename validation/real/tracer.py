@@ -14,20 +14,20 @@ import numpy
 import torch
 import transformers
 
-from validation.real import commands, models, scratch
+from validation.real import commands, models, scratch, sharded
 from validation.real.cuda_rules import cuda_rules
 from validation.real.hollow import FAKE, HollowKernels, mapped, without
 from validation.real.ledger import Ledger, round_up
 
 
-def in_phase(ledger: Ledger, method: Callable[..., Any], during: str, after: str) -> Callable[..., Any]:
+def in_phase(ledger: Ledger, method: Callable[..., Any], during: str, after: Callable[[], str]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         if ledger.phase == "eval":
             return method(*args, **kwargs)
         ledger.enter(during)
         result = method(*args, **kwargs)
-        ledger.enter(after)
+        ledger.enter(after())
         return result
 
     return call
@@ -56,9 +56,14 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
             raise NotImplementedError("fp16 needs CUDA's gradient scaler, which is not reproduced")
         trainer.use_cpu_amp = False  # on CUDA only Accelerate's autocast is used
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.compute_loss = in_phase(ledger, trainer.compute_loss, "forward", "backward")
-        trainer.training_step = in_phase(ledger, trainer.training_step, "forward", "optimizer")
-        trainer.evaluate = in_phase(ledger, trainer.evaluate, "eval", "optimizer")
+        trainer.compute_loss = in_phase(ledger, trainer.compute_loss, "forward", lambda: "backward")
+        trainer.training_step = in_phase(
+            ledger,
+            trainer.training_step,
+            "forward",
+            lambda: "optimizer" if trainer.accelerator.sync_gradients else "backward",
+        )
+        trainer.evaluate = in_phase(ledger, trainer.evaluate, "eval", lambda: "after eval")
         ledger.restart_peaks()
         ledger.enter("forward")
         real_train(trainer, **options)
@@ -80,8 +85,10 @@ def run(job: dict[str, Any], ledger: Ledger, real_values: bool) -> None:
         ledger.restart_peaks()
         return model
 
-    with tempfile.TemporaryDirectory() as folder, watching_trainer(ledger):
-        commands.run(job["command"], models.write_config(job["config"], Path(folder)), build, ledger.enter)
+    launch, command = sharded.split_launcher(job["command"])
+    sharding = sharded.as_first_rank(launch, ledger) if launch else contextlib.nullcontext()
+    with tempfile.TemporaryDirectory() as folder, watching_trainer(ledger), sharding:
+        commands.run(command, models.write_config(job["config"], Path(folder)), build, ledger.enter)
 
 
 def real_peak(job: dict[str, Any]) -> int:

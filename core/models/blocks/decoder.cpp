@@ -71,7 +71,7 @@ class RotaryBody : public Module {
       pass.windowed.sin = pass.full.sin;
     }
     Tensor x = scales_afterwards_ ? mul_scalar(embedded) : embedded;
-    return run_layers(*layers_, *norm_, std::move(x), pass);
+    return run_layers(plan_.model, *layers_, *norm_, std::move(x), pass);
   }
 
  private:
@@ -97,8 +97,10 @@ Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& laye
   return layers;
 }
 
-Tensor run_layers(const Module& layers, Module& norm, Tensor x, Pass& pass) {
+Tensor run_layers(const Architecture& model, const Module& layers, Module& norm, Tensor x, Pass& pass) {
+  auto windowed = model.window_in_layer.begin();
   for (const Module::Child& layer : layers.children) {
+    const Scoped other_mask((*windowed++ ? pass.full : pass.windowed).mask, {});  // so that no checkpoint keeps it
     pass.hand_back(x);
     x = (*layer.slot)(x, pass);
   }

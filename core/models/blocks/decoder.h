@@ -31,7 +31,7 @@ struct BodyParts {
 Slot rotary_body(const Blueprint& plan, const BodyParts& parts);
 
 // Passes `x` through each layer and then the last norm.
-Tensor run_layers(const Module& layers, Module& norm, Tensor x, Pass& pass);
+Tensor run_layers(const Architecture& model, const Module& layers, Module& norm, Tensor x, Pass& pass);
 
 // The layers of a body.
 Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& layer);

@@ -59,7 +59,7 @@ class GptBody : public Module {
     Tensor x = add(embedded, placed);
     make_masks(plan_, embedded, pass);
     x = dropout(x, plan_.model.embedding_dropout && pass.training);
-    return run_layers(*layers_, *norm_, std::move(x), pass);
+    return run_layers(plan_.model, *layers_, *norm_, std::move(x), pass);
   }
 
  private:
