@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from validation import accuracy, compare, differential, record, rows, self_check, snapshots, stacks, zero
+from validation import accuracy, compare, differential, examples, record, rows, self_check, snapshots, stacks, zero
 from validation.simulation import OfflineSources, request_of
 from validation.tracing import TraceError, Tracer
 from willfit.errors import WillfitError
@@ -90,6 +90,12 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = command("snapshots", run_snapshots, "replay PyTorch memory snapshots through the allocator", uses_stack=False)
     sub.add_argument("files", nargs="+", type=Path)
+
+    sub = command(
+        "examples", lambda options: examples.run(options.folder, options.versions), "read a framework's examples", False
+    )
+    sub.add_argument("folder", type=Path, help="a checkout of Axolotl or LLaMA-Factory")
+    sub.add_argument("--with", dest="versions", action="append", default=[], metavar="axolotl==0.18.0")
 
     sub = command("trace", run_trace, "trace one job, and print its peaks")
     sub.add_argument("--row", metavar="NAME", help="print a reference row of this name instead")

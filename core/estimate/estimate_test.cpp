@@ -89,10 +89,10 @@ TEST(Need, TheVerdictAgreesWithTheRunAndTheLongestRowFits) {
     const Need& need = estimate.need;
     RC_ASSERT(need.low <= need.best && need.best <= need.high);
     RC_ASSERT(estimate.outcome.failure.has_value() == (need.best > estimate.reading.gpu.capacity));
-    RC_ASSERT(estimate.fits_up_to_tokens.has_value() == (estimate.verdict != Verdict::fits));
+    RC_ASSERT(estimate.fits_up_to_tokens.has_value() == (estimate.verdict() != Verdict::fits));
     if (estimate.fits_up_to_tokens > 0) {
       request.longest_row = estimate.fits_up_to_tokens;
-      RC_ASSERT(check(request, sources).verdict == Verdict::fits);
+      RC_ASSERT(check(request, sources).verdict() == Verdict::fits);
     }
   });
 }
@@ -100,7 +100,7 @@ TEST(Need, TheVerdictAgreesWithTheRunAndTheLongestRowFits) {
 TEST(Need, AMemoryFractionRaisesIt) {
   const std::string job = "trl sft --model_name_or_path 8b --dtype bfloat16 --use_peft";
   const Estimate halved = testing::check("PYTORCH_CUDA_ALLOC_CONF=per_process_memory_fraction:0.25 " + job);
-  EXPECT_EQ(halved.verdict, Verdict::oom);
+  EXPECT_EQ(halved.verdict(), Verdict::oom);
   EXPECT_GT(halved.need.low, 3 * testing::check(job).need.low);
 }
 

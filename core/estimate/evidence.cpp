@@ -46,6 +46,7 @@ constexpr auto table = std::to_array<Evidence>({
     {"optimizer AdamW fused", Basis::traced},
     {"optimizer Adafactor", Basis::traced},
     {"optimizer SGD", Basis::traced},
+    {"FSDP1", Basis::measured},
 });
 
 template <typename Kind>

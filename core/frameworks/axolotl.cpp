@@ -41,9 +41,14 @@ constexpr std::string_view harmless =
     "ray_* "
     "reinit_weights resize_token_embeddings_to_32x resources_per_worker.* revision_of_model rl_beta sample_packing_* "
     "saves_per_epoch "
-    "shuffle* simpo_gamma skip_prepare_dataset special_tokens.* strict swanlab_* tokenizer_* tokens train_on_inputs "
+    "shuffle* simpo_gamma skip_prepare_dataset special_tokens.* streaming_multipack_buffer_size strict swanlab_* "
+    "tokenizer_* tokens train_on_inputs "
     "use_comet "
     "use_mlflow use_otel_metrics use_ray use_swanlab use_tensorboard use_wandb";
+
+constexpr std::string_view own_optimizers =
+    "adamc adopt_adamw ao_adamw_4bit ao_adamw_8bit ao_adamw_fp8 came_pytorch dion flash_adam flash_adamw flash_lion "
+    "flash_sgd flash_sgdw muon muon_8bit optimi_adamw polora q_galore_adamw8bit scao sinkgd";
 
 std::optional<PreferenceMethod> read_method(Settings& settings) {
   if (settings.flag("reward_model").value_or(false)) return PreferenceMethod::reward;
@@ -178,7 +183,10 @@ void read(Reader& reader, const Command& command) {
        {"context_parallel_size", "sequence_parallel_degree", "tensor_parallel_size", "expert_parallel_size"}) {
     if (settings.count(degree, 1, INT32_MAX) > 1) reader.refuse_methods(degree);
   }
-  reader.read_model("base_model");
+  if (const auto name = settings.word("optimizer"); name && has_word(own_optimizers, *name)) {
+    throw NotModelled(text("the optimizer {} is not modelled yet", *name), settings.named("optimizer").where);
+  }
+  reader.read_model("base_model", settings.named("overrides_of_model_config model_config").name);
 
   const AxolotlHabits habits = axolotl_habits(reader.out.stack);
   TrainerHabits trainer = trainer_habits(reader.out.stack, job.architecture.type);

@@ -69,7 +69,7 @@ void Reader::refuse_methods(std::string_view keys) const {
   }
 }
 
-void Reader::read_model(std::string_view keys) {
+void Reader::read_model(std::string_view keys, std::string_view overrides) {
   const Named setting = settings.named(keys);
   const auto written = settings.word(setting.name);
   if (request.model.empty() && (!written || written->empty())) {
@@ -82,7 +82,16 @@ void Reader::read_model(std::string_view keys) {
     throw BadInput("a model's config must be a JSON object", found.config.name);
   }
   out.model = found.name;
-  job.architecture = read_architecture(ModelConfig(found.config.content, found.config.name));
+  Value::Map config = *found.config.content.get<Value::Map>();
+  for (const Settings::Setting& change :
+       overrides.empty() ? std::vector<Settings::Setting>() : settings.below(overrides)) {
+    const std::string key = change.name.substr(overrides.size() + 1);
+    if (key.find('.') != std::string::npos) continue;
+    settings.skip(change.name);
+    config.push_back({key, change.value});
+  }
+  const Value changed(config);
+  job.architecture = read_architecture(ModelConfig(changed, found.config.name));
 }
 
 bool Reader::include(const std::string& key, const std::string& prefix) {

@@ -54,7 +54,8 @@ class Reader {
   void refuse_methods(std::string_view keys) const;
 
   // Finds the model that --model or the first of these keys names, and reads its architecture.
-  void read_model(std::string_view keys);
+  // The plain settings below `overrides` replace those of its config.
+  void read_model(std::string_view keys, std::string_view overrides = {});
 
   const Request& request;
   Sources& sources;

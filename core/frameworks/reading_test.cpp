@@ -95,13 +95,11 @@ TEST(Reading, OneMessageAsksForAllThatIsMissing) {
 
 TEST(Reading, NeverAnswersForAnotherKindOfJob) {
   for (const char* program :
-       {"trl dpo", "python train_grpo.py", "python train.py --beta 0.1", "axolotl train",
-        "torchrun --nproc_per_node 2 x.py", "trl sft --deepspeed z3.json", "trl sft --use_liger_kernel",
-        "trl sft --optim galore_adamw", "trl sft --use_peft --use_dora", "trl sft --attn_implementation flex_attention",
-        "bash run.sh"}) {
+       {"trl grpo", "python train_grpo.py", "axolotl train --rl grpo", "llamafactory-cli train --stage ppo",
+        "srun python x.py", "trl sft --optim galore_adamw", "trl sft --use_peft --use_dora", "bash run.sh"}) {
     EXPECT_THROW(testing::read(text("{} --model_name_or_path 8b --max_length 8", program)), NotModelled) << program;
   }
-  EXPECT_THROW(testing::read("trl sft --model_name_or_path 8b", "", "2xT4"), NotModelled);
+  EXPECT_THROW(testing::read("python x.py --model_name_or_path 8b", "", "2xT4"), NotModelled);
   EXPECT_EQ(testing::read("CUDA_VISIBLE_DEVICES=1 trl sft --model_name_or_path 8b", "", "T4,L4").gpu.name, "L4");
 }
 

@@ -147,7 +147,7 @@ Outcome train(const Job& job, Device& device, const RunOptions& options) {
 }
 
 ModelSummary summarize_model(const Job& job) {
-  Device device(largest_size);
+  Device device(1024 * GiB);  // any will do: a job carries on past the capacity
   return Trainer(job, device, {}).outcome.model;
 }
 

@@ -76,7 +76,7 @@ TEST(Lora, TrainsItsAdaptersAndSavedModules) {
   EXPECT_EQ(run("--use_peft --lora_r 8").model.trained_parameters, adapters);
   const ModelSummary saving = run("--use_peft --lora_r 8 --lora_modules_to_save lm_head").model;
   EXPECT_EQ(saving.trained_parameters, adapters + int64_t{128256} * 4096);
-  EXPECT_EQ(saving.parameters, parameters_8b + saving.trained_parameters);
+  EXPECT_EQ(saving.parameters, parameters_8b);
 }
 
 TEST(Evaluation, CollectedLogitsAreHeldTwiceAtTheEnd) {

@@ -29,7 +29,8 @@ class Sharded {
     const auto release_after_forward = [this, release] {
       if (!weights_.front()->tensor.runtime().in_backward) release();
     };
-    layer.hooks = std::make_unique<ModuleHooks>(ModuleHooks{gather, release_after_forward, gather, release});
+    const auto gather_for = [gather](const Tensor& /*input*/) { gather(); };
+    layer.hooks = std::make_unique<ModuleHooks>(ModuleHooks{gather_for, release_after_forward, gather, release});
     for (const Parameter* weight : weights_) {
       weight->tensor.release_memory();
       weight->tensor->on_gradient = &reduce_;

@@ -40,7 +40,7 @@ inline Value::Map small_model(std::string_view type) {
           {"torch_dtype", "bfloat16"}};
 }
 
-// A world in memory. It holds the model "8b", and "small/TYPE" for each family.
+// A world in memory. It holds the models "8b" and "gpt2", and "small/TYPE" for each family.
 class FakeSources : public Sources {
  public:
   std::optional<Document> document(const std::string& path) override { return named(documents, path); }
@@ -70,7 +70,7 @@ class FakeSources : public Sources {
   int64_t host_ram() override { return 0; }
 
   std::map<std::string, Value> documents;
-  std::map<std::string, Value> models{{"8b", llama_8b()}};
+  std::map<std::string, Value> models{{"8b", llama_8b()}, {"gpt2", Value::Map{{"model_type", "gpt2"}}}};
   std::map<std::string, Value> known;
   std::map<std::string, Value> hub;
   std::map<std::string, std::vector<std::string>> files;
@@ -106,6 +106,30 @@ inline Estimate check(std::string_view command, std::string_view versions = "trl
                       std::string_view gpus = "A100-80GB") {
   FakeSources sources;
   return willfit::check(request_for(command, versions, gpus), sources);
+}
+
+// The job alone, on its card.
+inline Outcome simulate(std::string_view command, std::string_view versions = "trl==0.23.1",
+                        std::string_view gpus = "A100-80GB", Trace* trace = nullptr) {
+  const Reading reading = read(command, versions, gpus);
+  return run_on(reading.job, reading.gpu, trace);
+}
+
+// Those of its reader's findings, as "code:severity".
+inline std::vector<std::string> conflicts(const Reading& reading) {
+  std::vector<std::string> found(reading.refused.size(), "refused-setting:error");
+  found.insert(found.end(), reading.ignored.size(), "ignored-setting:warning");
+  for (const Finding& finding : reading.findings) {
+    found.push_back(
+        text("{}:{}", finding.code, std::array{"error", "warning", "note"}[static_cast<size_t>(finding.severity)]));
+  }
+  return found;
+}
+
+inline double gib(int64_t bytes) { return static_cast<double>(bytes) / GiB; }
+
+inline int64_t allocated_in(const Outcome& outcome, Phase phase) {
+  return outcome.peaks.phases[static_cast<size_t>(phase)].value_or(Peaks::InPhase{}).allocated;
 }
 
 }  // namespace willfit::testing

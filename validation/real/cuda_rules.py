@@ -120,6 +120,11 @@ def triton_stand_ins() -> list[Any]:
     ]
 
 
+def unpacked_matmul(x: Tensor, packed: Tensor, shape: list[int], *scales: Any, **options: Any) -> Tensor:
+    """bitsandbytes' `gemm_4bit` on CUDA for long inputs. Autocast applies inside it, which its shape function omits."""
+    return torch.nn.functional.linear(x, x.new_empty(shape), scales[3] if len(scales) > 3 else options.get("bias"))
+
+
 @contextlib.contextmanager
 def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
     """Without `cuda_kernels`, only the rules that a real run on the CPU can follow too."""
@@ -130,7 +135,10 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
             library.impl(name, autocast_rule(name.removeprefix("aten::")), "AutocastCPU")
     for name in ("cat", "stack", "cross_entropy_loss"):
         library.impl(name, torch.library.fallthrough_kernel, "AutocastCPU")
-    library.impl("dropout", dropout, "AutogradCPU")
+        library.impl("dropout", dropout, "AutogradCPU")
+    quantized = torch.library.Library("bitsandbytes", "IMPL")
+    if cuda_kernels and hasattr(torch.ops.bitsandbytes, "gemm_4bit"):
+        quantized.impl("gemm_4bit", unpacked_matmul, "AutocastCPU")
 
     is_enabled = torch.is_autocast_enabled
     patches: list[Any] = [
@@ -145,6 +153,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
         patches += triton_stand_ins()
     with contextlib.ExitStack() as stack:
         stack.callback(library._destroy)
+        stack.callback(quantized._destroy)
         for patch in patches:
             stack.enter_context(patch)
         yield

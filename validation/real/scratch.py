@@ -35,7 +35,7 @@ def on_cuda(name: str, args: tuple[Any, ...]) -> int:
     if name == "embedding_dense_backward" and args[1].numel() > 3072:  # fp32 partial sums on the sorting path
         tokens, vocabulary = args[1].numel(), args[2]
         return int((tokens // 10 + min(tokens, vocabulary)) * args[0].shape[-1] * 4)
-    if name == "gemm_4bit":  # bitsandbytes 0.50 unpacks the weight inside its op, and casts it if autocast asks
+    if name == "gemm_4bit":  # bitsandbytes 0.50 unpacks the weight inside its op
         weights = int(args[2][0] * args[2][1])
         return weights * int(args[0].element_size())
     return on_any_device(name, args)

@@ -1,0 +1,52 @@
+"""A framework's own example configs through its reader. They are not part of this project: give their folder."""
+
+import collections
+import os
+import re
+from pathlib import Path
+
+from validation.simulation import OfflineSources
+from willfit import _core
+from willfit.errors import NotModelledError, WillfitError
+from willfit.inputs.documents import Document
+from willfit.request import Request
+
+MODEL_KEY = re.compile(r"^(base_model|model_name_or_path):", re.M)
+
+
+class MirroringSources(OfflineSources):
+    """Examples often name a mirror of a model, or its instruct twin. A known model of the same name stands in."""
+
+    def hub_model(self, name: str) -> Document:
+        def plain(model: str) -> str:
+            return re.sub(
+                r"^meta-|-(instruct|chat|it|hf|fp16)\b|-(v0\.\d|25\d\d)$", "", model.lower().rpartition("/")[2]
+            )
+
+        twins = [known for known in self.known_models() if plain(known) == plain(name)]
+        return (twins and self.known_model(twins[0])) or super().hub_model(name)
+
+
+def outcome_of(path: Path, versions: list[str]) -> tuple[str, str]:
+    request = Request(files=[str(path)], gpus="8xH100", versions=versions, longest_row=64, use_environment=False)
+    try:
+        answer = _core.check(request, MirroringSources())
+    except NotModelledError as error:
+        return "model type not built" if error.message.startswith("the architecture") else "declined", error.message
+    except WillfitError as error:
+        return "model not found" if "was not found" in error.message else "bad input", error.message
+    unmodelled = [setting.partition(" (")[0] for setting in answer["unmodelled"]]
+    return ("partly modelled", ", ".join(unmodelled)) if unmodelled else ("wholly modelled", "")
+
+
+def run(folder: Path, versions: list[str]) -> bool:
+    """Paths in the examples start at `folder`, the root of the framework's repository. A crash is an exception."""
+    counts: collections.Counter[str] = collections.Counter()
+    os.chdir(folder)
+    for path in sorted(Path("examples").rglob("*.y*ml")):
+        if MODEL_KEY.search(path.read_text()):
+            outcome, detail = outcome_of(path, versions)
+            counts[outcome] += 1
+            print(f"{outcome}: {path}: {detail[:110]}")
+    print(*(f"{count} {outcome}" for outcome, count in counts.most_common()), sep=", ")
+    return bool(counts)
