@@ -42,10 +42,10 @@ def test_the_report_gives_the_answer_then_the_cause_and_the_fix(willfit):
     lines = willfit(QLORA_14B).out.splitlines()
     assert re.match(r"WILL NOT FIT: the job needs about 1\d\.\d GiB \(.*\), and the RTX3080Ti has 11.8", lines[0])
     assert lines[0].endswith("It fails while the model loads.")
-    assert "Shorter rows would not be enough" in lines[1]
-    assert lines[3].startswith("Warning: PEFT's prepare_model_for_kbit_training")
-    assert lines[5].startswith("  Fix: Use TRL 0.26 or later")
-    assert len(lines) <= 24
+    assert lines[1].startswith("Why: PEFT's prepare_model_for_kbit_training")
+    assert lines[3].startswith("Fix: Use TRL 0.26 or later")
+    assert "Shorter rows would not be enough" in lines[4]
+    assert len(lines) <= 26
 
 
 @pytest.mark.parametrize("width", [60, 80, 120])
@@ -109,7 +109,7 @@ def test_the_command_in_a_message_runs_once_it_is_filled_in(willfit):
         (f"check --gpus L4 {SFT} --max_length 9999999 --per_device_train_batch_size 9999", 2, "over the limit"),
         (f"check --gpus L4 {SFT} --use_peft --lora_target_modules q_proj,v_proj", 2, "Separate names by spaces"),
         (f"check --gpus L4 {SFT} --gradient_checkpointing_kwargs {{use_reentrant:false}}", 2, "broken JSON"),
-        (f"check --gpus 2xL4 {SFT}", 3, "2 GPUs"),
+        ("check --gpus 2xL4 -- python run_clm.py --model_name_or_path gpt2 --block_size 64", 3, "DataParallel"),
         (f"check --gpus L4 --model EleutherAI/pythia-70m {SFT}", 3, "gpt_neox"),
         ("check --gpus L4 --model gpt2", 3, "generation"),
     ],

@@ -1,16 +1,24 @@
 import re
 from pathlib import Path
 
+from willfit import _core
+
 ROOT = Path(__file__).parent.parent
 
 
+def test_every_finding_has_its_page():
+    sources = "".join(
+        path.read_text()
+        for path in ROOT.glob("core/**/*.cpp")
+        if not path.name.endswith(("_test.cpp", "finding_pages.cpp"))
+    )
+    codes = {page["code"] for page in _core.finding_pages()}
+    assert set(re.findall(r'\.code = "([a-z0-9-]+)"', sources)) == codes
+
+
 def test_every_finding_has_its_row_in_the_manual():
-    in_code = {
-        code
-        for path in ROOT.glob("core/estimate/findings/*.cpp")
-        for code in re.findall(r'\.code = "(.+?)"', path.read_text())
-    }
-    assert in_code == set(re.findall(r"^\| `(.+?)` \|", (ROOT / "docs" / "findings.md").read_text(), re.M))
+    rows = re.findall(r"^\| `.+", (ROOT / "docs" / "findings.md").read_text().replace("\\*", "*"), re.M)
+    assert rows == ["| `{code}` | {severities} | {what} | {fix} |".format(**page) for page in _core.finding_pages()]
 
 
 def test_every_card_has_its_row_in_the_manual():

@@ -21,7 +21,8 @@ def trace(command: list[str], tracer: Tracer) -> Traced:
 def as_row(name: str, command: list[str], traced: Traced, stack: Stack) -> Row:
     versions = [word for pin in stack.requirements if not pin.startswith("datasets") for word in ("--with", pin)]
     # An A100, since the tracer leaves out what TRL and torch do differently on later cards.
-    arguments = ["check", "--gpus", "1xA100-80GB", *versions, "--", "CUBLAS_WORKSPACE_CONFIG=:1:1", *command]
+    cards = command[command.index("--num_processes") + 1] if "--num_processes" in command else 1
+    arguments = ["check", "--gpus", f"{cards}xA100-80GB", *versions, "--", "CUBLAS_WORKSPACE_CONFIG=:1:1", *command]
     phase = max(traced.phases, key=traced.phases.__getitem__)
     return {
         "id": f"traced-paths/{name}/requested",

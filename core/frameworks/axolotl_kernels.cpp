@@ -94,14 +94,20 @@ void read_lora_kernels(Reader& reader, const AxolotlHabits& habits) {
 
   if (std::string objection = objection_to_kernels(reader, habits); !objection.empty()) {
     if (asked.empty()) return;
-    reader.report(
-        {"lora-kernels-refused", Severity::error, asked, std::move(objection), "Turn the lora_*_kernel settings off."});
+    reader.report({.code = "lora-kernels-refused",
+                   .severity = Severity::error,
+                   .settings = asked,
+                   .message = std::move(objection),
+                   .fix = "Turn the lora_*_kernel settings off."});
     return;
   }
   if (settings.number("lora_dropout").value_or(0) > 0 && !habits.kernels_take_dropout) {
     if (asked.empty()) return;
-    reader.report({"lora-kernels-skipped", Severity::warning, asked,
-                   "Before Axolotl 0.16 the LoRA kernels are skipped if there is dropout.", "Set lora_dropout to 0."});
+    reader.report({.code = "lora-kernels-skipped",
+                   .severity = Severity::warning,
+                   .settings = asked,
+                   .message = "Before Axolotl 0.16 the LoRA kernels are skipped if there is dropout.",
+                   .fix = "Set lora_dropout to 0."});
     return;
   }
 

@@ -41,10 +41,12 @@ void check_keys(Reader& reader) {
     if (has_word(known, key)) continue;
     reader.settings.skip(setting.name);
     if (std::exchange(last, key) == key) continue;
+    const bool is_block = !in_offload && path.size() == 2 && !setting.block_where.empty();
     const std::string hint = did_you_mean(key.starts_with("offload_param") ? "offload_param" : key, split(known, " "));
     reader.report({.code = "deepspeed-unknown-key",
                    .severity = Severity::error,
-                   .settings = {{in_offload ? setting.name : std::string(prefix) + key, setting.where}},
+                   .settings = {{in_offload ? setting.name : std::string(prefix) + key,
+                                 is_block ? setting.block_where : setting.where}},
                    .message = text("DeepSpeed refuses the unknown ZeRO key {}.", key),
                    .fix = hint.empty() ? "Remove it." : std::string(trim(hint))});
   }

@@ -34,6 +34,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {1, 5},  [](H& h) { h.straight_to_card = true; }},
     {"trl", {1, 6},  [](H& h) { h.metrics.copies_shifted = false; }},
     {"trl", {1, 7},  [](H& h) { h.loss = Loss::Kind::token_chunks; h.balances_experts = true; }},
+    {"trl", {1, 8},  [](H& h) { h.kto_script_is_bare = false; }},
     {"trl", {1, 13}, [](H& h) { h.trainer.loss.chunks_widen_head = false; }},
     {"trl", {1, 15}, [](H& h) { h.loss = Loss::Kind::tiles; }},
     {"trl", {1, 17}, [](H& h) { h.lone_name_is_a_pattern = false; }},
@@ -93,11 +94,25 @@ void check_lone_target(Reader& reader, const TrlHabits& habits) {
        text("Write it twice: {0} {0}.", name)});
 }
 
+// Before 1.8, scripts/kto.py loads the model and its reference by name alone, also with adapters.
+void follow_bare_kto_script(Reader& reader, TrlHabits& habits) {
+  Settings& settings = reader.settings;
+  for (const char* key : {"dtype", "torch_dtype", "attn_implementation", "load_in_4bit", "load_in_8bit"}) {
+    if (!settings.is_on(key)) continue;
+    reader.out.ignored.push_back({settings.named(key), text("This release's KTO script does not pass {} on.", key),
+                                  "Use TRL 1.8 or later, or load the model in a script of your own."});
+    settings.remove(key);
+  }
+  habits.trainer.dtype = trainer_habits(reader.out.stack, reader.job.architecture.type).dtype;
+  habits.straight_to_card = false;
+  settings.add("force_use_ref_model", true, "");
+}
+
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   reader.drop_unknown(model_spans);
   reader.read_model("model_name_or_path");
-  const TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
+  TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
   const auto method = is_sft(command) ? std::nullopt : method_of(command, settings);
   const std::string script = script_of(command);
   if (command.program.empty() && reader.request.framework.empty()) {
@@ -107,7 +122,11 @@ void read(Reader& reader, const Command& command) {
              script.ends_with(".py")) {
     reader.assume(text("{} does what TRL's own script for that method does. Its code was not read.", script));
   }
+  const bool is_own_script = !command.program.empty() && (script.empty() || has_word("kto.py trl.scripts.kto", script));
   if (method) {
+    if (*method == PreferenceMethod::kto && is_own_script && habits.kto_script_is_bare) {
+      follow_bare_kto_script(reader, habits);
+    }
     read_trl_preference(reader, habits, *method);
   } else {
     read_trl_sft(reader, habits);

@@ -14,6 +14,7 @@ struct TrlHabits {
   int64_t length = 512;
   Packing packing = Packing::wrapped;
   bool pads_for_cudnn = false;
+  bool kto_script_is_bare = true;
   bool straight_to_card = false;
   Upcast upcast = Upcast::all_unquantized;
   bool returns_embeddings_to_bfloat16 = true;

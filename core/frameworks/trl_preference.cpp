@@ -58,7 +58,7 @@ void read_reference(Reader& reader, const H& habits, Preference& preference) {
   preference.precomputes_reference = settings.flag("precompute_ref_log_probs").value_or(false);
   const bool is_forced = settings.flag("force_use_ref_model").value_or(false);
   const bool is_spared = preference.precomputes_reference && !habits.loads_reference_to_precompute;
-  if ((reader.job.lora && !is_forced) || is_spared) preference.reference = Preference::Reference::adapters_off;
+  if (!is_forced && (reader.job.lora || is_spared)) preference.reference = Preference::Reference::adapters_off;
   const auto* zero = reader.job.parallelism.as<Zero>();
   if (preference.precomputes_reference && zero && zero->stage == 3 && habits.upcasts) {
     reader.refuse(settings.named("precompute_ref_log_probs"),

@@ -32,6 +32,13 @@ TEST(Preference, WithoutAdaptersTheReferenceIsASecondModel) {
   EXPECT_NEAR(gib(train_8b("dpo", "--precompute_ref_log_probs", "trl==1.9.0").resident), 14.96, 0.05);
 }
 
+TEST(Preference, TheOldKtoScriptLoadsTwoModelsByNameAlone) {
+  EXPECT_NEAR(gib(train_8b("kto", "--use_peft").resident), 4 * 14.96, 0.1);
+  EXPECT_NEAR(gib(train_8b("kto", "--use_peft", "trl==1.8.0").resident), 14.96, 0.05);
+  EXPECT_THAT(testing::conflicts(testing::read("trl kto --model_name_or_path 8b --use_peft --load_in_4bit")),
+              ::testing::ElementsAre("ignored-setting:warning"));
+}
+
 TEST(Preference, PrecomputingTakesTheReferenceOutOfTheForwardPass) {
   const auto forward = [](std::string_view flags) { return gib(allocated_in(train_8b("dpo", flags), Phase::forward)); };
   EXPECT_GT(forward("--use_peft") - forward("--use_peft --precompute_ref_log_probs"), logits);

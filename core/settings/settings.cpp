@@ -42,7 +42,10 @@ void Settings::add(const std::string& key, const Value& value, const std::string
 void Settings::add(const std::string& key, const Value& value, const std::string& file, int line) {
   remove(key);
   if (const auto* entries = value.get<Value::Map>()) {
-    for (const Value::Entry& entry : *entries) add(key + "." + entry.key, entry.value, file, line > 0 ? entry.line : 0);
+    for (const Value::Entry& entry : *entries) {
+      add(key + "." + entry.key, entry.value, file, line > 0 ? entry.line : 0);
+      if (line > 0 && !entry.value.get<Value::Map>()) settings_.back().block_where = text("{}:{}", file, line);
+    }
   } else {
     settings_.push_back({{key, line > 0 ? text("{}:{}", file, line) : file}, value});
   }

@@ -23,6 +23,7 @@ class Settings {
  public:
   struct Setting : Named {
     Value value;
+    std::string block_where;  // of the key that it lies under, if that has a line
     bool used = false;
   };
 

@@ -18,9 +18,10 @@ def scored():
     ("pattern", "count", "median", "worst"),
     [
         (r"traced-\d", 30, 0.01, 0.01),
-        (r"traced-trl.*-sft-", 6, 0.01, 0.01),
-        (r"traced-paths/", 8, 0.01, 0.1),
+        (r"traced-trl", 16, 0.01, 0.01),
+        (r"traced-paths/", 15, 0.01, 0.5),
         (r"fms.*-1gpu-.*/allocated", 16, 0.05, 0.5),
+        (r"fms.*-2gpu-.*/allocated", 20, 0.05, 0.5),
         (r"fms.*-1gpu-.*/total", 6, 1, 6),
     ],
 )

@@ -135,7 +135,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
             library.impl(name, autocast_rule(name.removeprefix("aten::")), "AutocastCPU")
     for name in ("cat", "stack", "cross_entropy_loss"):
         library.impl(name, torch.library.fallthrough_kernel, "AutocastCPU")
-        library.impl("dropout", dropout, "AutogradCPU")
+    library.impl("dropout", dropout, "AutogradCPU")
     quantized = torch.library.Library("bitsandbytes", "IMPL")
     if cuda_kernels and hasattr(torch.ops.bitsandbytes, "gemm_4bit"):
         quantized.impl("gemm_4bit", unpacked_matmul, "AutocastCPU")
