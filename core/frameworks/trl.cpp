@@ -60,8 +60,15 @@ constexpr auto methods = std::to_array<std::pair<std::string_view, PreferenceMet
     {"reward rm", PreferenceMethod::reward},
 });
 
+bool is_sft(const Command& command) {
+  const auto& words = command.program;
+  const bool is_cli = words.size() > 1 && words[words.size() - 2].ends_with("trl") && words.back() == "sft";
+  return is_cli || has_word("sft.py trl.scripts.sft", script_of(command));
+}
+
 // `trl dpo`, or a script that has the method in its name. Else settings that only DPO and its relatives have.
 std::optional<PreferenceMethod> method_of(const Command& command, const Settings& settings) {
+  if (is_sft(command)) return std::nullopt;
   const std::string script = script_of(command);
   const auto& words = command.program;
   for (const std::string& word : split(lower(script.empty() && words.size() > 1 ? words[1] : script), "_-.")) {
@@ -73,12 +80,6 @@ std::optional<PreferenceMethod> method_of(const Command& command, const Settings
   if (settings.has("cpo_alpha") || settings.has("simpo_gamma")) return PreferenceMethod::orpo;
   const bool has_dpo_setting = !settings.named("beta max_prompt_length precompute_ref_log_probs").where.empty();
   return has_dpo_setting ? std::optional(PreferenceMethod::dpo) : std::nullopt;
-}
-
-bool is_sft(const Command& command) {
-  const auto& words = command.program;
-  const bool is_cli = words.size() > 1 && words[words.size() - 2].ends_with("trl") && words.back() == "sft";
-  return is_cli || has_word("sft.py trl.scripts.sft", script_of(command));
 }
 
 // ModelConfig hands PEFT a list of one as a string, which PEFT matches against the whole path as a regular expression.
@@ -113,7 +114,7 @@ void read(Reader& reader, const Command& command) {
   reader.drop_unknown(model_spans);
   reader.read_model("model_name_or_path");
   TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
-  const auto method = is_sft(command) ? std::nullopt : method_of(command, settings);
+  const auto method = method_of(command, settings);
   const std::string script = script_of(command);
   if (command.program.empty() && reader.request.framework.empty()) {
     reader.assume(text("The file is a config for trl {}. For another trainer or a script, add its command after --.",
