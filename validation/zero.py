@@ -79,7 +79,7 @@ def simulated_readings(stack: Stack, job: dict[str, Any]) -> dict[str, int]:
 
 def run(stack: Stack) -> bool:
     all_jobs = jobs()
-    errors = []
+    errors: list[float] = []
     for job, real in zip(all_jobs, real_readings(stack, all_jobs), strict=True):
         simulated = simulated_readings(stack, job)
         ours = {moment: 100 * (simulated[moment] / size - 1) for moment, size in real.items()}

@@ -9,7 +9,8 @@ namespace willfit {
 template <typename T>
 class [[nodiscard]] Scoped {
  public:
-  Scoped(T& variable, std::type_identity_t<T> value) : variable_(variable), before_(std::exchange(variable, value)) {}
+  Scoped(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), before_(std::exchange(variable, std::move(value))) {}
   Scoped(const Scoped&) = delete;
   Scoped& operator=(const Scoped&) = delete;
   ~Scoped() { variable_ = before_; }

@@ -23,7 +23,7 @@ std::string describe_batch(const Shape& shape) {
   return text("{} x {}", counted(shape[0], "row"), counted(shape[1], "token"));
 }
 
-std::string describe_method(const Job& job) {
+std::string_view describe_method(const Job& job) {
   if (!job.preference) return {};
   if (job.preference->kind == Preference::Kind::pairs) {
     return job.preference->reference == Preference::Reference::none ? "preference " : "DPO, ";
@@ -53,7 +53,7 @@ int64_t shares_of(const Parallelism& parallelism, Part part) {
   return zero && zero->stage >= first_stage ? parallelism.ranks : 1;
 }
 
-std::string describe_copies(const Job& job) {
+std::string_view describe_copies(const Job& job) {
   const auto* zero = job.parallelism.as<Zero>();
   const bool is_held = job.checkpointing != Checkpointing::reentrant && job.loading.quantization;
   if (zero && zero->stage == 3 && is_held) return "ZeRO-3 gathers 4-bit weights and cannot let go";
@@ -67,7 +67,7 @@ std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
   if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job.loading));
-  return describe_method(job) +
+  return std::string(describe_method(job)) +
          join({text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
                     describe_weights(job.loading)),
                describe_batch(batch_shape(job.rows, job.rows_of(job.batch_size))),
@@ -101,7 +101,7 @@ std::string describe_part(const Estimate& estimate, Part part) {
       return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters),
                   describe_weights(job.loading), rest, has_twin ? ", and a reference" : "");
     }
-    case Part::weight_copies: return describe_copies(job);
+    case Part::weight_copies: return std::string(describe_copies(job));
     case Part::gradients: return text("of {} trained parameters", trained);
     case Part::optimizer: return text("{} for {}{} parameters", name_of(job.optimizer.kind), share, trained);
     case Part::activations:

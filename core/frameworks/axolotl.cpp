@@ -109,8 +109,8 @@ void read_casts(Reader& reader, const AxolotlHabits& habits, const TrainerHabits
   loading.narrows_them_again = job.lora || fsdp || job.code.attention == AttentionKind::flash;
   loading.widens_embeddings_and_norms =
       !fsdp && !skips_embeddings && (habits.widens_when_it_will_narrow || !loading.narrows_them_again);
-  if (loading.quantization && job.lora && !fsdp && !(zero && zero->stage == 3) &&
-      !loading.quantization->covers_fused_experts) {
+  const bool is_sharded = fsdp || (zero && zero->stage == 3);
+  if (loading.quantization && job.lora && !is_sharded && !loading.quantization->covers_fused_experts) {
     loading.upcast = skips_embeddings ? Upcast::norms : Upcast::all_unquantized;
     loading.empties_cache_after_upcast = trainer.upcast_empties_cache;
   }

@@ -26,6 +26,9 @@ class FsdpSettings {
     return settings_.named(keys);
   }
   std::string word(std::string_view names) const { return lower(settings_.spelling(named(names).name)); }
+  std::string choice(std::string_view names, std::string_view allowed) const {
+    return settings_.loose_choice(named(names).name, allowed);
+  }
   bool flag(std::string_view names, bool usual) const { return settings_.flag(named(names).name).value_or(usual); }
   bool has_option(std::string_view option) const { return has_word(options_, option); }
 
@@ -54,7 +57,7 @@ void read_strategy(const FsdpSettings& given, Fsdp& fsdp) {
 }
 
 void read_wrapping(Reader& reader, const FsdpSettings& given, bool by_default, Fsdp& fsdp) {
-  const std::string policy = given.word("auto_wrap_policy");
+  const std::string policy = given.choice("auto_wrap_policy", "TRANSFORMER_BASED_WRAP SIZE_BASED_WRAP NO_WRAP");
   fsdp.least_parameters = reader.settings.count(given.named("min_num_params").name, 0, INT64_MAX / 2).value_or(0);
   given.word("transformer_layer_cls_to_wrap");
   const bool wraps = policy.empty() ? by_default || given.has_option("auto_wrap") : policy != "no_wrap";
@@ -119,12 +122,14 @@ bool read_fsdp(Reader& reader, const TrainerHabits& habits) {
   const bool is_second = fsdp.version == 2;
   read_strategy(given, fsdp);
   read_wrapping(reader, given, !by_accelerate && habits.fsdp_wraps_by_default, fsdp);
-  const std::string prefetch = given.word("backward_prefetch backward_prefetch_policy");
+  const std::string prefetch =
+      given.choice("backward_prefetch backward_prefetch_policy", "BACKWARD_PRE BACKWARD_POST NO_PREFETCH");
   if (prefetch == "backward_pre") fsdp.backward_prefetch = Fsdp::Prefetch::before_backward;
   if (prefetch == "backward_post") fsdp.backward_prefetch = Fsdp::Prefetch::after_backward;
   fsdp.forward_prefetch = given.flag("forward_prefetch", false);
   fsdp.offloads = given.flag("offload_params cpu_offload", given.has_option("offload"));
-  fsdp.saves_whole = !has_word("sharded_state_dict local_state_dict", given.word("state_dict_type"));
+  fsdp.saves_whole = !has_word("sharded_state_dict local_state_dict",
+                               given.choice("state_dict_type", "FULL_STATE_DICT SHARDED_STATE_DICT LOCAL_STATE_DICT"));
   fsdp.compute_dtype = job.autocast;
   fsdp.widens_trained = job.autocast && habits.fsdp_widens[is_second ? 1 : 0];
   fsdp.reduces_every_micro_batch = settings.flag("accelerator_config.gradient_accumulation_kwargs.sync_each_batch")

@@ -107,6 +107,14 @@ TEST(DeepSpeed, AReleaseWithAKnownFaultNeverPlainlyFits) {
   EXPECT_EQ(std::ranges::count(faulty.findings, "known-memory-fault", &Finding::code), 1);
 }
 
+TEST(Fsdp, AMisspeltChoiceIsNotTakenForTheDefault) {
+  for (const char* flag :
+       {"--fsdp_auto_wrap_policy TRANSFORMER_WRAP", "--fsdp_backward_prefetch PRE", "--fsdp_state_dict_type SHARDED",
+        "--mixed_precision bfloat16", "--distributed_type FSDP2"}) {
+    EXPECT_THROW(launch(text("accelerate launch --use_fsdp {}", flag)), BadInput) << flag;
+  }
+}
+
 TEST(Fsdp, FourBitWeightsMustPassForTheModelsDtype) {
   const std::string_view launcher = "accelerate launch --use_fsdp";
   EXPECT_THAT(conflicts(launch(launcher, "--use_peft --load_in_4bit --dtype bfloat16")), IsEmpty());

@@ -101,12 +101,14 @@ bool Reader::include(const std::string& key, const std::string& prefix) {
   if (const size_t slash = setting.where.find_last_of("/\\"); !document && slash != std::string::npos) {
     document = sources.document(setting.where.substr(0, slash + 1) + path);
   }
-  if (!document && (document = stock_config(out.framework, path))) {
+  if (!document) {
+    document = stock_config(out.framework, path);
+    if (!document) return false;
     assume(text("{} is not here, so it was taken to be the one that {} ships.", path, out.framework));
     document->name = setting.where;
   }
-  if (document) settings.add_beneath(prefix, *document);
-  return document.has_value();
+  settings.add_beneath(prefix, *document);
+  return true;
 }
 
 std::vector<std::string> Reader::modules_matching(const std::string& pattern, const Named& setting, bool whole) const {

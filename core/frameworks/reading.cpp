@@ -17,9 +17,16 @@ bool is_config_path(const std::string& word) {
 }
 
 // A DeepSpeed or Accelerate config is known by its keys. It stands in for the one that the job names.
-std::string prefix_of(const Document& document) {
+std::string_view prefix_of(const Document& document) {
   if (document.content.find("zero_optimization")) return "deepspeed";
   return document.content.find("distributed_type") ? "accelerate" : "";
+}
+
+void add_side_file(Settings& settings, const Document& document) {
+  const std::string prefix(prefix_of(document));
+  settings.add_beneath(prefix, document);
+  const std::string key = prefix == "deepspeed" ? prefix : "accelerate.config_file";
+  if (settings.has(key)) settings.drop_value(key);
 }
 
 // Weakest first: the files, a config that the command names, the command, then --set.
@@ -60,12 +67,7 @@ Settings gather_settings(const Request& request, const Command& command, Sources
       settings.add(change.key, change.value, "--set");
     }
   }
-  for (const Document& document : side_files) {
-    const bool is_deepspeed = prefix_of(document) == "deepspeed";
-    settings.add_beneath(prefix_of(document), document);
-    const std::string key = is_deepspeed ? "deepspeed" : "accelerate.config_file";
-    if (settings.has(key)) settings.drop_value(key);
-  }
+  for (const Document& document : side_files) add_side_file(settings, document);
   return settings;
 }
 

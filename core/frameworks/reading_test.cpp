@@ -19,6 +19,9 @@ TEST(TrlSft, DefaultsFollowTheRelease) {
   EXPECT_FALSE(sft("", "trl==0.18.2").job.autocast);
   EXPECT_EQ(sft("", "trl==0.19.0").job.autocast, DType::bfloat16);
   EXPECT_EQ(sft("", "trl==0.21.0").job.checkpointing, Checkpointing::off);
+  const std::string_view flags = "--gradient_checkpointing --gradient_checkpointing_use_reentrant false";
+  EXPECT_EQ(sft(flags, "trl==0.8.6").job.checkpointing, Checkpointing::non_reentrant);
+  EXPECT_EQ(sft(flags, "trl==0.9.6").job.checkpointing, Checkpointing::reentrant);
   EXPECT_EQ(sft("", "trl==0.22.0").job.checkpointing, Checkpointing::reentrant);
   EXPECT_EQ(sft("", "trl==0.28.0").job.checkpointing, Checkpointing::non_reentrant);
   EXPECT_EQ(sft("", "trl==0.26.0 transformers==5.0.0").job.loading.dtype, DType::bfloat16);

@@ -39,7 +39,12 @@ bool read_device_map(Reader& reader) {
 void read_sharding(Reader& reader, const TrainerHabits& habits) {
   Settings& settings = reader.settings;
   Parallelism& parallelism = reader.job.parallelism;
-  settings.skip("accelerate.distributed_type");
+  const Named kind = settings.named("accelerate.distributed_type");
+  const std::string type =
+      settings.loose_choice(kind.name, "NO MULTI_GPU FSDP DEEPSPEED MEGATRON_LM MULTI_CPU MULTI_NPU MULTI_XPU XLA");
+  if (!type.empty() && !has_word("no multi_gpu fsdp deepspeed", type)) {
+    throw NotModelled(text("the distributed_type {} is not modelled", type), kind.where);
+  }
   const auto megabytes = settings.count("ddp_bucket_cap_mb", 1, 1 << 20);
   if (read_deepspeed(reader, habits)) {
     if (settings.is_on("fsdp") || settings.is_on("fsdp_config")) {

@@ -57,7 +57,7 @@ void read_mixed_precision(Reader& reader, const TrainerHabits& habits) {
   const bool bf16 = settings.flag("bf16").value_or(habits.bf16 && !fp16);
   reader.out.names.mixed_precision = settings.named(fp16 ? "fp16" : "bf16");
   if (fp16 && bf16) throw BadInput("fp16 and bf16 are both on: choose one", reader.out.names.mixed_precision.where);
-  const std::string launched = lower(settings.spelling("accelerate.mixed_precision"));
+  const std::string launched = settings.loose_choice("accelerate.mixed_precision", "no fp16 bf16 fp8");
   if (launched == "fp8")
     throw NotModelled("fp8 is not modelled yet", settings.named("accelerate.mixed_precision").where);
   if (has_word("fp16 bf16", launched)) reader.job.autocast = launched == "fp16" ? DType::float16 : DType::bfloat16;

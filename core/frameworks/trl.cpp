@@ -16,6 +16,8 @@ using Entropy = TokenMetrics::Entropy;
 // clang-format off
 constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {},      [](H& h) { h.trainer.dtype_key = "torch_dtype"; h.trainer.checkpointing_clears_use_cache = true; }},
+    {"trl", {},      [](H& h) { h.trainer.reentrant = false; }},
+    {"trl", {0, 9},  [](H& h) { h.trainer.reentrant = true; h.passes_reentrant_flag_on = false; }},
     {"trl", {0, 9},  [](H& h) { h.length = 1024; h.adapters = H::Adapters::as_made; }},
     {"trl", {0, 9},  [](H& h) { h.lone_name_is_a_pattern = true; }},
     {"trl", {0, 10}, [](H& h) { h.trainer.packs_as_dtype = true; }},

@@ -14,6 +14,7 @@ struct TrlHabits {
   int64_t length = 512;
   Packing packing = Packing::wrapped;
   bool pads_for_cudnn = false;
+  bool passes_reentrant_flag_on = true;
   bool kto_script_is_bare = true;
   bool straight_to_card = false;
   Upcast upcast = Upcast::all_unquantized;

@@ -77,7 +77,7 @@ void read_rows(Reader& reader, const TrlHabits& habits) {
   read_row_length(reader, length, settings.is_null(length.name) ? cap : cap.value_or(habits.length));
 }
 
-// The script has this flag, and never passes it on.
+// The script has this flag, and after 0.8 does not pass it on.
 void read_reentrant_flag(Reader& reader) {
   const Named setting = reader.settings.named("gradient_checkpointing_use_reentrant");
   const auto wanted = reader.settings.flag(setting.name);
@@ -92,6 +92,9 @@ void read_reentrant_flag(Reader& reader) {
 void read_trl_sft(Reader& reader, const TrlHabits& habits) {
   Job& job = reader.job;
   reader.drop_unknown(setting_spans);
+  if (habits.passes_reentrant_flag_on) {
+    reader.settings.translate("gradient_checkpointing_kwargs.use_reentrant", "gradient_checkpointing_use_reentrant");
+  }
   read_model_flags(reader, habits.trainer);
   read_training_arguments(reader, habits.trainer, false);
   read_cuda_setup(reader, habits.trainer);

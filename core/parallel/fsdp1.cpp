@@ -164,7 +164,7 @@ class Fsdp1 : public FsdpBase {
     if (!gradient) return;
     if (unit.unreduced) gradient = std::exchange(unit.unreduced, {});
     if (!reduces) {
-      unit.unreduced = gradient;
+      unit.unreduced = std::move(gradient);
       return;
     }
     const auto stream = runtime.context().on_stream(reduce_stream);

@@ -126,7 +126,7 @@ class Zero2 : public ZeroBase {
   void make_buckets() {
     if (!zero.contiguous_gradients || std::exchange(has_buckets_, true)) return;
     buckets_ = {};
-    for (size_t i = 0; i < (zero.overlaps ? 2 : 1); ++i) {
+    for (size_t i = 0; i < (zero.overlaps ? 2U : 1U); ++i) {
       buckets_[i] = flat(zero.reduce_bucket, zero.dtype, {.op = "reduce bucket", .part = Part::communication});
     }
   }

@@ -177,6 +177,13 @@ std::optional<std::string> Settings::choice(std::string_view key, std::string_vi
   refuse(*find(key), names.size() > 6 ? "a known name" : "one of " + join(names, ", "), did_you_mean(*chosen, names));
 }
 
+std::string Settings::loose_choice(std::string_view key, std::string_view allowed) {
+  const std::string written(trim(spelling(key)));
+  std::string chosen = lower(written) == "false" ? "no" : lower(written);
+  if (chosen.empty() || has_word(lower(allowed), chosen)) return chosen;
+  refuse(*find(key), "one of " + join(split(allowed, " "), ", "), "");
+}
+
 std::vector<std::string> Settings::words(std::string_view key) {
   const Setting* setting = use(key);
   if (!setting) return {};

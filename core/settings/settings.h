@@ -57,6 +57,8 @@ class Settings {
   std::optional<std::string> word(std::string_view key);
   // One of the words in `allowed`.
   std::optional<std::string> choice(std::string_view key, std::string_view allowed);
+  // The same in any case, given back in lower case, and empty if it is not set. YAML reads a bare "no" as false.
+  std::string loose_choice(std::string_view key, std::string_view allowed);
   std::vector<std::string> words(std::string_view key);
   // Any value as text, as an environment variable holds it.
   std::string spelling(std::string_view key);

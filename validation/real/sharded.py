@@ -71,11 +71,12 @@ def stand_ins(ledger: Ledger) -> list[Any]:
             return real_propagate(*args)
 
     collectives = ["all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single"]
+    idle: dict[str, Any] = dict.fromkeys(collectives, lambda *args, **kwargs: None)
     patches: list[Any] = [
         mock.patch.object(ShardingPropagator, "_propagate_tensor_meta_non_cached", propagate),
         # A hollow storage cannot be resized, written or read.
         mock.patch.multiple(_fsdp_param, alloc_storage=ledger.refill, free_storage=ledger.empty),
-        mock.patch.multiple(torch.distributed, create=True, **dict.fromkeys(collectives, lambda *args, **kwargs: None)),
+        mock.patch.multiple(torch.distributed, create=True, **idle),
     ]
     for name in {"all_gather_copy_in_cuda", "all_gather_copy_in_default"} & vars(_fsdp_collectives).keys():
         # Its two results share one storage, which shape inference would not know.

@@ -26,7 +26,7 @@ def tokenizer(special_tokens: dict[str, int] | None = None, vocabulary: int = 0)
 def row(trainer: str, tokens: int, index: int = 0) -> dict[str, Any]:
     text = "x" * tokens
     # The shortest prompt is DPO's worst case, since some tensors cover only the completions.
-    rows = {
+    rows: dict[str, dict[str, Any]] = {
         "sft": {"text": text},
         "dpo": {"prompt": "x", "chosen": text, "rejected": text},
         "kto": {"prompt": "x", "completion": text, "label": index % 2 == 0},
