@@ -11,8 +11,27 @@
 
 namespace willfit {
 
-enum class Phase : uint8_t { load, resume, forward, backward, optimizer, eval, save, merge };
-inline constexpr std::array phase_names{"load", "resume", "forward", "backward", "optimizer", "eval", "save", "merge"};
+enum class Phase : uint8_t {
+  load,
+  profile,
+  capture,
+  resume,
+  wake,
+  rollout,
+  score,
+  forward,
+  backward,
+  optimizer,
+  eval,
+  save,
+  merge,
+  prefill,
+  decode,
+  serve
+};
+inline constexpr std::array phase_names{"load",  "profile", "capture",  "resume",    "wake", "rollout",
+                                        "score", "forward", "backward", "optimizer", "eval", "save",
+                                        "merge", "prefill", "decode",   "serve"};
 constexpr std::string_view name_of(Phase phase) { return phase_names[static_cast<size_t>(phase)]; }
 
 // What a tensor is for.

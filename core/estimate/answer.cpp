@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "estimate/wording.h"
 
 namespace willfit {
 namespace {
@@ -18,6 +17,8 @@ List list_of(const Range& items) {
   List list(items.begin(), items.end());
   return list;
 }
+
+Value or_null(std::optional<int64_t> count) { return count ? Value(*count) : Value(); }
 
 Map phases(const Peaks& peaks, int64_t Peaks::InPhase::* counter) {
   Map result;
@@ -45,18 +46,17 @@ Map gpu(const Estimate& estimate) {
   const Gpu& card = estimate.reading.gpu;
   const Outcome& outcome = estimate.outcome;
   const Peaks& peaks = outcome.peaks;
-  const auto* map = estimate.reading.job.parallelism.as<DeviceMap>();
   Map parts;
   Map notes;
   for (size_t i = 0; i < part_names.size(); ++i) {
     parts.push_back({part_names[i], estimate.peak.parts[i]});
-    if (estimate.peak.parts[i] > 0) notes.push_back({part_names[i], describe_part(estimate, static_cast<Part>(i))});
+    if (estimate.peak.parts[i] > 0) notes.push_back({part_names[i], estimate.part_notes[i]});
   }
   // Paged state shows in nvidia-smi for as long as there is room for it.
   const int64_t paged = std::clamp<int64_t>(card.capacity - card.in_use - outcome.device_peak, 0, peaks.paged);
   return {
       {"name", card.name},
-      {"index", map ? Value(static_cast<int64_t>(map->watched)) : Value()},
+      {"index", or_null(estimate.card_index)},
       {"capacity_bytes", card.capacity},
       {"in_use_bytes", card.in_use},
       {"context_bytes", estimate.reading.job.cuda.context_bytes - estimate.reading.nccl_bytes},
@@ -133,6 +133,11 @@ Map not_judged() {
   return {{"capacity_bytes", {}}, {"peak_bytes", 0}, {"low_bytes", 0}, {"high_bytes", 0}, {"parts", Map{}}};
 }
 
+Value engine(const Outcome& outcome) {
+  if (!outcome.engine) return {};
+  return Map{{"kv_tokens", outcome.engine->kv_tokens}, {"gpu_layers", or_null(outcome.engine->gpu_layers)}};
+}
+
 Map versions(const Stack& stack) {
   Map result;
   for (const Stack::Package& package : stack.packages) {
@@ -181,10 +186,9 @@ Value to_answer(const Estimate& estimate) {
       {"limits", short_of},
       {"limit", short_of.empty() ? Value() : short_of.front()},
       {"why", leading_cause(estimate)},
-      {"fits_up_to_tokens", estimate.fits_up_to_tokens ? Value(*estimate.fits_up_to_tokens) : Value()},
-      {"job", Map{{"framework", reading.framework},
-                  {"ranks", reading.job.parallelism.ranks},
-                  {"summary", describe_job(reading)}}},
+      {"fits_up_to_tokens", or_null(estimate.fits_up_to_tokens)},
+      {"job",
+       Map{{"framework", reading.framework}, {"ranks", reading.job.parallelism.ranks}, {"summary", estimate.summary}}},
       {"model", Map{{"name", reading.model},
                     {"type", reading.job.architecture.type},
                     {"parameters", model.parameters},
@@ -192,7 +196,7 @@ Value to_answer(const Estimate& estimate) {
       {"gpu", gpu(estimate)},
       {"host", host(estimate)},
       {"shm", not_judged()},
-      {"engine", {}},
+      {"engine", engine(estimate.outcome)},
       {"versions", versions(reading.stack)},
       {"evidence", evidence(reading)},
       {"findings", findings(estimate.findings)},

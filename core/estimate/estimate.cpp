@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "estimate/findings.h"
+#include "estimate/wording.h"
 
 namespace willfit {
 namespace {
@@ -32,6 +33,48 @@ void watch_fullest_card(Reading& reading) {
   reading.job.cuda.context_bytes = from_gib(reading.gpu.context.usual);
 }
 
+void judge(Estimate& estimate, const Trace& trace) {
+  estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
+  estimate.gpu_verdict = estimate.need.on(estimate.reading.gpu);
+  if (estimate.reading.host_ram > 0) estimate.host_verdict = estimate.host_need.on(estimate.reading.host_ram);
+}
+
+void check_server(Estimate& estimate, double doubt) {
+  Reading& reading = estimate.reading;
+  Trace trace;
+  const Serving serving = reading.server->serve(reading, trace, doubt);
+  estimate.outcome = serving.outcome;
+  estimate.need = serving.need;
+  estimate.host_need = serving.host_need.value_or(find_host_need(reading.job, serving.outcome.host.bytes));
+  judge(estimate, trace);
+  if (estimate.verdict() != Verdict::fits) estimate.fits_up_to_tokens = serving.fits_up_to_tokens;
+  estimate.card_index = serving.card_index;
+  estimate.summary = serving.summary;
+  estimate.part_notes = serving.part_notes;
+  reading.findings.insert(reading.findings.begin(), serving.findings.begin(), serving.findings.end());
+}
+
+void check_job(Estimate& estimate, double doubt) {
+  watch_fullest_card(estimate.reading);
+  const Job& job = estimate.reading.job;
+  const Gpu& gpu = estimate.reading.gpu;
+  Trace trace;
+  estimate.outcome = run_on(job, gpu, &trace);
+  require_adapters(estimate.reading, estimate.outcome.model);
+  estimate.need = find_need(job, gpu, estimate.outcome, doubt);
+  estimate.host_need = find_host_need(job, estimate.outcome.host.bytes);
+  judge(estimate, trace);
+  if (estimate.verdict() != Verdict::fits) {
+    estimate.fits_up_to_tokens = estimate.host_verdict == Verdict::fits ? longest_row_that_fits(job, gpu, doubt) : 0;
+  }
+  if (job.architecture.experts.count > 0) {
+    estimate.reading.assumptions.emplace_back("Tokens are spread evenly over the experts.");
+  }
+  if (const auto* map = job.parallelism.as<DeviceMap>()) estimate.card_index = static_cast<int64_t>(map->watched);
+  estimate.summary = describe_job(estimate.reading);
+  for (size_t i = 0; i < part_names.size(); ++i) estimate.part_notes[i] = describe_part(estimate, static_cast<Part>(i));
+}
+
 }  // namespace
 
 std::string Estimate::describe_change(const Job& changed) const {
@@ -43,29 +86,11 @@ std::string Estimate::describe_change(const Job& changed) const {
 
 Estimate check(const Request& request, Sources& sources) {
   Estimate estimate{.reading = read_job(request, sources)};
-  watch_fullest_card(estimate.reading);
-  const Job& job = estimate.reading.job;
-  const Gpu& gpu = estimate.reading.gpu;
-
-  Trace trace;
-  estimate.outcome = run_on(job, gpu, &trace);
-  require_adapters(estimate.reading, estimate.outcome.model);
-  estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
   estimate.basis = weakest_basis(estimate.reading);
-  const double doubt = doubt_of(estimate.basis);
-  estimate.need = find_need(job, gpu, estimate.outcome, doubt);
-  estimate.host_need = find_host_need(job, estimate.outcome.host.bytes);
-  estimate.gpu_verdict = estimate.need.on(gpu);
-  if (estimate.reading.host_ram > 0) estimate.host_verdict = estimate.host_need.on(estimate.reading.host_ram);
-  if (estimate.verdict() != Verdict::fits) {
-    estimate.fits_up_to_tokens = estimate.host_verdict == Verdict::fits ? longest_row_that_fits(job, gpu, doubt) : 0;
-  }
-  if (job.architecture.experts.count > 0) {
-    estimate.reading.assumptions.emplace_back("Tokens are spread evenly over the experts.");
-  }
+  (estimate.reading.server ? check_server : check_job)(estimate, doubt_of(estimate.basis));
 
   estimate.findings = find_all(estimate);
-  if (request.tries_ideas && estimate.gpu_verdict == Verdict::oom)
+  if (request.tries_ideas && !estimate.reading.server && estimate.gpu_verdict == Verdict::oom)
     estimate.ideas = try_ideas(estimate, request, sources);
   // No one has bounded what such a release takes.
   if (std::ranges::count(estimate.findings, "known-memory-fault", &Finding::code) > 0) {

@@ -1,14 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <algorithm>
 #include "estimate/breakdown.h"
 #include "estimate/evidence.h"
 #include "estimate/ideas.h"
 #include "estimate/need.h"
+#include "frameworks/server.h"
 
 namespace willfit {
 
@@ -23,6 +24,9 @@ struct Estimate {
   Verdict gpu_verdict = Verdict::fits;
   Verdict host_verdict = Verdict::fits;  // also where its RAM is not known
   std::optional<int64_t> fits_up_to_tokens;
+  std::optional<int64_t> card_index;  // where the cards differ
+  std::string summary;
+  std::array<std::string, part_names.size()> part_notes;
   std::vector<Finding> findings;
   std::optional<Ideas> ideas;  // only on request
 

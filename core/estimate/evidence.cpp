@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "frameworks/server.h"
 
 namespace willfit {
 namespace {
@@ -100,6 +101,7 @@ std::string_view name_of(Basis basis) {
 std::span<const Evidence> evidence_table() { return table; }
 
 std::vector<std::string> paths_of(const Reading& reading) {
+  if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
   std::vector<std::string> paths{
       "framework " + reading.framework,

@@ -34,11 +34,14 @@ constexpr std::array rules{
     find_paged_optimizer,
 };
 
+constexpr std::array server_rules{find_refused_setting, find_host_ram, find_conflicts, find_ignored_setting};
+
 }  // namespace
 
 std::vector<Finding> find_all(const Estimate& estimate) {
   std::vector<Finding> found;
-  for (const auto rule : rules) rule(estimate, found);
+  using Rules = std::span<const decltype(rules)::value_type>;
+  for (const auto rule : estimate.reading.server ? Rules(server_rules) : Rules(rules)) rule(estimate, found);
   std::ranges::stable_sort(found, {}, &Finding::severity);
   return found;
 }

@@ -3,26 +3,12 @@
 #include <cstdint>
 #include <string_view>
 
-#include "hardware/hardware.h"
+#include "hardware/verdict.h"
 #include "loops/train.h"
 
 namespace willfit {
 
-enum class Verdict : uint8_t { fits, tight, oom };
 std::string_view name_of(Verdict verdict);
-
-// The least capacity at which a job runs, with what other programs hold on the card.
-struct Need {
-  int64_t low = 0;
-  int64_t best = 0;
-  int64_t high = 0;
-
-  Verdict on(int64_t capacity) const {
-    if (high <= capacity) return Verdict::fits;
-    return low > capacity ? Verdict::oom : Verdict::tight;
-  }
-  Verdict on(const Gpu& gpu) const { return on(gpu.capacity); }
-};
 
 // The job on the given card.
 Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace = nullptr);

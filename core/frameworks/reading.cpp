@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/ranks.h"
+#include "frameworks/server.h"
 #include "frameworks/trainer.h"
 
 namespace willfit {
@@ -102,6 +103,7 @@ void note_versions(Reading& reading) {
 
 void drop_unused_packages(Reading& reading) {
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
+    if (reading.server) return !has_word(reading.server->packages(), package.name);
     const OptimizerKind optimizer = reading.job.optimizer.kind;
     if (package.name == "trl") return reading.framework != trl.name && !reading.job.preference;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
@@ -132,7 +134,7 @@ Reading read_job(const Request& request, Sources& sources) {
   reading.stack = resolve_stack(request, sources, framework.name);
   framework.read(reader, command);
   reader.stop_if_missing();
-  add_usual_ideas(reader);
+  if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);
 
   drop_unused_packages(reading);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@
 #include "settings/stack.h"
 
 namespace willfit {
+
+class Server;
 
 enum class Severity : uint8_t { error, warning, note };
 
@@ -54,10 +57,11 @@ struct Reading {
   };
 
   Job job;
-  Gpu gpu;                 // the one that is judged
-  std::vector<Gpu> cards;  // those that the job uses on each node
-  int64_t nccl_bytes = 0;  // part of the context
-  int64_t host_ram = 0;    // 0 where it is not known
+  std::shared_ptr<const Server> server;  // in place of all of the job but its model, cards and CUDA set-up
+  Gpu gpu;                               // the one that is judged
+  std::vector<Gpu> cards;                // those that the job uses on each node
+  int64_t nccl_bytes = 0;                // part of the context
+  int64_t host_ram = 0;                  // 0 where it is not known
   Stack stack;
   std::string framework;
   std::string model;

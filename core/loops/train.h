@@ -6,6 +6,12 @@
 
 namespace willfit {
 
+// As an inference engine would print them.
+struct EngineFigures {
+  int64_t kv_tokens = 0;
+  std::optional<int64_t> gpu_layers;
+};
+
 struct Outcome {
   ModelSummary model;
   Peaks peaks;
@@ -14,6 +20,7 @@ struct Outcome {
   std::vector<int64_t> card_peaks;  // of each card under a device map: allocated bytes and the CUDA context
   HostPeaks host;
   std::optional<Failure> failure;
+  std::optional<EngineFigures> engine;
   Work micro_batch;  // forward and backward
   Work update;
 };

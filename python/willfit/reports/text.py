@@ -11,13 +11,21 @@ BAR_WIDTH = 20
 HEADLINES = {"fits": ("FITS", "green"), "tight": ("TIGHT", "yellow"), "oom": ("WILL NOT FIT", "red")}
 PHASES = {
     "load": "while the model loads",
+    "profile": "while the engine profiles",
+    "capture": "while the engine captures its graphs",
     "resume": "while resuming",
+    "wake": "as the engine wakes",
+    "rollout": "while completions are generated",
+    "score": "while completions are scored",
     "forward": "in the forward pass",
     "backward": "in the backward pass",
     "optimizer": "in the optimizer step",
     "eval": "in evaluation",
     "save": "while saving",
     "merge": "while merging the adapter",
+    "prefill": "while the prompt is read",
+    "decode": "while tokens are generated",
+    "serve": "while serving",
 }
 PARTS = {"weight_copies": "Weight copies", "kv_cache": "KV cache", "communication": "Collectives"}
 BASES = {
