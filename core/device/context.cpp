@@ -16,8 +16,8 @@ void Context::enter(Phase phase) {
   phase_ = phase;
   auto& highest = peaks_.phases[static_cast<size_t>(phase)];
   const Peaks::InPhase before = highest.value_or(Peaks::InPhase{});
-  in_phase_ = &highest.emplace(
-      Peaks::InPhase{std::max(before.requested, requested_), std::max(before.allocated, allocator_.allocated())});
+  in_phase_ =
+      &highest.emplace(Peaks::InPhase{std::max(before.requested, requested_), std::max(before.allocated, allocated())});
 }
 
 Context::Allocation Context::allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype) {
@@ -25,27 +25,57 @@ Context::Allocation Context::allocate(int64_t bytes, const Label& label, const S
   Block* block = allocator_.allocate(bytes, stream_);
   if (!block) block = allocate_after_failure(bytes);
   Allocation allocation{.block = block, .requested = round_up(bytes, 512)};
+  note(allocation, block->size, label, shape, dtype);
+  return allocation;
+}
+
+void Context::note(Allocation& allocation, int64_t bytes, const Label& label, const Shape& shape, DType dtype) {
   if (trace_) {
     allocation.record = trace_->add({.label = label,
                                      .shape = shape,
                                      .requested = allocation.requested,
-                                     .bytes = block->size,
+                                     .bytes = bytes,
                                      .dtype = dtype,
                                      .phase = phase_});
   }
 
   requested_ += allocation.requested;
-  const int64_t allocated = allocator_.allocated();
+  const int64_t now = allocated();
   in_phase_->requested = std::max(in_phase_->requested, requested_);
-  in_phase_->allocated = std::max(in_phase_->allocated, allocated);
+  in_phase_->allocated = std::max(in_phase_->allocated, now);
   peaks_.requested = std::max(peaks_.requested, requested_);
-  peaks_.reserved = std::max(peaks_.reserved, allocator_.reserved());
-  if (allocated > peaks_.allocated) {
-    peaks_.allocated = allocated;
+  peaks_.reserved = std::max(peaks_.reserved, reserved());
+  if (now > peaks_.allocated) {
+    peaks_.allocated = now;
     peaks_.phase = phase_;
     peaks_.trace_index = allocation.record;
   }
+}
+
+Context::Allocation Context::Direct::allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype) {
+  if (bytes == 0) return {};
+  Allocation allocation{.requested = round_up(bytes, 512)};
+  context.expect_free(allocation.requested);
+  context.device_.take_anyway(allocation.requested);
+  held += allocation.requested;
+  context.note(allocation, allocation.requested, label, shape, dtype);
   return allocation;
+}
+
+void Context::Direct::free(const Allocation& allocation) {
+  if (allocation.requested == 0) return;
+  held -= allocation.requested;
+  context.requested_ -= allocation.requested;
+  context.device_.give_back(allocation.requested);
+  if (context.trace_) context.trace_->release(allocation.record);
+}
+
+void Context::expect_free(int64_t bytes) {
+  if (device_.has_room(bytes)) return;
+  device_.note_failure({.phase = phase_, .tried_bytes = bytes});
+  // The device's peak is what would have done.
+  device_.take_anyway(bytes);
+  device_.give_back(bytes);
 }
 
 Block* Context::allocate_after_failure(int64_t bytes) {

@@ -55,6 +55,11 @@ class Context final : public Memory, private Driver {
   void empty_cache() { allocator_.empty_cache(); }
   // Unified memory. It lies outside the allocator, and moves to the host when the card is full.
   void allocate_paged(int64_t bytes) { peaks_.paged = checked_sum(peaks_.paged, bytes); }
+  // Memory straight from the driver, as a sleeping engine's and CUDA graphs are. The allocator does not free its cache
+  // to make room for it. It counts as allocated and as reserved.
+  Memory& direct() { return direct_; }
+  // Fails unless this much is free, as a program does that looks before it allocates.
+  void expect_free(int64_t bytes);
   // cuBLAS takes a workspace for each thread, and backward has a thread of its own.
   void use_blas(bool backward_thread);
   void enter(Phase phase);
@@ -63,10 +68,23 @@ class Context final : public Memory, private Driver {
   const Device& device() const { return device_; }
   const CachingAllocator& allocator() const { return allocator_; }
   int64_t requested() const { return requested_; }
+  int64_t allocated() const { return allocator_.allocated() + direct_.held; }
+  int64_t reserved() const { return allocator_.reserved() + direct_.held; }
   const Peaks& peaks() const { return peaks_; }
   Trace* trace() const { return trace_; }
 
  private:
+  struct Direct final : Memory {
+    explicit Direct(Context& owner) : context(owner) {}
+    Allocation allocate(int64_t bytes, const Label& label, const Shape& shape, DType dtype) override;
+    void free(const Allocation& allocation) override;
+    bool is_host() const override { return false; }
+
+    Context& context;
+    int64_t held = 0;
+  };
+
+  void note(Allocation& allocation, int64_t bytes, const Label& label, const Shape& shape, DType dtype);
   int64_t capacity() const override { return device_.capacity(); }
   bool take(int64_t bytes) override;
   void give_back(int64_t bytes) override { device_.give_back(bytes); }
@@ -77,6 +95,7 @@ class Context final : public Memory, private Driver {
   CudaSetup setup_;
   Trace* trace_;
   CachingAllocator allocator_;
+  Direct direct_{*this};
   Peaks peaks_;
   Phase phase_ = Phase::load;
   Peaks::InPhase* in_phase_ = nullptr;

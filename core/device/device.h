@@ -31,8 +31,10 @@ class Device {
   int64_t peak() const { return peak_; }
   const std::optional<Failure>& failure() const { return failure_; }
 
+  bool has_room(int64_t bytes) const { return used_ + bytes <= limit_; }
+
   bool take(int64_t bytes) {
-    if (used_ + bytes > limit_) return false;
+    if (!has_room(bytes)) return false;
     take_anyway(bytes);
     return true;
   }

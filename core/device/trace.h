@@ -46,11 +46,12 @@ enum class Part : uint8_t {
   kv_cache,
   predictions,    // collected during evaluation
   communication,  // buckets and buffers of collectives
+  graphs,         // CUDA graphs: the driver's copies, and their private pool
   workspace,
 };
 inline constexpr std::array part_names{"weights",     "weight_copies", "gradients", "optimizer",
                                        "activations", "attention",     "logits",    "kv_cache",
-                                       "predictions", "communication", "workspace"};
+                                       "predictions", "communication", "graphs",    "workspace"};
 constexpr std::string_view name_of(Part part) { return part_names[static_cast<size_t>(part)]; }
 
 // Names a tensor without building a string.

@@ -118,6 +118,7 @@ std::string describe_part(const Estimate& estimate, Part part) {
     case Part::kv_cache: return "use_cache is on";
     case Part::predictions: return "kept for compute_metrics";
     case Part::communication: return "buckets and buffers of collectives";
+    case Part::graphs: return "vLLM's, sized from public logs";
     case Part::workspace: break;
   }
   return "cuBLAS";

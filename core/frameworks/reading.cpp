@@ -106,6 +106,7 @@ void drop_unused_packages(Reading& reading) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
     const OptimizerKind optimizer = reading.job.optimizer.kind;
     if (package.name == "trl") return reading.framework != trl.name && !reading.job.preference;
+    if (package.name == "vllm") return true;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
     if (package.name == "peft") return !reading.job.lora;
     return package.name == "bitsandbytes" && !reading.job.loading.quantization && !uses_bitsandbytes(optimizer);

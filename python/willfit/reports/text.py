@@ -27,7 +27,12 @@ PHASES = {
     "decode": "while tokens are generated",
     "serve": "while serving",
 }
-PARTS = {"weight_copies": "Weight copies", "kv_cache": "KV cache", "communication": "Collectives"}
+PARTS = {
+    "weight_copies": "Weight copies",
+    "kv_cache": "KV cache",
+    "communication": "Collectives",
+    "graphs": "CUDA graphs",
+}
 BASES = {
     "measured": "this kind of job matches runs on real cards",
     "traced": "this kind of job matches the real framework, traced without a GPU",

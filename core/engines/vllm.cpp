@@ -1,0 +1,169 @@
+#include "engines/vllm.h"
+
+#include <algorithm>
+
+#include "engines/vllm_graphs.h"
+#include "engines/vllm_weights.h"
+
+namespace willfit {
+namespace {
+
+using Accounting = Vllm::Accounting;
+
+struct ProfilePeaks {
+  int64_t requested = 0;
+  int64_t reserved = 0;
+};
+
+// On a card of its own, so that the pool does not depend on the Device that the engine is being tried on.
+ProfilePeaks measure_profile(const Vllm& options, const Architecture& model, const CudaSetup& setup) {
+  Device device(largest_size);
+  Context context(device, setup, nullptr);
+  Runtime runtime(context);
+  VllmRunner(options, model, runtime).profile();
+  return {context.peaks().requested, context.peaks().reserved};
+}
+
+int64_t bytes_at(const Spread& gib, Luck luck) { return from_gib(gib.at(luck)); }
+
+int64_t late_context(const Vllm& options, const CudaSetup& setup) {
+  return std::min(bytes_at(options.habits.late_context_gib, options.luck), setup.context_bytes);
+}
+
+}  // namespace
+
+VllmEngine::VllmEngine(const Vllm& options, const Architecture& model, Process& process)
+    : options_(options),
+      model_(model),
+      process_(process),
+      card_(process.runtime.context()),
+      cache_(options, model),
+      runner_(options, model, process.runtime) {}
+
+Memory& VllmEngine::lasting_memory() { return options_.sleep_mode ? card_.direct() : card_; }
+
+Tensor VllmEngine::hold_directly(int64_t bytes, const char* name, Part part) {
+  return process_.runtime.empty_in(card_.direct(), {{bytes}, DType::uint8}, {.op = name, .part = part});
+}
+
+bool VllmEngine::found_share_free() const {
+  return !options_.habits.wants_share_free || accounts_.free_at_start >= accounts_.share;
+}
+
+// gpu_worker.py: init_device, load_model, determine_available_memory, compile_or_warm_up_model.
+void VllmEngine::start(std::optional<int64_t> shared_weight_bytes) {
+  const Vllm::Habits& habits = options_.habits;
+  const int64_t shared = shared_weight_bytes.value_or(0);
+  const int64_t late = late_context(options_, card_.setup());
+  process_.enter(Phase::load);
+  card_.empty_cache();
+  const int64_t held_before = card_.requested() - shared;
+  accounts_.share = static_cast<int64_t>(options_.utilization * static_cast<double>(options_.card_capacity));
+  accounts_.free_at_start =
+      options_.card_capacity - options_.card_in_use - (card_.setup().context_bytes - late) - held_before;
+  if (habits.wants_share_free) card_.expect_free(accounts_.share - shared - late);
+
+  load(shared_weight_bytes.has_value());
+  accounts_.weights = card_.requested() - held_before;
+  runner_.make_buffers();
+  const int64_t buffers = card_.requested() - held_before - accounts_.weights;
+
+  process_.enter(Phase::profile);
+  card_.empty_cache();
+  const int64_t libraries = bytes_at(habits.libraries_gib, options_.luck);
+  const int64_t collectives = options_.tensor_parallel > 1 ? bytes_at(habits.collectives_gib, options_.luck) : 0;
+  others_.push_back(hold_directly(libraries, "vLLM's libraries", Part::workspace));
+  others_.push_back(hold_directly(collectives, "vLLM's collectives", Part::communication));
+  runner_.profile();
+  card_.empty_cache();
+
+  const ProfilePeaks peaks = measure_profile(options_, model_, card_.setup());
+  const bool sees_cache = habits.accounting == Accounting::reserved || habits.accounting == Accounting::after_capture;
+  accounts_.profile_peak = sees_cache ? peaks.reserved : peaks.requested;
+  accounts_.outside_torch = late + libraries + collectives;
+  accounts_.graphs = graph_bytes(options_, model_);
+  accounts_.left = options_.pool_bytes.value_or(left_for_cache(held_before, buffers));
+  blocks_ = std::max<int64_t>(accounts_.left, 0) / cache_.block_bytes();
+
+  process_.enter(Phase::capture);
+  make_pool();
+  capture();
+}
+
+void VllmEngine::load(bool weights_are_shared) {
+  Trace* trace = card_.trace();
+  int64_t offloaded = 0;
+  for (const EngineWeight& weight : list_engine_weights(options_, model_)) {
+    if (weights_are_shared && weight.is_the_models) continue;
+    const Label label{.owner = trace ? trace->add_name("vLLM " + weight.name) : 0, .part = Part::weights};
+    const bool offloads = weight.is_in_layer && offloaded < options_.offloaded_bytes;
+    if (offloads) offloaded += weight.layout.bytes();
+    Memory& memory = offloads ? process_.host.pinned() : lasting_memory();
+    (offloads ? others_ : weights_).push_back(process_.runtime.empty_in(memory, weight.layout, label));
+  }
+}
+
+int64_t VllmEngine::left_for_cache(int64_t held_before, int64_t buffers) const {
+  const Accounts& spent = accounts_;
+  const int64_t graphs = options_.habits.graphs.within_share ? spent.graphs : 0;
+  const int64_t own = spent.weights + spent.profile_peak + spent.outside_torch + graphs;
+  switch (options_.habits.accounting) {
+    case Accounting::reserved:
+    case Accounting::own_peak: return spent.share - own;
+    case Accounting::own_total: return spent.share - own - buffers;
+    case Accounting::whole_card:
+      return spent.share - own - buffers - held_before - options_.card_in_use -
+             (card_.setup().context_bytes - late_context(options_, card_.setup()));
+    case Accounting::after_capture: break;
+  }
+  // extensible_kv_cache.py: measure_kv_cache_bytes.
+  const int64_t margin = std::max(GiB, spent.profile_peak * 3 / 4);
+  return std::min(spent.share, spent.free_at_start - margin) - own - buffers;
+}
+
+void VllmEngine::make_pool() {
+  Runtime& runtime = process_.runtime;
+  const Label label{.op = "vLLM's KV cache", .part = Part::kv_cache};
+  // A pool that is sized last is mapped page by page.
+  Memory& memory = options_.habits.accounting == Accounting::after_capture ? card_.direct() : lasting_memory();
+  for (int64_t i = 0; i < cache_.tensors(); ++i) {
+    pool_.push_back(runtime.empty_in(memory, cache_.layout(blocks_), label));
+    const int64_t swapped = options_.swap_bytes / cache_.block_bytes();
+    others_.push_back(runtime.empty_in(process_.host.pinned(), cache_.layout(swapped), label));
+  }
+}
+
+void VllmEngine::capture() {
+  card_.empty_cache();
+  others_.push_back(hold_directly(accounts_.graphs, "CUDA graphs", Part::graphs));
+  if (options_.habits.runner != Vllm::Runner::v0) {
+    runner_.step(options_.step_sequences(), options_.step_sequences(), {});
+  }
+}
+
+// device_allocator/cumem.py.
+void VllmEngine::sleep(Sleep level) {
+  if (!options_.sleep_mode) return;
+  for (const Tensor& tensor : pool_) tensor.release_memory();
+  for (const Tensor& tensor : weights_) {
+    if (level == Sleep::weights_to_host) tensor.move_to(process_.host.pinned());
+    if (level == Sleep::everything) tensor.release_memory();
+  }
+  card_.empty_cache();
+}
+
+void VllmEngine::wake_weights() {
+  process_.enter(Phase::wake);
+  for (const Tensor& tensor : weights_) tensor.move_to(lasting_memory());
+}
+
+void VllmEngine::wake() {
+  wake_weights();
+  for (const Tensor& tensor : pool_) tensor.restore_memory();
+}
+
+void VllmEngine::step(int64_t tokens, int64_t sequences, const Sampling& sampling) {
+  runner_.step(std::min(tokens, options_.step_tokens()), std::min(sequences, options_.step_sequences()), sampling);
+}
+
+}  // namespace willfit
