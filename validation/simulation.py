@@ -11,6 +11,7 @@ from willfit import _core
 from willfit.cli import Parser
 from willfit.commands import check
 from willfit.inputs.documents import Document
+from willfit.inputs.large_files import Part
 from willfit.inputs.sources import Sources
 from willfit.request import Request
 
@@ -35,6 +36,12 @@ class OfflineSources(Sources):
 
     def hub_model(self, name: str) -> Document:
         return Document(name, "Validation stays off the hub.")
+
+    def file_part(self, repository: str, path: str, offset: int, size: int) -> Part | None:
+        return None if repository else super().file_part(repository, path, offset, size)
+
+    def file_names(self, repository: str, path: str) -> list[str]:
+        return [] if repository else super().file_names(repository, path)
 
 
 def request_of(arguments: list[str]) -> Request:

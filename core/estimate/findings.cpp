@@ -42,6 +42,7 @@ std::vector<Finding> find_all(const Estimate& estimate) {
   std::vector<Finding> found;
   using Rules = std::span<const decltype(rules)::value_type>;
   for (const auto rule : estimate.reading.server ? Rules(server_rules) : Rules(rules)) rule(estimate, found);
+  find_windows_limits(estimate, found);
   std::ranges::stable_sort(found, {}, &Finding::severity);
   return found;
 }

@@ -30,5 +30,6 @@ void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found)
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
 void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found);
+void find_windows_limits(const Estimate& estimate, std::vector<Finding>& found);
 
 }  // namespace willfit

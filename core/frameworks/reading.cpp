@@ -141,7 +141,7 @@ Reading read_job(const Request& request, Sources& sources) {
   drop_unused_packages(reading);
   note_versions(reading);
   reading.assumptions.insert(reading.assumptions.end(), hardware.assumptions.begin(), hardware.assumptions.end());
-  if (reading.gpu.in_use > 0 && request.in_use.empty()) {
+  if (reading.gpu.in_use > 0 && request.in_use.empty() && hardware.is_this_machine) {
     reader.assume(
         text("The {} in use on the card now stay in use. If not, add --in-use 0.", format_bytes(reading.gpu.in_use)));
   }

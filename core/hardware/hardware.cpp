@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "hardware/windows.h"
 
 namespace willfit {
 namespace {
@@ -161,6 +162,7 @@ Hardware resolve_hardware(const Request& request, Sources& sources) {
   if (!request.in_use.empty()) {
     for (Gpu& gpu : hardware.gpus) gpu.in_use = parse_bytes(request.in_use, "--in-use");
   }
+  apply_system(request, sources, hardware);
   return hardware;
 }
 

@@ -10,6 +10,8 @@
 
 namespace willfit {
 
+enum class System : uint8_t { plain_linux, windows, wsl };
+
 struct Gpu {
   std::string name;
   int64_t capacity = 0;
@@ -17,6 +19,7 @@ struct Gpu {
   int compute_capability = 0;
   ContextSize context{};
   ContextSize nccl = nvlink_nccl;  // what a process takes besides, once it has peers
+  System system = System::plain_linux;
 };
 
 // What the job is to run on.

@@ -24,6 +24,17 @@ Value::Entry make_flag(std::string name, Value::List values) {
   return {name, true};
 }
 
+// "-ngl", and not "-1".
+bool is_short_flag(const std::string& word) {
+  return word.size() > 1 && word[0] == '-' && std::isalpha(static_cast<unsigned char>(word[1]));
+}
+
+// Until the script is named, a short flag is Python's own.
+bool awaits_script(const std::vector<std::string>& program) {
+  return !program.empty() && program.front().find("python") != std::string::npos &&
+         (program.size() == 1 ? !program.front().ends_with(".py") : program.back().starts_with('-'));
+}
+
 }  // namespace
 
 Command parse_command(const std::vector<std::string>& words) {
@@ -35,10 +46,14 @@ Command parse_command(const std::vector<std::string>& words) {
   }
   while (word != words.end() && has_word("nohup time exec uv poetry run", *word)) ++word;
   word += read_launcher({word, words.end()}, command);
-  const auto at_value = [&] { return word != words.end() && !word->starts_with("--"); };
+  const auto at_value = [&] {
+    if (word == words.end() || word->starts_with("--")) return false;
+    return !is_short_flag(*word) || (command.flags.empty() && awaits_script(command.program));
+  };
   while (at_value()) command.program.push_back(*word++);
   while (word != words.end()) {
-    const std::string flag = word++->substr(2);
+    const std::string flag = word->substr(word->starts_with("--") ? 2 : 1);
+    ++word;
     const size_t equals = flag.find('=');
     Value::List values;
     if (equals != std::string::npos) values.emplace_back(flag.substr(equals + 1));

@@ -23,6 +23,8 @@ struct Request {
   std::string in_use;
   std::string host_ram;
   std::string shm;
+  std::string system;     // --os
+  std::string wslconfig;  // its path, if one is among the files
   std::optional<int64_t> nodes;
   std::optional<int64_t> longest_row;
   bool use_environment = true;

@@ -22,6 +22,17 @@ struct ProbedCard {
   int compute_capability = 0;
 };
 
+// A file in a repository of the hub, or on this machine where `repository` is empty.
+struct FilePlace {
+  std::string repository;
+  std::string path;
+};
+
+struct FilePart {
+  std::string bytes;  // fewer than were asked for only at the file's end
+  int64_t file_size = 0;
+};
+
 // The core's only window on the world. Python implements it, and tests use one in memory.
 // What is absent is nothing. What exists and cannot be read throws BadInput.
 class Sources {
@@ -41,11 +52,18 @@ class Sources {
   // On failure, a document whose content is a sentence that says why.
   virtual Document hub_model(const std::string& name) = 0;
 
+  // Some bytes of a file that may be too large to read whole. A hub that cannot be asked has no files.
+  virtual std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) = 0;
+  // The paths of all files below a folder, from that folder. An empty path is the repository's root.
+  virtual std::vector<std::string> file_names(const FilePlace& folder) = 0;
+
   virtual std::optional<std::string> installed_version(const std::string& package) = 0;
   virtual std::optional<std::string> variable(const std::string& name) = 0;
   virtual std::vector<ProbedCard> cards() = 0;
   // This machine's RAM, or 0.
   virtual int64_t host_ram() = 0;
+  // "linux", "windows" or "wsl".
+  virtual std::string system() = 0;
 };
 
 }  // namespace willfit

@@ -108,6 +108,12 @@ class Resolver {
   // False for a package that is not tracked.
   bool add_pin(const Pin& pin, const std::string& where) {
     const auto package = std::ranges::find(packages_, pin.package);
+    // In a list of Python's packages, ollama is the client.
+    if (has_word("llama.cpp llama-cpp llama-cpp-python llama_cpp_python exllamav2", pin.package) ||
+        (pin.package == "ollama" && where == "--with")) {
+      stack_.programs.emplace_back(pin.package, pin.specifier);
+      return true;
+    }
     if (package == packages_.end()) return false;
     if (pin.specifier.empty()) return true;
     if (pin.specifier.starts_with('@')) {

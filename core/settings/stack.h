@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "settings/request.h"
@@ -25,6 +26,8 @@ struct Stack {
   const Package& operator[](std::string_view name) const;
 
   std::vector<Package> packages;
+  // The versions named for programs that stand alone, such as llama.cpp, as written. Their readers settle them.
+  std::vector<std::pair<std::string, std::string>> programs;
   std::vector<std::string> notes;  // where a version was not taken as it was written
 };
 

@@ -6,7 +6,10 @@
 
 namespace willfit {
 
-std::string Version::str() const { return text("{}.{}.{}", major, minor, patch); }
+std::string Version::str() const {
+  const bool is_build = major >= 1000 && minor == 0 && patch == 0;  // as llama.cpp counts
+  return is_build ? text("b{}", major) : text("{}.{}.{}", major, minor, patch);
+}
 
 std::optional<Version> parse_version(std::string_view written) {
   if (written.starts_with('v')) written.remove_prefix(1);

@@ -68,6 +68,22 @@ class FakeSources : public Sources {
   std::optional<std::string> variable(const std::string& name) override { return lookup(variables, name); }
   std::vector<ProbedCard> cards() override { return probed; }
   int64_t host_ram() override { return 0; }
+  std::string system() override { return system_name; }
+  std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override {
+    const auto found = large_files.find(file.repository + ":" + file.path);
+    if (found == large_files.end()) return std::nullopt;
+    const FilePart& whole = found->second;
+    const auto from = std::min(offset, std::ssize(whole.bytes));
+    return FilePart{whole.bytes.substr(from, size), whole.file_size};
+  }
+  std::vector<std::string> file_names(const FilePlace& folder) override {
+    const std::string start = folder.repository + ":" + folder.path + (folder.path.empty() ? "" : "/");
+    std::vector<std::string> names;
+    for (const auto& entry : large_files) {
+      if (entry.first.starts_with(start)) names.push_back(entry.first.substr(start.size()));
+    }
+    return names;
+  }
 
   std::map<std::string, Value> documents;
   std::map<std::string, Value> models{{"8b", llama_8b()}, {"gpt2", Value::Map{{"model_type", "gpt2"}}}};
@@ -77,6 +93,8 @@ class FakeSources : public Sources {
   std::map<std::string, std::string> installed;
   std::map<std::string, std::string> variables;
   std::vector<ProbedCard> probed;
+  std::map<std::string, FilePart> large_files;  // by "REPOSITORY:PATH": the first bytes, and the size
+  std::string system_name = "linux";
 
  private:
   template <typename T>

@@ -27,7 +27,8 @@ Request to_request(nb::handle given) {
                   .in_use = word("in_use"),
                   .host_ram = word("host_ram"),
                   .shm = word("shm"),
-
+                  .system = word("system"),
+                  .wslconfig = word("wslconfig"),
                   .use_environment = nb::cast<bool>(given.attr("use_environment")),
                   .tries_ideas = nb::cast<bool>(given.attr("tries_ideas"))};
   if (const nb::object nodes = given.attr("nodes"); !nodes.is_none()) request.nodes = nb::cast<int64_t>(nodes);

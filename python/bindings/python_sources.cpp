@@ -64,6 +64,21 @@ std::optional<std::string> PythonSources::variable(const std::string& name) {
 
 int64_t PythonSources::host_ram() { return nb::cast<int64_t>(sources_.attr("host_ram")()); }
 
+std::string PythonSources::system() { return from_python_string(sources_.attr("system")()); }
+
+std::optional<FilePart> PythonSources::file_part(const FilePlace& file, int64_t offset, int64_t size) {
+  const nb::object part =
+      sources_.attr("file_part")(to_python_string(file.repository), to_python_string(file.path), offset, size);
+  if (part.is_none()) return std::nullopt;
+  const auto bytes = nb::cast<nb::bytes>(part.attr("data"));
+  return FilePart{{bytes.c_str(), bytes.size()}, nb::cast<int64_t>(part.attr("file_size"))};
+}
+
+std::vector<std::string> PythonSources::file_names(const FilePlace& folder) {
+  return from_python_strings(
+      sources_.attr("file_names")(to_python_string(folder.repository), to_python_string(folder.path)));
+}
+
 std::vector<ProbedCard> PythonSources::cards() {
   std::vector<ProbedCard> result;
   const nb::object probed = sources_.attr("cards")();

@@ -22,6 +22,9 @@ class PythonSources : public Sources {
   std::optional<std::string> variable(const std::string& name) override;
   std::vector<ProbedCard> cards() override;
   int64_t host_ram() override;
+  std::string system() override;
+  std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
+  std::vector<std::string> file_names(const FilePlace& folder) override;
 
  private:
   nanobind::object ask(const char* method, const std::string& argument) const;

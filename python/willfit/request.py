@@ -17,6 +17,8 @@ class Request(NamedTuple):
     in_use: str = ""
     host_ram: str = ""
     shm: str = ""
+    system: str = ""
+    wslconfig: str = ""
     nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/text.h"
 #include "estimate/findings.h"
 
@@ -35,6 +37,7 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
 
 void find_host_ram(const Estimate& estimate, std::vector<Finding>& found) {
   if (estimate.host_verdict == Verdict::fits) return;
+  if (std::ranges::count(estimate.reading.findings, "host-ram", &Finding::code) > 0) return;  // an engine's own
   const auto [cause, fix] = explain(estimate.reading.job, estimate.outcome.host);
   const Reading::Names& names = estimate.reading.names;
   found.push_back({.code = "host-ram",

@@ -7,6 +7,7 @@ import shlex
 from willfit import _core
 from willfit.errors import BadInputError
 from willfit.inputs.documents import parse_yaml
+from willfit.inputs.key_files import is_wslconfig
 from willfit.inputs.sources import Sources
 from willfit.request import Request
 
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--in-use", default="", metavar="SIZE", help="memory on the card that other programs hold")
     add("--host-ram", default="", metavar="SIZE", help="RAM on each node (default: this machine's, with its cards)")
     add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (not judged yet)")
+    add("--os", default="", metavar="NAME", help="linux, windows or wsl (default: this machine's, with its cards)")
 
     add = parser.add_argument_group("job").add_argument
     add("--model", default="", metavar="ID_OR_PATH", help="replaces the job's model: hub id, folder or config.json")
@@ -89,19 +91,23 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Reques
     options, strange = parser.parse_known_intermixed_args(own)
     if strange:
         parser.error(f"willfit has no option {strange[0]}. The job's own command and flags go after --")
+    wslconfigs = [path for path in options.files if is_wslconfig(path)]
+    ggufs = [path for path in options.files if path.lower().endswith(".gguf")]
     request = Request(
         arguments=arguments,
-        files=options.files,
+        files=[path for path in options.files if path not in wslconfigs + ggufs],
         command=command_words(command),
         versions=options.versions,
         changes=[parse_change(change) for change in options.set],
-        model=options.model,
+        model=options.model or next(iter(ggufs), ""),
         framework=options.framework,
         gpus=options.gpus,
         machine=options.machine,
         in_use=options.in_use,
         host_ram=options.host_ram,
         shm=options.shm,
+        system=options.os,
+        wslconfig=next(iter(wslconfigs), ""),
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,

@@ -2,9 +2,10 @@
 
 import functools
 import os
+import platform
 from pathlib import Path
 
-from willfit.inputs import cards, documents, models
+from willfit.inputs import cards, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
 
 
@@ -15,9 +16,11 @@ class Sources:
         self.read_document = functools.cache(documents.read_document)
         self.ask_hub = functools.cache(models.on_hub)
         self.probe_cards = functools.cache(cards.probe)
+        self.read_part = functools.cache(large_files.read_part)
+        self.list_names = functools.cache(large_files.list_names)
 
     def document(self, path: str) -> Document | None:
-        return self.read_document(path)
+        return key_files.read(path) or self.read_document(path)
 
     def parse_json(self, text: str, where: str) -> object:
         return documents.parse_json(text, where, with_lines=False)
@@ -48,6 +51,17 @@ class Sources:
 
     def hub_model(self, name: str) -> Document:
         return self.ask_hub(name)
+
+    def file_part(self, repository: str, path: str, offset: int, size: int) -> large_files.Part | None:
+        return self.read_part(repository, path, offset, size)
+
+    def file_names(self, repository: str, path: str) -> list[str]:
+        return self.list_names(repository, path)
+
+    def system(self) -> str:
+        if platform.system() == "Windows":
+            return "windows"
+        return "wsl" if "microsoft" in platform.release().lower() else "linux"
 
     def installed_version(self, package: str) -> str | None:
         from importlib import metadata

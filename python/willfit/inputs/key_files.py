@@ -1,0 +1,58 @@
+"""Files of one key a line that are known by their names: WSL's .wslconfig and Ollama's Modelfile."""
+
+import re
+from pathlib import Path
+
+from willfit.errors import BadInputError
+from willfit.inputs.documents import Document, LocatedDict, exists, read_text
+
+
+def is_wslconfig(path: str) -> bool:
+    return "wslconfig" in Path(path).name.lower()
+
+
+def is_modelfile(path: str) -> bool:
+    return "modelfile" in Path(path).name.lower().split(".")
+
+
+def located(entries: list[tuple[str, str, int]]) -> LocatedDict:
+    result = LocatedDict({key: value for key, value, _ in entries})
+    result.lines = {key: line for key, _, line in entries}
+    return result
+
+
+def parse_wslconfig(text: str, name: str) -> LocatedDict:
+    """Keys are `section.key`. configparser would take an indented key for more of the last value, and has no lines."""
+    entries: list[tuple[str, str, int]] = []
+    section = ""
+    for number, written in enumerate(text.splitlines(), 1):
+        line = written.partition("#")[0].strip()
+        key, equals, value = line.partition("=")
+        if not line or line.startswith((";", "```")):
+            continue
+        if line.startswith("[") and line.endswith("]"):
+            section = line[1:-1].strip()
+        elif equals and section:
+            entries.append((f"{section}.{key.strip()}".lower(), value.strip().strip('"'), number))
+        else:
+            problem = "stands above the first section. Put [wsl2] before it" if equals else "is not key=value"
+            raise BadInputError(f"{line[:40]!r} {problem}", f"{name}:{number}")
+    return located(entries)
+
+
+def parse_modelfile(text: str) -> LocatedDict:
+    """FROM, ADAPTER and each PARAMETER. Templates and prompts are left out, with their lines kept."""
+    text = re.sub(r'(?s)""".*?"""', lambda quoted: "\n" * quoted[0].count("\n"), text)
+    entries: list[tuple[str, str, int]] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if found := re.match(r"(?i)\s*(?:(from|adapter)|parameter\s+(\w+))\s+(\S.*)", line):
+            entries.append((found[2] or found[1].upper(), found[3].strip().strip('"'), number))
+    return located(entries)
+
+
+def read(path: str) -> Document | None:
+    """None for any other file."""
+    if not (is_wslconfig(path) or is_modelfile(path)) or not exists(Path(path)):
+        return None
+    text = read_text(path)
+    return Document(path, parse_wslconfig(text, path) if is_wslconfig(path) else parse_modelfile(text))
