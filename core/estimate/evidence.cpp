@@ -62,14 +62,25 @@ std::string path(std::string_view prefix, std::initializer_list<std::string_view
 }
 
 std::string loss_path(const Job& job) {
+  if (job.grpo) return path("GRPO", {"with whole logits", "in tiles", "of Liger", "of Unsloth", "of Unsloth"}, job.grpo->head);
   const auto& preference = job.preference;
-  if (!preference) return path("loss", {"whole logits", "in chunks", "in tiles", "of Liger", "cut"}, job.loss.kind);
+  if (!preference) return path("loss", {"whole logits", "in chunks", "in tiles", "of Liger", "cut", "of Unsloth"}, job.loss.kind);
   if (preference->kind != Preference::Kind::pairs)
     return preference->kind == Preference::Kind::reward ? "reward model" : "KTO";
   if (preference->reference == Preference::Reference::none) return "pairs without a reference";
   if (preference->head != Preference::Head::whole_logits)
     return path("DPO", {"", "in tiles", "of Liger"}, preference->head);
-  return path("DPO", {"with a whole log-softmax", "by row", "in a kernel"}, preference->log_probs);
+  return path("DPO", {"with a whole log-softmax", "by each row", "by row", "in a kernel"}, preference->log_probs);
+}
+
+void add_generation_paths(const Job& job, std::vector<std::string>& paths) {
+  if (job.grpo && job.grpo->generator != Grpo::Generator::transformers) {
+    paths.emplace_back(job.grpo->engine ? "vLLM beside the trainer" : "weights sent to vLLM");
+  } else if (job.grpo || job.generation) {
+    const Generation& generation = job.grpo ? job.grpo->rollout : *job.generation;
+    paths.emplace_back(generation.cache_is_fixed ? "static cache" : "dynamic cache");
+    if (generation.has_beams) paths.emplace_back("beam search");
+  }
 }
 
 void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
@@ -107,12 +118,15 @@ std::vector<std::string> paths_of(const Reading& reading) {
       "framework " + reading.framework,
       "model " + job.architecture.type,
       path("attention", {"eager", "sdpa", "flash"}, job.code.attention),
-      job.lora ? "LoRA" : "full training",
       is_half(job.loading.dtype) ? "16-bit weights" : "fp32 weights",
-      path("checkpointing", {"off", "reentrant", "non-reentrant"}, job.checkpointing),
-      loss_path(job),
-      text("optimizer {}", name_of(job.optimizer.kind)),
   };
+  if (!job.generation) {
+    paths.insert(paths.end(), {job.lora ? "LoRA" : "full training",
+                               path("checkpointing", {"off", "reentrant", "non-reentrant"}, job.checkpointing),
+                               loss_path(job), text("optimizer {}", name_of(job.optimizer.kind))});
+  }
+  add_generation_paths(job, paths);
+  if (job.rows.image_tokens > 0) paths.emplace_back(job.code.images == ModelCode::Images::apart ? "images" : "images under a mask");
   if (job.architecture.experts.count > 0) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }

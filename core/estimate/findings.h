@@ -12,6 +12,7 @@ namespace willfit {
 std::vector<Finding> find_all(const Estimate& estimate);
 
 void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& found);
+void find_engine_share(const Estimate& estimate, std::vector<Finding>& found);
 void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found);
 void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found);
 void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& found);
@@ -23,6 +24,8 @@ void find_host_ram(const Estimate& estimate, std::vector<Finding>& found);
 void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found);
 void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& found);
+void find_large_images(const Estimate& estimate, std::vector<Finding>& found);
+void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found);
 void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& found);
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+
+#include "engines/vllm_options.h"
 #include "estimate/evidence.h"
 
 namespace willfit {
@@ -40,11 +42,31 @@ int64_t least_capacity(const Job& job, const Gpu& gpu, const Outcome& on_card, c
   return std::min({settle(job, start), wanted(job, on_card), usable(gpu)});
 }
 
+Job with_engine_luck(Job job, Luck luck) {
+  if (!job.grpo || !job.grpo->engine) return job;
+  Vllm engine = *job.grpo->engine;
+  engine.luck = luck;
+  job.grpo->engine = std::make_shared<Vllm>(engine);
+  return job;
+}
+
+// An engine refuses to start unless its share holds one sequence.
+int64_t capacity_for_engine(const Job& job, const Outcome& outcome) {
+  if (!job.grpo || !job.grpo->engine || !outcome.engine) return 0;
+  return static_cast<int64_t>(static_cast<double>(outcome.engine->least_share) / job.grpo->engine->utilization);
+}
+
+// A 16-bit weight takes a byte and a half more than a packed one.
+int64_t maybe_unpacked(const Job& job, const Outcome& outcome) {
+  if (job.grpo && job.grpo->engine_shares_weights) return 0;  // the pool gives way to them
+  return static_cast<int64_t>(1.5 * job.loading.share_maybe_unpacked * static_cast<double>(outcome.model.packed_parameters));
+}
+
 // What cannot be known from the job goes the other way: rows differ in length, and segments lie in the opposite order.
 Job with_other_luck(Job job) {
   job.cuda.prefers_oldest_segment = !job.cuda.prefers_oldest_segment;
-  job.rows.uneven = job.rows.may_differ;
-  return job;
+  job.rows.uneven = job.rows.may_differ && (!job.generation || job.generation->rows > 1);
+  return with_engine_luck(job, Luck::high);
 }
 
 int64_t margin(const Outcome& outcome, double doubt) {
@@ -72,11 +94,14 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   const Outcome other_squeezed = run_growing(other, 0);
   const int64_t best = least_capacity(job, gpu, on_card, squeezed);
   const int64_t other_best = least_capacity(other, gpu, run_on(other, gpu), other_squeezed);
-  const int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
+  int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
+  if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
+  const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
-  return {.low = gpu.in_use + lowest - margin(squeezed, doubt) - context_below_usual,
-          .best = gpu.in_use + best,
-          .high = gpu.in_use + std::max(best, other_best) + margin(squeezed, doubt) + context_above_usual(gpu)};
+  const int64_t above = margin(squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card);
+  return {.low = std::max(gpu.in_use + lowest - margin(squeezed, doubt), for_engine) - context_below_usual,
+          .best = std::max(gpu.in_use + best, for_engine),
+          .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
 }
 
 Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {

@@ -24,11 +24,41 @@ std::string describe_batch(const Shape& shape) {
 }
 
 std::string_view describe_method(const Job& job) {
+  if (job.grpo) return "GRPO, ";
   if (!job.preference) return {};
   if (job.preference->kind == Preference::Kind::pairs) {
     return job.preference->reference == Preference::Reference::none ? "preference " : "DPO, ";
   }
   return job.preference->kind == Preference::Kind::reward ? "reward model, " : "KTO, ";
+}
+
+// Of the pass that runs in this phase.
+Shape rows_in(const Job& job, Phase phase) {
+  const int64_t tokens = job.rows.tokens + job.new_tokens();
+  if (job.generation) return {job.generation->rows, job.new_tokens() == 1 || phase == Phase::prefill ? job.rows.tokens : tokens};
+  const int64_t size = job.evaluation && phase == Phase::eval ? job.evaluation->batch_size : job.batch_size;
+  if (!job.grpo) return batch_shape(job.rows, job.rows_of(size));
+  const bool takes_all = phase == Phase::rollout || (phase == Phase::score && job.grpo->scored_rows == 0);
+  return {takes_all ? job.grpo->rollout.rows : size, tokens};
+}
+
+std::string describe_rollout(const Job& job) {
+  if (!job.grpo) return {};
+  constexpr std::array generators{"transformers", "a vLLM server", "vLLM on the same card"};
+  return text(", {} at a time by {}", counted(job.grpo->rollout.rows, "completion"), generators[static_cast<size_t>(job.grpo->generator)]);
+}
+
+std::string describe_logits(const Job& job, Shape shape, Phase phase) {
+  const std::string vocabulary = with_commas(job.architecture.vocabulary);
+  if (job.generation || phase == Phase::rollout) {
+    shape[1] = job.code.trims_logits || phase == Phase::decode ? 1 : job.rows.tokens;
+  } else if (job.grpo ? job.grpo->head != Grpo::Head::whole_logits
+                      : job.preference ? job.preference->head != Preference::Head::whole_logits : job.loss.kind != Loss::Kind::whole_logits) {
+    return text("one chunk of a {} vocabulary", vocabulary);
+  } else if (job.grpo && !job.grpo->logits_cover_prompt) {
+    shape[1] = job.new_tokens();
+  }
+  return text("{} x {} vocabulary", describe_batch(shape), vocabulary);
 }
 
 std::string describe_parallelism(const Parallelism& parallelism) {
@@ -66,17 +96,21 @@ std::string_view describe_copies(const Job& job) {
 std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
+  if (job.generation) {
+    return text("generation with {} weights, {}, {}", describe_weights(job.loading), describe_batch(rows_in(job, Phase::decode)),
+                attention[static_cast<size_t>(job.code.attention)]) + describe_parallelism(job.parallelism);
+  }
   if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job.loading));
   return std::string(describe_method(job)) +
          join({text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
                     describe_weights(job.loading)),
-               describe_batch(batch_shape(job.rows, job.rows_of(job.batch_size))),
+               describe_batch(rows_in(job, Phase::forward)),
                job.mixed_dtype() ? text("{}{}", name_of(*job.mixed_dtype()), job.autocast ? " autocast" : "")
                                  : "no autocast",
                job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers ? "no checkpointing"
                                                                                          : "checkpointing",
                attention[static_cast<size_t>(job.code.attention)], std::string(name_of(job.optimizer.kind))},
-              ", ") +
+              ", ") + describe_rollout(job) +
          describe_parallelism(job.parallelism);
 }
 
@@ -85,11 +119,12 @@ std::string describe_part(const Estimate& estimate, Part part) {
   const Architecture& model = job.architecture;
   const bool evaluating = job.evaluation && estimate.outcome.peaks.phase == Phase::eval;
   const int64_t size = evaluating ? job.evaluation->batch_size : job.batch_size;
-  const Shape shape = batch_shape(job.rows, job.rows_of(size));
+  const Phase phase = estimate.outcome.peaks.phase;
+  const Shape shape = rows_in(job, phase);
   const std::string pairs = job.rows_of(size) > size ? counted(size, "pair") + " = " : "";
   const int64_t shares = shares_of(job.parallelism, part);
   const std::string share = shares > 1 ? text("1/{} of ", shares) : "";
-  const bool has_twin = job.preference && job.preference->reference == Preference::Reference::second_model;
+  const bool has_twin = job.has_second_model();
   const std::string trained = rounded(estimate.outcome.model.trained_parameters);
   switch (part) {
     case Part::weights: {
@@ -105,17 +140,14 @@ std::string describe_part(const Estimate& estimate, Part part) {
     case Part::gradients: return text("of {} trained parameters", trained);
     case Part::optimizer: return text("{} for {}{} parameters", name_of(job.optimizer.kind), share, trained);
     case Part::activations:
-      if (evaluating) return describe_batch(shape);
+      if (phase != Phase::forward && phase != Phase::backward) return describe_batch(shape);
       return text("{}{} x {}", pairs, describe_batch(shape),
                   counted(model.layers, job.checkpointing == Checkpointing::off ? "layer" : "checkpoint"));
     case Part::attention: return text("scores and masks of {} squared", describe_batch(shape));
-    case Part::logits:
-      if (job.preference ? job.preference->head != Preference::Head::whole_logits
-                         : job.loss.kind != Loss::Kind::whole_logits) {
-        return text("one chunk of a {} vocabulary", with_commas(model.vocabulary));
-      }
-      return text("{} x {} vocabulary", describe_batch(shape), with_commas(model.vocabulary));
-    case Part::kv_cache: return "use_cache is on";
+    case Part::logits: return describe_logits(job, shape, phase);
+    case Part::kv_cache:
+      if (const auto& engine = estimate.outcome.engine) return text("vLLM's pool, for {}", counted(engine->kv_tokens, "token"));
+      return job.new_tokens() > 0 ? describe_batch(shape) : "use_cache is on";
     case Part::predictions: return "kept for compute_metrics";
     case Part::communication: return "buckets and buffers of collectives";
     case Part::graphs: return "vLLM's, sized from public logs";

@@ -18,7 +18,10 @@ struct Framework {
 
 extern const Framework axolotl;
 extern const Framework llama_factory;
+extern const Framework transformers_generate;
 extern const Framework trl;
+extern const Framework unsloth;
+extern const Framework vlm_r1;
 extern const Framework trainer_script;
 
 // The name of the Python file or module that a command runs, or nothing.

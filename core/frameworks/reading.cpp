@@ -73,12 +73,13 @@ Settings gather_settings(const Request& request, const Command& command, Sources
 }
 
 bool launches_itself(const Framework& framework, const Command& command) {
+  if (&framework == &transformers_generate) return false;
   return command.program.empty() || has_word(framework.commands, file_name(command.program.front()));
 }
 
 void add_usual_ideas(Reader& reader) {
   const std::string& batch_size = reader.out.names.batch_size.name;
-  if (reader.job.batch_size > 1) reader.out.ideas.push_back({batch_size + ": 1", {{batch_size, 1}}});
+  if (reader.job.batch_size > 1 && !reader.job.grpo) reader.out.ideas.push_back({batch_size + ": 1", {{batch_size, 1}}});
 }
 
 void note_versions(Reading& reading) {
@@ -105,8 +106,9 @@ void drop_unused_packages(Reading& reading) {
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
     const OptimizerKind optimizer = reading.job.optimizer.kind;
-    if (package.name == "trl") return reading.framework != trl.name && !reading.job.preference;
-    if (package.name == "vllm") return true;
+    if (package.name == "trl") return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
+    if (package.name == "vllm") return !reading.job.grpo || !reading.job.grpo->engine;
+    if (package.name == "accelerate") return !reading.job.trains && reading.job.generation;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
     if (package.name == "peft") return !reading.job.lora;
     return package.name == "bitsandbytes" && !reading.job.loading.quantization && !uses_bitsandbytes(optimizer);
@@ -116,10 +118,7 @@ void drop_unused_packages(Reading& reading) {
 }  // namespace
 
 Reading read_job(const Request& request, Sources& sources) {
-  if (request.files.empty() && request.command.empty() && request.framework.empty()) {
-    if (!request.model.empty()) {
-      throw NotModelled("generation is not modelled yet. Give a training job: a file, or its command after --");
-    }
+  if (request.files.empty() && request.command.empty() && request.framework.empty() && request.model.empty()) {
     throw BadInput("there is no job to check. Give its config file, or its launch command after --");
   }
   Reading reading;

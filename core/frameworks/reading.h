@@ -44,8 +44,10 @@ struct Reading {
     Named attention;
     Named batch_size;
     Named checkpointing;
+    Named completion_length;
     Named dtype;
     Named eval_batch_size;
+    Named image_cap;
     Named length;
     Named lora;
     Named lora_dropout;
@@ -54,6 +56,7 @@ struct Reading {
     Named optimizer;
     Named quantization;
     Named sharding;
+    Named utilization;  // of an engine on the same card
   };
 
   Job job;

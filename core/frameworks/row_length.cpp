@@ -3,9 +3,36 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/trainer.h"
-#include "loops/forward.h"
 
 namespace willfit {
+namespace {
+
+constexpr int64_t usual_prompt = 512;
+
+}  // namespace
+
+void limit_tokens(int64_t rows, int64_t tokens, const Named& setting) {
+  if (checked_product(rows, tokens) <= most_tokens) return;
+  throw BadInput(text("{} rows of {} tokens are over the limit of {} tokens in a micro batch", with_commas(rows),
+                      with_commas(tokens), with_commas(most_tokens)),
+                 setting.where);
+}
+
+void read_prompt_length(Reader& reader, const Named& setting, std::optional<int64_t> cap) {
+  Rows& rows = reader.job.rows;
+  reader.out.names.length = setting;
+  if (const auto longest = reader.request.longest_row) {
+    rows.tokens = std::min(*longest, cap.value_or(*longest));
+    reader.assume(text("Prompts reach {} tokens.", with_commas(rows.tokens)));
+  } else if (cap) {
+    rows.tokens = *cap;
+    reader.assume(text("Prompts reach the job's cap of {} tokens. If yours are shorter, give --longest-row.", with_commas(*cap)));
+  } else {
+    rows.tokens = usual_prompt + rows.image_tokens;
+    reader.assume(text("Nothing caps a prompt, so it has {} tokens of text. Give yours with --longest-row.", usual_prompt));
+  }
+  fit_image_in_row(reader, setting);
+}
 
 void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t> cap) {
   Job& job = reader.job;
@@ -34,11 +61,9 @@ void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t
   }
 
   const int64_t rows = job.rows_of(std::max(job.batch_size, job.evaluation ? job.evaluation->batch_size : 0));
-  if (batch_shape(job.rows, rows).elements() > most_tokens) {
-    throw BadInput(text("{} rows of {} tokens are over the limit of {} tokens in a micro batch", with_commas(rows),
-                        with_commas(job.rows.tokens), with_commas(most_tokens)),
-                   setting.where.empty() ? reader.out.names.batch_size.where : setting.where);
-  }
+  limit_tokens(rows, job.rows.tokens, setting.where.empty() ? reader.out.names.batch_size : setting);
+  read_images(reader);
+  fit_image_in_row(reader, setting);
 }
 
 }  // namespace willfit

@@ -5,7 +5,6 @@
 #include "frameworks/trainer.h"
 
 namespace willfit {
-namespace {
 
 // Trainer leaves a model that lies on several cards where it is.
 bool read_device_map(Reader& reader) {
@@ -33,8 +32,6 @@ bool read_device_map(Reader& reader) {
   reader.out.names.sharding = setting;
   return true;
 }
-
-}  // namespace
 
 void read_sharding(Reader& reader, const TrainerHabits& habits) {
   Settings& settings = reader.settings;

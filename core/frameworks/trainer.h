@@ -23,6 +23,7 @@ void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool e
 // DDP, DeepSpeed, FSDP or a device map, and what that does to loading. `read_training_arguments` ends with it.
 void read_sharding(Reader& reader, const TrainerHabits& habits);
 // Each says whether the job uses it.
+bool read_device_map(Reader& reader);
 bool read_deepspeed(Reader& reader, const TrainerHabits& habits);
 bool read_fsdp(Reader& reader, const TrainerHabits& habits);
 // Findings for what DeepSpeed would refuse, or would not do.
@@ -43,6 +44,18 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits);
 
 // Sets the longest row from the job's cap and --longest-row, once `job.rows` says how rows are made.
 void read_row_length(Reader& reader, const Named& setting, std::optional<int64_t> cap);
+
+// The same for a job that generates, whose rows are its prompts. Call `read_images` first.
+void read_prompt_length(Reader& reader, const Named& setting, std::optional<int64_t> cap);
+// Refuses a pass that is past willfit's limit.
+void limit_tokens(int64_t rows, int64_t tokens, const Named& setting);
+
+// Sets the tokens of each row's image, before the row's length is known. The second cuts it down to that.
+void read_images(Reader& reader);
+void fit_image_in_row(Reader& reader, const Named& length);
+
+// `top_k` and `top_p`.
+void read_sampling(Reader& reader, Generation& generation, const Generation& usual);
 
 // Lists the settings that no reader used and that are not known to be harmless.
 // `harmless` has the framework's own: names, and prefixes that end in * .

@@ -33,6 +33,7 @@ struct TrainerHabits {
   bool caches_in_training = true;
   bool caches_under_checkpointing = false;
   bool cache_is_an_output = true;
+  bool generates_with_fixed_cache = false;
   bool fetches_whole_step = false;
   bool checkpointing_enables_input_gradients = false;
   bool embeddings_keep_32_bit_state = false;

@@ -1,9 +1,11 @@
 // The `trl` command, and the scripts behind it.
 #include "frameworks/trl.h"
 
+#include <algorithm>
 #include <array>
 
 #include "frameworks/frameworks.h"
+#include "frameworks/trl_grpo.h"
 #include "frameworks/version_rule.h"
 
 namespace willfit {
@@ -97,18 +99,10 @@ void check_lone_target(Reader& reader, const TrlHabits& habits) {
        text("Write it twice: {0} {0}.", name)});
 }
 
-// Before 1.8, scripts/kto.py loads the model and its reference by name alone, also with adapters.
-void follow_bare_kto_script(Reader& reader, TrlHabits& habits) {
-  Settings& settings = reader.settings;
-  for (const char* key : {"dtype", "torch_dtype", "attn_implementation", "load_in_4bit", "load_in_8bit"}) {
-    if (!settings.is_on(key)) continue;
-    reader.out.ignored.push_back({settings.named(key), text("This release's KTO script does not pass {} on.", key),
-                                  "Use TRL 1.8 or later, or load the model in a script of your own."});
-    settings.remove(key);
-  }
-  habits.trainer.dtype = trainer_habits(reader.out.stack, reader.job.architecture.type).dtype;
-  habits.straight_to_card = false;
-  settings.add("force_use_ref_model", true, "");
+bool is_grpo(const Command& command, const Settings& settings) {
+  if (!command.entry.empty()) return command.entry == "GRPOTrainer";
+  const auto words = split(lower(join(command.program, " ")), " _-./");
+  return std::ranges::count(words, "grpo") > 0 || settings.has("num_generations");
 }
 
 void read(Reader& reader, const Command& command) {
@@ -116,8 +110,16 @@ void read(Reader& reader, const Command& command) {
   reader.drop_unknown(model_spans);
   reader.read_model("model_name_or_path");
   TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
-  const auto method = method_of(command, settings);
   const std::string script = script_of(command);
+  if (is_grpo(command, settings)) {
+    const bool is_own = command.entry.empty() && !command.program.empty() && (script.empty() || script == "trl.scripts.grpo");
+    if (command.entry.empty() && !is_own && !script.empty()) {
+      reader.assume(text("{} loads its model as its flags say, and runs TRL's GRPOTrainer. Its code was not read.", script));
+    }
+    read_trl_grpo(reader, habits, is_own);
+    return;
+  }
+  const auto method = method_of(command, settings);
   if (command.program.empty() && reader.request.framework.empty()) {
     reader.assume(text("The file is a config for trl {}. For another trainer or a script, add its command after --.",
                        method ? "dpo" : "sft"));
@@ -128,7 +130,8 @@ void read(Reader& reader, const Command& command) {
   const bool is_own_script = !command.program.empty() && (script.empty() || has_word("kto.py trl.scripts.kto", script));
   if (method) {
     if (*method == PreferenceMethod::kto && is_own_script && habits.kto_script_is_bare) {
-      follow_bare_kto_script(reader, habits);
+      follow_bare_script(reader, habits, "KTO", "1.8");
+      settings.add("force_use_ref_model", true, "");  // also with adapters
     }
     read_trl_preference(reader, habits, *method);
   } else {
@@ -141,10 +144,24 @@ void read(Reader& reader, const Command& command) {
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {
   if (command.program.empty()) return settings.has("model_name_or_path");
   const bool may_be_trl = !script.empty() || file_name(command.program.front()) == "trl";
-  return is_sft(command) || (may_be_trl && method_of(command, settings));
+  return is_sft(command) || (may_be_trl && (is_grpo(command, settings) || method_of(command, settings)));
 }
 
 }  // namespace
+
+std::optional<PreferenceMethod> preference_method(const Command& command, const Settings& settings) { return method_of(command, settings); }
+
+void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view method, std::string_view mended_in) {
+  Settings& settings = reader.settings;
+  for (const char* key : {"dtype", "torch_dtype", "attn_implementation", "load_in_4bit", "load_in_8bit"}) {
+    if (!settings.is_on(key)) continue;
+    reader.ignore(settings.named(key), text("This release's {} script does not pass {} on.", method, key),
+                  text("Use TRL {} or later, or load the model in a script of your own.", mended_in));
+    settings.remove(key);
+  }
+  habits.trainer.dtype = trainer_habits(reader.out.stack, reader.job.architecture.type).dtype;
+  habits.straight_to_card = false;
+}
 
 TrlHabits trl_habits(const Stack& stack, std::string_view model_type) {
   TrlHabits habits{.trainer = trainer_habits(stack, model_type)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "frameworks/trainer.h"
+#include "settings/command.h"
 
 namespace willfit {
 
@@ -38,11 +39,18 @@ struct TrlHabits {
 
 TrlHabits trl_habits(const Stack& stack, std::string_view model_type);
 
+// Where the model lies, and what `prepare_peft_model` or its successors do to it.
+void read_preparation(Reader& reader, const TrlHabits& habits);
+// For a script of TRL's that loads the model by its name alone, until the release `mended_in`.
+void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view method, std::string_view mended_in);
+
 void read_trl_sft(Reader& reader, const TrlHabits& habits);
 
 // ORPO's tensors are also those of CPO and SimPO.
 enum class PreferenceMethod : uint8_t { dpo, kto, orpo, reward };
 
+// By the command, the script's trainer or the settings. Nothing for SFT.
+std::optional<PreferenceMethod> preference_method(const Command& command, const Settings& settings);
 // TRL's own script for the method.
 void read_trl_preference(Reader& reader, const TrlHabits& habits, PreferenceMethod method);
 // Only its trainer, for a framework that wraps it. `adds_adapters` says that the trainer calls `get_peft_model`.

@@ -20,23 +20,6 @@ constexpr std::array setting_spans{
     SettingSpan{"loss_type", "trl", {0, 23}, today},
 };
 
-void read_preparation(Reader& reader, const TrlHabits& habits) {
-  Job& job = reader.job;
-  Loading& loading = job.loading;
-  if (habits.straight_to_card && job.parallelism.as<Replicas>()) loading.place = Loading::Place::card;
-  const bool enables = loading.quantization ? habits.enables_them_over_quantized : habits.enables_input_gradients;
-  if (job.lora && reader.out.asks_for_checkpointing && enables) job.inputs_require_grad = true;
-  if (!loading.quantization || !job.lora) return;
-
-  const bool bf16 = job.mixed_dtype() == DType::bfloat16;
-  if (loading.place == Loading::Place::card) {  // TRL takes packed weights elsewhere for sharded ones
-    loading.upcast = habits.upcast;
-    loading.returns_embeddings_to_bfloat16 =
-        habits.returns_embeddings_to_bfloat16 && bf16 && loading.quantization->bits == 4;
-  }
-  loading.trained_dtype = habits.adapter_dtype(job);
-}
-
 void read_loss(Reader& reader, const TrlHabits& habits) {
   Job& job = reader.job;
   const auto type = reader.settings.choice("loss_type", "nll chunked_nll dft");
@@ -88,6 +71,23 @@ void read_reentrant_flag(Reader& reader) {
 }
 
 }  // namespace
+
+void read_preparation(Reader& reader, const TrlHabits& habits) {
+  Job& job = reader.job;
+  Loading& loading = job.loading;
+  if (habits.straight_to_card && job.parallelism.as<Replicas>()) loading.place = Loading::Place::card;
+  const bool enables = loading.quantization ? habits.enables_them_over_quantized : habits.enables_input_gradients;
+  if (job.lora && reader.out.asks_for_checkpointing && enables) job.inputs_require_grad = true;
+  if (!loading.quantization || !job.lora) return;
+
+  const bool bf16 = job.mixed_dtype() == DType::bfloat16;
+  if (loading.place == Loading::Place::card) {  // TRL takes packed weights elsewhere for sharded ones
+    loading.upcast = habits.upcast;
+    loading.returns_embeddings_to_bfloat16 =
+        habits.returns_embeddings_to_bfloat16 && bf16 && loading.quantization->bits == 4;
+  }
+  loading.trained_dtype = habits.adapter_dtype(job);
+}
 
 void read_trl_sft(Reader& reader, const TrlHabits& habits) {
   Job& job = reader.job;

@@ -17,7 +17,7 @@ void evaluate(CausalLm& model, CausalLm* reference, const Job& job, const Evalua
   Tensor collected;
   Tensor predictions;  // the last batch's live through the next one's forward pass
   for (int64_t done = 0; done < evaluation.batches_kept; ++done) {
-    const Batch batch = fetch_batch(job.rows, job.rows_of(evaluation.batch_size), runtime);
+    const Batch batch = fetch_batch(job, job.rows, job.rows_of(evaluation.batch_size), runtime);
     predictions = compute_loss(model, reference, job, batch, false).logits;
     if (evaluation.keeps == Evaluation::Keeps::loss || !predictions) return;
 

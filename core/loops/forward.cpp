@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "loops/preference.h"
+#include "methods/compiled_losses.h"
 #include "methods/fused_losses.h"
+#include "models/blocks/vision.h"
 #include "tensor/autocast.h"
 #include "tensor/ops.h"
 
@@ -22,6 +24,24 @@ class FusedPairs : public Module {
 
  private:
   const CausalLm& model_;
+};
+
+// A policy loss that does. Without a graph it gives what the loss will need of this pass.
+class FusedPolicy : public Module {
+ public:
+  FusedPolicy(const CausalLm& model, Grpo::Head kind) : model_(model), kind_(kind) {}
+
+ protected:
+  Tensor forward(const Tensor& hidden, Pass& pass) override {
+    const bool keeps_hidden = kind_ == Grpo::Head::hidden_rows;
+    if (keeps_hidden && !hidden.runtime().grad_enabled && pass.training) return hidden;
+    const Tensor completions = slice(hidden, 1, pass.logits_to_keep);
+    return loss_by_row(completions, model_.head_weight(), keeps_hidden ? pass.reference_scores : 0);
+  }
+
+ private:
+  const CausalLm& model_;
+  Grpo::Head kind_;
 };
 
 // Accelerate's convert_outputs_to_fp32. The originals live until all are converted.
@@ -45,18 +65,27 @@ Shape batch_shape(const Rows& rows, int64_t batch_size) {
   return {batch_size, round_up(rows.tokens, rows.pad_to_multiple_of)};
 }
 
-Batch fetch_batch(const Rows& rows, int64_t batch_size, Runtime& runtime) {
+Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime& runtime) {
   const Layout layout(batch_shape(rows, batch_size), DType::int64);
   const bool has_shorter_row = rows.uneven && batch_size > 1;
+  const auto& vision = job.architecture.vision;
+  const int64_t image_tokens = std::min(rows.image_tokens, rows.tokens);
   return {.ids = runtime.empty(layout, "input_ids"),
           .labels = runtime.empty(layout, "labels"),
           .mask_or_positions = runtime.empty(layout, rows.packed ? "position_ids" : "attention_mask"),
+          .pixels = vision && image_tokens > 0 ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values") : Tensor(),
           .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
           .packed = rows.packed,
           .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};
 }
 
 Slot make_head_loss(CausalLm& model, const Job& job) {
+  if (job.generation || (job.grpo && job.grpo->head == Grpo::Head::whole_logits)) return nullptr;
+  if (job.grpo) {
+    model.loss_reads_head = true;
+    if (job.grpo->head != Grpo::Head::tiles) return std::make_unique<FusedPolicy>(model, job.grpo->head);
+    return make_loss(model, {.kind = Loss::Kind::tiles, .balancing = job.loss.balancing});
+  }
   if (!job.preference) {
     model.loss_reads_head = job.loss.kind != Loss::Kind::whole_logits;
     return make_loss(model, job.loss);
@@ -69,22 +98,25 @@ Slot make_head_loss(CausalLm& model, const Job& job) {
 
 Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   Runtime& runtime = pass.batch.ids.runtime();
+  const bool is_wrapped = job.autocast && !pass.bypasses_wrapper;
   Outputs outputs;
   std::vector<Tensor> router_logits;
-  if (pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache) pass.cache = &outputs.cache;
+  const bool caches = pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache;
+  if (caches && !pass.cache) pass.cache = &outputs.cache;
   if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
   if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
   {
     const auto* zero = job.parallelism.as<Zero>();
-    const bool is_own = job.autocast || (zero && zero->suspends_autocast && pass.adapters_on);
-    const Autocast autocast(runtime, is_own ? job.autocast : runtime.autocast);
-    (model.loss() ? outputs.loss : outputs.logits) = model(pass.batch.ids, pass);
-    if (model.loss()) outputs.logits = std::move(pass.logits);
+    const bool is_own = is_wrapped || (zero && zero->suspends_autocast && pass.adapters_on);
+    const Autocast autocast(runtime, is_own && !pass.bypasses_wrapper ? job.autocast : runtime.autocast);
+    const bool gives_loss = model.loss() && !pass.skips_loss;
+    (gives_loss ? outputs.loss : outputs.logits) = model(pass.batch.ids, pass);
+    if (gives_loss) outputs.logits = std::move(pass.logits);
     router_logits.clear();
   }
   outputs.logits = to_this_card(outputs.logits);
   const Scoped owner(runtime.scope.owner, model.head->trace_name);
-  if (job.autocast) outputs = widened(outputs, job, runtime);
+  if (is_wrapped) outputs = widened(outputs, job, runtime);
   if (const auto* fsdp = job.parallelism.as<Fsdp>();
       fsdp && fsdp->version == 2 && fsdp->compute_dtype && outputs.logits) {
     const auto part = counted_as(runtime, Part::logits);

@@ -8,7 +8,7 @@ namespace willfit {
 Shape batch_shape(const Rows& rows, int64_t batch_size);
 
 // Brings one to the card.
-Batch fetch_batch(const Rows& rows, int64_t batch_size, Runtime& runtime);
+Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime& runtime);
 
 // The module that follows the body in place of the bare head, if the job has one.
 Slot make_head_loss(CausalLm& model, const Job& job);

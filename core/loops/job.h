@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "device/context.h"
+#include "loops/generation.h"
 #include "methods/log_probs.h"
 #include "methods/lora.h"
 #include "methods/losses.h"
@@ -49,11 +50,13 @@ struct Loading {
   bool returns_embeddings_to_bfloat16 = false;
   std::optional<DType> trained_dtype;
   bool empties_cache_at_end = false;
+  double share_maybe_unpacked = 0;  // of the quantised weights, where the checkpoint was not seen
 };
 
 // The rows of data, as far as they bear on memory.
 struct Rows {
-  int64_t tokens = 0;  // in the longest
+  int64_t tokens = 0;        // in the longest, with its image. In a job that generates, the prompt's
+  int64_t image_tokens = 0;  // 0 for text alone
   int64_t pad_to_multiple_of = 1;
   bool packed = false;     // positions mark the documents, and there is no attention mask
   bool flattened = false;  // a micro batch is joined into one row
@@ -108,12 +111,16 @@ struct Job {
   Loading loading;
   std::optional<Lora> lora;
   std::optional<std::vector<std::string>> trained_paths;  // sorted: the modules that train, where not all do
+  bool freezes_vision = false;
   std::optional<Preference> preference;
+  std::optional<Grpo> grpo;
+  std::optional<Generation> generation;  // in place of training
 
   std::optional<DType> autocast;  // Accelerate's: around the model, whose outputs it then makes fp32
   Checkpointing checkpointing = Checkpointing::off;
   bool checkpoints_inside_layers = false;
   enum class Offloads : uint8_t { nothing, checkpoints, saved_tensors } offloads = Offloads::nothing;
+  bool keeps_offload_buffer = false;  // one layer's input, on the card for good
   bool inputs_require_grad = false;
   bool uses_cache = false;
   bool cache_is_an_output = false;  // a tuple, which Accelerate makes fp32 too
@@ -133,11 +140,21 @@ struct Job {
   bool resumes = false;
   Saving saving;
   bool merges_adapters = false;  // at the end
+  bool converts_to_gguf = false;
 
   // What `bf16` or `fp16` asks for, whoever carries it out.
   std::optional<DType> mixed_dtype() const {
     const auto* zero = parallelism.as<Zero>();
     return zero && is_half(zero->dtype) ? zero->dtype : autocast;
+  }
+
+  bool has_second_model() const {
+    return (preference && preference->reference == Preference::Reference::second_model) ||
+           (grpo && grpo->reference == Grpo::Reference::second_model);
+  }
+  int64_t new_tokens() const {
+    if (grpo) return grpo->rollout.new_tokens;
+    return generation ? generation->new_tokens : 0;
   }
 
   // In one forward pass, for a batch of this size.

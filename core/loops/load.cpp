@@ -4,6 +4,7 @@
 
 #include "loops/forward.h"
 #include "methods/checkpointing.h"
+#include "models/blocks/vision.h"
 
 namespace willfit {
 
@@ -100,6 +101,10 @@ void LoadedModel::apply_methods() {
       }
     });
   }
+  for (const Module::Child& part : model.children) {
+    if (!job_.generation && !(job_.freezes_vision && is_vision(part.name))) continue;
+    for (const Parameter* parameter : parameters_of(*part.slot)) parameter->tensor->requires_grad = false;
+  }
   if (job_.checkpoints_inside_layers) checkpoint_inside_layers(model);
   enable_checkpointing(model, job_.checkpointing);
   if (job_.inputs_require_grad) enable_input_gradients(model);
@@ -108,7 +113,11 @@ void LoadedModel::apply_methods() {
 void LoadedModel::summarize() {
   for (const Parameter* parameter : parameters_of(model)) {
     summary.weight_bytes += parameter->tensor.layout().bytes();
-    if (!parameter->tensor.requires_grad()) continue;
+    if (parameter->kind == Parameter::Kind::packed) summary.packed_parameters += parameter->count;
+    if (!parameter->tensor.requires_grad()) {
+      summary.frozen_bytes += parameter->tensor.layout().bytes();
+      continue;
+    }
     summary.trained_parameters += parameter->count;
     if (parameter->tensor.dtype() == DType::float16) summary.trains_float16 = true;
   }

@@ -10,6 +10,8 @@ struct ModelSummary {
   int64_t parameters = 0;  // without adapters
   int64_t trained_parameters = 0;
   int64_t weight_bytes = 0;  // before any sharding
+  int64_t frozen_bytes = 0;  // of those, what is not trained
+  int64_t packed_parameters = 0;
   bool trains_float16 = false;
   LoraCoverage lora;
 };

@@ -1,7 +1,10 @@
 #include "loops/train.h"
 
+#include "loops/colocated.h"
 #include "loops/evaluate.h"
 #include "loops/forward.h"
+#include "loops/generate.h"
+#include "loops/grpo.h"
 #include "loops/preference.h"
 
 namespace willfit {
@@ -33,10 +36,13 @@ class Trainer {
       prepare();
       train();
     }
+    if (job_.generation) run_generation(*job_.generation);
     if (job_.merges_adapters) {
       process_.enter(Phase::merge);
       merge_adapters(trained_.model, process_.host.each_rank());
     }
+    if (job_.converts_to_gguf) convert_to_gguf();
+    if (grpo_ && grpo_->engine()) note_engine(*grpo_->engine());
     const Context& card = process_.watched();
     outcome.peaks = card.peaks();
     outcome.device_peak = card.device().peak();
@@ -52,15 +58,17 @@ class Trainer {
 
   void prepare() {
     const auto& preference = job_.preference;
-    if (preference && preference->reference == Preference::Reference::second_model) {
+    if (job_.has_second_model()) {
       reference_ = std::make_unique<LoadedModel>(job_, process_, LoadedModel::Role::reference);
       const auto* zero = job_.parallelism.as<Zero>();
       reference_->strategy->prepare(zero && zero->reference_has_optimizer ? &job_.optimizer : nullptr);
     }
+    if (job_.grpo) grpo_.emplace(job_, *job_.grpo, process_, trained_, reference(), options_.folds);
+    process_.enter(Phase::load);
     trained_.strategy->prepare(&job_.optimizer);
-    outcome.resident = process_.watched().allocator().allocated();
+    outcome.resident = process_.watched().allocated();
     if (preference && preference->precomputes_reference) {
-      const Batch batch = fetch_batch(job_.rows, job_.rows_of(job_.batch_size), runtime_);
+      const Batch batch = fetch_batch(job_, job_.rows, job_.rows_of(job_.batch_size), runtime_);
       precompute_reference(trained_.model, reference(), job_, *preference, batch);
     }
     if (job_.resumes) {
@@ -69,6 +77,35 @@ class Trainer {
     }
     if (job_.offloads != Job::Offloads::nothing) runtime_.offload.host = &process_.host.pinned();
     runtime_.offload.everything = job_.offloads == Job::Offloads::saved_tensors;
+    if (job_.keeps_offload_buffer) {
+      const Shape shape{job_.rows_of(job_.batch_size), job_.rows.tokens + job_.new_tokens(), job_.architecture.hidden};
+      offload_buffer_ = runtime_.empty({shape, job_.loading.dtype}, "buffer for offloaded checkpoints");
+    }
+  }
+
+  void note_engine(const Colocated& engine) {
+    outcome.engine = engine.figures();
+    const Phase phase = process_.watched().peaks().phase;
+    if (phase == Phase::capture || phase == Phase::wake || phase == Phase::rollout) {
+      outcome.resident = std::max(outcome.resident, engine.bytes_awake());
+    }
+  }
+
+  void run_generation(const Generation& generation) {
+    trained_.strategy->prepare(nullptr);
+    outcome.resident = process_.watched().allocated();
+    process_.enter(Phase::prefill);
+    Pass prompts{.batch = fetch_batch(job_, job_.rows, generation.rows, runtime_), .training = false};
+    prompts.batch.labels.reset();
+    generate(trained_.model, job_, generation, prompts, &process_, options_.folds);
+  }
+
+  // llama.cpp's converter reads one tensor at a time, in fp32, and writes it in 16 bits.
+  void convert_to_gguf() {
+    const Shape largest = trained_.model.head_weight().shape();
+    const Label label{.op = "converted to GGUF", .part = Part::weight_copies};
+    const Tensor wide = runtime_.empty_in(process_.host.first_rank(), {largest, DType::float32}, label);
+    runtime_.empty_in(process_.host.first_rank(), {largest, DType::float16}, label);
   }
 
   void train() {
@@ -78,7 +115,12 @@ class Trainer {
       step(shorter);
     }
     repeat(options_.folds ? most_rounds : options_.steps, fewest_rounds, [&] { step(job_.rows); });
-    if (job_.evaluation) {
+    if (job_.evaluation && grpo_) {
+      grpo_->roll_out(job_.rows, job_.evaluation->batch_size);
+      process_.enter(Phase::eval);
+      const auto grad_mode = no_grad(runtime_);
+      grpo_->loss(job_.evaluation->batch_size, false);
+    } else if (job_.evaluation) {
       process_.enter(Phase::eval);
       evaluate(trained_.model, reference(), job_, *job_.evaluation, runtime_, options_.folds);
     }
@@ -100,16 +142,21 @@ class Trainer {
 
   void step(const Rows& rows) {
     process_.enter(Phase::forward);
-    const Batch batch = fetch_batch(rows, job_.rows_of(job_.batch_size), runtime_);
-    Tensor waiting;
-    if (job_.fetches_whole_step) {
-      waiting = runtime_.empty({{job_.accumulation - 1, 3, batch.ids.elements()}, DType::int64}, "waiting batches");
-    }
+    const Batch batch = grpo_ ? Batch() : fetch_batch(job_, rows, job_.rows_of(job_.batch_size), runtime_);
+    const std::array<Tensor, 2> waiting = waiting_batches(batch);
+    bool is_first = true;
+    const auto run = [&](bool is_last) {
+      // A later rollout of a step meets the gradients.
+      if (job_.grpo && (std::exchange(is_first, false) || job_.grpo->steps_per_generation < job_.accumulation)) {
+        grpo_.value().roll_out(rows, job_.grpo->rollout.rows);
+      }
+      micro_batch(batch, is_last);
+    };
     if (trained_.strategy->reduces_only_last()) {
-      repeat(job_.accumulation - 1, 1, [&] { micro_batch(batch, false); });
-      micro_batch(batch, true);
+      repeat(job_.accumulation - 1, 1, [&] { run(false); });
+      run(true);
     } else {
-      repeat(job_.accumulation, fewest_rounds, [&] { micro_batch(batch, true); });
+      repeat(job_.accumulation, fewest_rounds, [&] { run(true); });
     }
 
     process_.enter(Phase::optimizer);
@@ -118,12 +165,23 @@ class Trainer {
     trained_.strategy->step(job_.clips);
     process_.mark("after the update");
     outcome.update = runtime_.work - before;
+    if (batch.pixels && job_.fetches_whole_step) {  // the next step's come before these go
+      runtime_.empty({{job_.accumulation, batch.pixels.elements()}, DType::float32}, "next batches");
+    }
+  }
+
+  std::array<Tensor, 2> waiting_batches(const Batch& batch) {
+    if (!job_.fetches_whole_step || !batch.ids) return {};
+    const auto copies = [&](int64_t elements, DType dtype) {
+      return runtime_.empty({{job_.accumulation - 1, elements}, dtype}, "waiting batches");
+    };
+    return {copies(3 * batch.ids.elements(), DType::int64), copies(batch.pixels ? batch.pixels.elements() : 0, DType::float32)};
   }
 
   void micro_batch(const Batch& batch, bool is_last) {
     const Work before = runtime_.work;
     process_.enter(Phase::forward);
-    const Tensor loss = compute_loss(trained_.model, reference(), job_, batch, true).loss;
+    const Tensor loss = grpo_ ? grpo_->loss(job_.rows_of(job_.batch_size), true) : compute_loss(trained_.model, reference(), job_, batch, true).loss;
     if (job_.empties_cache_each_step) runtime_.context().empty_cache();
     process_.enter(Phase::backward);
     trained_.strategy->backward(loss, is_last);
@@ -136,6 +194,8 @@ class Trainer {
   Runtime& runtime_;
   LoadedModel trained_;
   std::unique_ptr<LoadedModel> reference_;
+  std::optional<GrpoLoop> grpo_;
+  Tensor offload_buffer_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace willfit {
 struct EngineFigures {
   int64_t kv_tokens = 0;
   std::optional<int64_t> gpu_layers;
+  int64_t least_share = 0;  // of the card, at which an engine beside a trainer starts
 };
 
 struct Outcome {

@@ -64,6 +64,9 @@ void checkpoint_inside_layers(CausalLm& model) {
 
 void enable_input_gradients(CausalLm& model) {
   model.input_embedding = std::make_unique<RequiresGrad>(std::move(model.input_embedding));
+  if (!model.architecture.vision || !model.code.towers_take_input_gradients) return;
+  Slot& patches = model.children.front().slot->children.front().slot;
+  patches = std::make_unique<RequiresGrad>(std::move(patches));
 }
 
 }  // namespace willfit

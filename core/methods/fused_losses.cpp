@@ -14,12 +14,13 @@ void count_products(Op& op, const Tensor& rows, const Tensor& weight, int produc
   op.count(2.0 * products * static_cast<double>(rows.elements()) * static_cast<double>(weight.size(0)));
 }
 
+}  // namespace
+
 Tensor gradient_for(Op& op, const Tensor& tensor) {
   const auto part = counted_as(op.runtime, tensor->is_weight ? Part::gradients : Part::activations);
   return op.empty({tensor.shape(), tensor.dtype()});
 }
 
-// Backward only scales the gradients that forward made and saved.
 Tensor with_saved_gradients(Op& op, const Tensor& for_rows, const Tensor& for_weight) {
   op.save(for_weight);
   op.save(for_rows);
@@ -29,8 +30,6 @@ Tensor with_saved_gradients(Op& op, const Tensor& for_rows, const Tensor& for_we
     }
   });
 }
-
-}  // namespace
 
 Tensor fused_linear_loss(const Tensor& rows, const Tensor& weight) {
   Op op("fused linear cross_entropy", rows, weight);

@@ -4,6 +4,12 @@
 
 namespace willfit {
 
+class Op;
+
+// For a loss that makes its gradients in forward. Backward only scales them. `for_weight` may be undefined.
+Tensor gradient_for(Op& op, const Tensor& tensor);
+Tensor with_saved_gradients(Op& op, const Tensor& for_rows, const Tensor& for_weight);
+
 // Losses from [tokens, hidden] and the head's weight, which never hold whole logits.
 
 // Liger's ops/fused_linear_cross_entropy.py.

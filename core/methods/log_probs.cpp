@@ -7,8 +7,7 @@ namespace willfit {
 namespace {
 
 // In fp32 it subtracts each row's logsumexp. In 16 bits it keeps each row's log-softmax.
-Tensor by_row(const Tensor& logits) {
-  const bool is_wide = logits.dtype() == DType::float32;
+Tensor by_row(const Tensor& logits, bool is_wide) {
   Tensor result = is_wide ? total(gather(logits)) : Tensor();
   const Split rows(logits, 0);
   Tensor log_probs;
@@ -29,7 +28,8 @@ Tensor total(const Tensor& x) {
 }
 
 Tensor summed_log_probs(const Tensor& logits, LogProbs kind) {
-  if (kind == LogProbs::by_row) return by_row(logits);
+  if (kind == LogProbs::each_row) return by_row(logits, false);
+  if (kind == LogProbs::by_row) return by_row(logits, logits.dtype() == DType::float32);
   return total(gather(kind == LogProbs::whole ? log_softmax(logits) : logits));
 }
 

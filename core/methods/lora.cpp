@@ -18,7 +18,7 @@ namespace {
 // `modules_to_save`: the module trains a copy of its parameters, and the frozen originals stay on the card.
 class TrainedCopy : public Module {
  public:
-  explicit TrainedCopy(Slot original) : copy_(add_child("", std::move(original))) {
+  TrainedCopy(Slot original, bool offloads) : copy_(add_child("", std::move(original))) {
     auto originals = std::make_unique<ModuleList>();
     const auto copy_parameters = [&](Module& holder) {
       for (Parameter& parameter : holder.parameters) {
@@ -31,7 +31,7 @@ class TrainedCopy : public Module {
       }
     };
     for_each_slot(*this, [&](std::string_view, Slot& slot) { copy_parameters(*slot); });
-    add_child("original_module", std::move(originals));
+    if (!offloads) add_child("original_module", std::move(originals));
   }
 
  protected:
@@ -55,7 +55,7 @@ class Wrapper {
       const bool is_head = &slot == &model_.head;
       const bool bare = plain->form == Linear::Form::bare;
       if (bare && options_.fused_experts == Lora::FusedExperts::skipped) return;
-      const bool in_all = !is_head && (!bare || options_.all_linear_covers_fused_experts);
+      const bool in_all = !is_head && plain->form != Linear::Form::convolution && (!bare || options_.all_linear_covers_fused_experts);
       if (!is_target(path) && !(options_.all_linear && in_all)) return;
       coverage.head = coverage.head || is_head;
       wrap(path, slot, {.in = plain->in_features, .out = plain->out_features});
@@ -74,6 +74,7 @@ class Wrapper {
  private:
   LoraKernel kernel_for(std::string_view path) const {
     const Lora::Kernels& kernels = options_.kernels;
+    if (is_vision(path)) return LoraKernel::none;
     const std::string_view name = path.substr(path.rfind('.') + 1);
     if (kernels.mlp && name == "down_proj") return LoraKernel::recomputing_input;
     const bool served = (kernels.mlp && has_word("gate_proj up_proj", name)) ||
@@ -130,7 +131,7 @@ LoraCoverage apply_lora(CausalLm& model, const Lora& options) {
     wrapper.visit(path, slot);
     // Here PEFT matches any ending, so "norm" also takes every "input_layernorm".
     if (std::ranges::any_of(options.modules_to_save, [&](const std::string& name) { return path.ends_with(name); })) {
-      slot = std::make_unique<TrainedCopy>(std::move(slot));
+      slot = std::make_unique<TrainedCopy>(std::move(slot), options.offloads_originals);
     }
   });
   return wrapper.coverage;

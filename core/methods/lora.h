@@ -16,11 +16,12 @@ struct Lora {
     one_product,
   };
 
-  // Axolotl's kernels, by the projections that they serve.
+  // Axolotl's and Unsloth's kernels, by the projections that they serve.
   struct Kernels {
     bool mlp = false;
     bool qkv = false;
     bool output = false;
+    bool add_in_place = false;
   };
 
   int64_t rank = 16;
@@ -30,6 +31,7 @@ struct Lora {
   std::vector<std::string> paths;              // sorted: what a regular expression matched
   std::vector<std::string> target_parameters;  // of fused experts
   std::vector<std::string> modules_to_save;
+  bool offloads_originals = false;  // of those
   bool skips_vision = false;
   Kernels kernels;
   bool adapters_in_float = true;  // otherwise in the dtype of an unquantised base

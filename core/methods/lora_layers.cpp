@@ -13,6 +13,7 @@ class LoraLinear : public Adapted {
  public:
   LoraLinear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel)
       : drops_(options.dropout),
+        adds_in_place_(options.kernels.add_in_place),
         bits_(shape.bits),
         kernel_(kernel),
         base_(add_child("base_layer", std::move(base))),
@@ -61,7 +62,7 @@ class LoraLinear : public Adapted {
     op.save(weight_of(a_));
     const auto grad_mode = no_grad(op.runtime);
     Tensor y = (*base_)(input, pass);
-    op.like(y);
+    if (!adds_in_place_) op.like(y);
     return op.finish(std::move(y), [this](Backward& step) {
       for (int i = 1; i < 3; ++i) step.make(i);
       const Tensor unpacked = bits_ > 0 ? step.temporary({update.shape, step.grad.dtype()}) : Tensor();
@@ -71,6 +72,7 @@ class LoraLinear : public Adapted {
   }
 
   bool drops_;
+  bool adds_in_place_;
   int bits_;
   LoraKernel kernel_;
   Slot& base_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "methods/compiled_losses.h"
 #include "methods/fused_losses.h"
 #include "methods/router_loss.h"
 #include "methods/tiled_loss.h"
@@ -32,6 +33,9 @@ class LossModule : public Module {
                              : from_whole_logits(hidden, pass);
         break;
       case Loss::Kind::cut: loss = cut_loss(flattened(hidden), model_.head_weight()); break;
+      case Loss::Kind::adaptive:
+        loss = adaptive_loss(flattened(hidden), model_.head_weight(), free_at_first_call(hidden.runtime().context()));
+        break;
       case Loss::Kind::tiles:
         loss = tiled_loss(without_last_token(hidden), model_.head_weight(), pass.batch.predicted);
         break;
@@ -42,6 +46,12 @@ class LossModule : public Module {
   }
 
  private:
+  // Asked of the given card, whatever the size of the one that is being tried.
+  int64_t free_at_first_call(const Context& card) {
+    if (!free_bytes_) free_bytes_ = options_.card_bytes - card.setup().context_bytes - card.allocator().reserved();
+    return *free_bytes_;
+  }
+
   // transformers' loss/loss_utils.py: ForCausalLMLoss, and what each model did before that existed.
   Tensor from_whole_logits(const Tensor& hidden, Pass& pass) const {
     const auto part = counted_as(hidden.runtime(), Part::logits);
@@ -91,6 +101,7 @@ class LossModule : public Module {
 
   const CausalLm& model_;
   Loss options_;
+  std::optional<int64_t> free_bytes_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ struct Loss {
     tiles,         // TRL's fused head: tiles of 4096 tokens by 32768 words
     fused_chunks,  // Liger's fused linear cross-entropy, which makes its gradients in forward
     cut,           // Cut Cross Entropy: logits exist only inside the kernel
+    adaptive,      // Unsloth's, in chunks that follow from the free memory
   };
   enum class Widening : uint8_t { never, in_model, in_loss };                  // where whole logits become fp32
   enum class Balancing : uint8_t { off, all_layers_at_once, layer_by_layer };  // the routers' auxiliary loss
@@ -22,6 +23,7 @@ struct Loss {
   bool masks_logits = false;         // copies them through the attention mask instead
   bool fuses_cross_entropy = false;  // Liger's, over whole logits
   bool chunks_widen_head = true;     // each chunk makes an fp32 copy of the head
+  int64_t card_bytes = 0;            // what the given card has for the job, for an adaptive loss
   Balancing balancing = Balancing::off;
 };
 

@@ -1,6 +1,9 @@
 // bitsandbytes' nn/modules.py and autograd/_functions.py.
 #include "methods/quantization.h"
 
+#include <algorithm>
+
+#include "base/text.h"
 #include "models/blocks/experts.h"
 #include "models/blocks/linear.h"
 #include "tensor/op.h"
@@ -51,6 +54,7 @@ class Linear4bit : public PackedLinear {
  public:
   Linear4bit(const Linear& original, const Quantization& options)
       : PackedLinear(original, 4, options.storage), options_(options) {
+    options_.skipped.clear();
     const int64_t scales = ceil_div(whole.elements, weights_per_scale);
     add_state("absmax", scales, options.double_quantization ? DType::uint8 : DType::float32);
     add_state("code", 16, DType::float32);
@@ -61,7 +65,7 @@ class Linear4bit : public PackedLinear {
     }
   }
 
-  void load() override { load_from(whole.dtype); }
+  void load() override { options_.comes_packed ? Module::load() : load_from(whole.dtype); }
 
  protected:
   Tensor forward(const Tensor& x, Pass& /*pass*/) override {
@@ -159,15 +163,22 @@ class PackedExperts : public ExpertWeights {
   }
 };
 
+bool is_skipped(std::string_view path, const Quantization& options) {
+  if (options.skipped.empty()) return false;
+  const std::string dotted = text(".{}.", path);
+  return std::ranges::any_of(options.skipped, [&](const std::string& piece) { return dotted.find(text(".{}.", piece)) != std::string::npos; });
+}
+
 }  // namespace
 
 void quantize(CausalLm& model, const Quantization& options) {
-  for_each_slot(model, [&](std::string_view, Slot& slot) {
+  for_each_slot(model, [&](std::string_view path, Slot& slot) {
+    if (is_skipped(path, options)) return;
     if (const auto* experts = dynamic_cast<ExpertWeights*>(slot.get()); experts && options.covers_fused_experts) {
       slot = std::make_unique<PackedExperts>(*experts, options);
     }
     const auto* original = dynamic_cast<Linear*>(slot.get());
-    if (!original || &slot == &model.head || original->form == Linear::Form::bare) return;
+    if (!original || &slot == &model.head || original->form == Linear::Form::bare || original->form == Linear::Form::convolution) return;
     if (options.bits == 4) {
       slot = std::make_unique<Linear4bit>(*original, options);
     } else {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "models/causal_lm.h"
 
 namespace willfit {
@@ -13,6 +16,8 @@ struct Quantization {
   bool covers_fused_experts = false;
   bool input_sets_compute_dtype = true;  // a first input in bf16 or fp32 overrides it
   bool unpacks_to_input_dtype = false;   // in forward; otherwise to the dtype of loading, and then a cast
+  bool comes_packed = false;             // in its checkpoint
+  std::vector<std::string> skipped;      // modules that stay as they are, by a piece of their path
 };
 
 // A frozen linear whose weight is packed.

@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/dtype.h"
 
 namespace willfit {
@@ -13,7 +13,7 @@ namespace willfit {
 class Module;
 struct Blueprint;
 
-enum class Activation : uint8_t { silu, gelu, gelu_written_out, relu };
+enum class Activation : uint8_t { silu, gelu, gelu_written_out, quick_gelu, relu };
 
 // A model's shapes and options, from its config.json and its class's defaults.
 struct Architecture {
@@ -27,13 +27,23 @@ struct Architecture {
     std::vector<bool> in_layer;
   };
 
-  // A SigLIP tower and its projector. They are loaded, and text alone never runs them.
+  // A tower and its projector. They are loaded also for a job that has no images.
   struct Vision {
     int64_t hidden = 0;
     int64_t intermediate = 0;
     int64_t layers = 0;
+    int64_t heads = 0;
     int64_t patch = 0;  // pixels along its side
+    Activation activation = Activation::gelu;
+    // SigLIP resizes every image to one size. These are 0 for Qwen's, whose tokens follow the image.
     int64_t patches = 0;
+    int64_t tokens = 0;
+    int64_t frames = 1;  // in one patch
+    int64_t merge = 1;   // patches along the side of one token
+    int64_t window = 0;  // in patches
+    std::vector<int64_t> whole_image_layers;
+
+    int64_t patch_width() const { return 3 * frames * patch * patch; }
   };
 
   std::string type;
@@ -45,6 +55,7 @@ struct Architecture {
   int64_t key_heads = 0;
   int64_t head_width = 0;
   int64_t rotary_width = 0;  // 0 where positions are learned
+  int64_t rotary_axes = 1;   // 3 where a position has a time, a height and a width
   int64_t positions = 0;
   Activation activation = Activation::silu;
   bool tied_head = false;
@@ -85,6 +96,13 @@ struct ModelCode {
   // The GPT models' causal `bias` buffer.
   enum class StoredMask : uint8_t { none, once, in_every_layer };
 
+  // How Qwen's tower keeps images and windows from seeing each other, without FlashAttention.
+  enum class Images : uint8_t {
+    masked_unfused,  // one mask over all patches of the batch, in a call that no fused kernel takes
+    masked,
+    apart,
+  };
+
   AttentionKind attention = AttentionKind::sdpa;
   bool sdpa_takes_grouped_heads = false;
   bool sdpa_makes_contiguous = false;
@@ -96,6 +114,12 @@ struct ModelCode {
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
   bool scales_inside_embedding = false;
   bool cache_copies = false;
+  bool cache_trims_windows = false;
+  bool trims_logits = false;  // it has `logits_to_keep`
+  bool rotates_axes_once = false;  // otherwise each layer picks its rotation from the three axes
+  bool counts_image_features = false;  // by indexing the embeddings with their mask
+  bool towers_take_input_gradients = false;
+  Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
   // Liger's kernels, which patch the model's classes.
   bool fuses_norm = false;

@@ -1,8 +1,8 @@
 #include "models/causal_lm.h"
 
+#include <algorithm>
 #include <utility>
 
-#include <algorithm>
 #include "models/blocks/linear.h"
 #include "models/blocks/vision.h"
 #include "tensor/ops.h"
@@ -11,6 +11,7 @@ namespace willfit {
 
 CausalLm::CausalLm(const Blueprint& plan)
     : architecture(plan.model),
+      code(plan.code),
       body(add_body(plan)),
       head(architecture.scores > 0
                ? add_child("score", make_linear(plan, architecture.hidden, architecture.scores))
@@ -22,9 +23,11 @@ CausalLm::CausalLm(const Blueprint& plan)
 }
 
 Slot& CausalLm::add_body(const Blueprint& plan) {
-  if (const auto& vision = architecture.vision) {
-    add_child("model.vision_tower.vision_model", vision_tower(plan, *vision));
-    add_child("model.multi_modal_projector", vision_projector(plan, *vision));
+  if (architecture.vision && architecture.vision->tokens > 0) {
+    add_child("model.vision_tower.vision_model", siglip_tower(plan));
+    add_child("model.multi_modal_projector", gemma_projector(plan));
+  } else if (architecture.vision) {
+    add_child("model.visual", qwen_tower(plan));
   }
   return add_child(architecture.body_name, architecture.build_body(plan));
 }
@@ -34,6 +37,12 @@ Tensor CausalLm::logits(const Tensor& hidden, Pass& pass) const {
   const Scoped owner(hidden.runtime().scope.owner, head->trace_name);
   Tensor result = (*head)(hidden, pass);
   return architecture.caps_logits && architecture.scores == 0 ? softcap(std::move(result)) : result;
+}
+
+Tensor CausalLm::image_features(Pass& pass) const {
+  Tensor features = pass.batch.pixels;
+  for (auto child = children.begin(); &child->slot != &body; ++child) features = (*child->slot)(features, pass);
+  return features;
 }
 
 // A wrapper's first child is the module that does its work.
@@ -46,8 +55,11 @@ const Tensor& CausalLm::head_weight() const {
 void CausalLm::set_loss(Slot loss) { loss_ = &add_child("loss", std::move(loss)); }
 
 Tensor CausalLm::forward(const Tensor& ids, Pass& pass) {
+  if (pass.batch.pixels) pass.sees_images = this;
   const Tensor hidden = (*body)(ids, pass);
-  return loss_ ? (**loss_)(hidden, pass) : logits(hidden, pass);
+  if (loss_ && !pass.skips_loss) return (**loss_)(hidden, pass);
+  const bool trims = code.trims_logits && pass.logits_to_keep > 0 && pass.logits_to_keep < hidden.size(1);
+  return logits(trims ? slice(hidden, 1, pass.logits_to_keep) : hidden, pass);
 }
 
 std::vector<std::string> module_paths(const Architecture& architecture, const ModelCode& code) {

@@ -11,6 +11,8 @@ class CausalLm : public Module {
 
   // The head's result for these hidden states, capped where the model does that.
   Tensor logits(const Tensor& hidden, Pass& pass) const;
+  // What the tower makes of the batch's pixels.
+  Tensor image_features(Pass& pass) const;
   // The matrix of the head, for losses that never call it.
   const Tensor& head_weight() const;
   // A module from hidden states to the loss.
@@ -18,6 +20,7 @@ class CausalLm : public Module {
   Slot* loss() const { return loss_; }
 
   const Architecture& architecture;
+  const ModelCode& code;
   Slot& body;
   Slot& head;
   Slot& input_embedding;

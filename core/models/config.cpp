@@ -57,6 +57,7 @@ Activation ModelConfig::activation(std::string_view key, std::string_view otherw
   if (has_word("silu swish", name)) return Activation::silu;
   if (has_word("gelu gelu_pytorch_tanh", name)) return Activation::gelu;
   if (name == "gelu_new") return Activation::gelu_written_out;
+  if (name == "quick_gelu") return Activation::quick_gelu;
   if (name == "relu") return Activation::relu;
   throw NotModelled(text("the activation '{}' is not modelled yet", name), where(key));
 }

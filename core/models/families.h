@@ -28,6 +28,8 @@ Architecture read_mistral(const ModelConfig& config);
 Architecture read_mixtral(const ModelConfig& config);
 Architecture read_phi3(const ModelConfig& config);
 Architecture read_qwen2(const ModelConfig& config);
+Architecture read_qwen2_5_vl(const ModelConfig& config);
+Architecture read_qwen2_vl(const ModelConfig& config);
 Architecture read_qwen3(const ModelConfig& config);
 Architecture read_qwen3_moe(const ModelConfig& config);
 

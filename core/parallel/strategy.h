@@ -29,6 +29,10 @@ class Strategy {
   virtual void prepare(const OptimizerOptions* optimizer) = 0;
   virtual void resume() = 0;
 
+  // Keeps the whole model on the card between these two, where it is sharded by parameter.
+  virtual void gather_all() {}
+  virtual void release_all() {}
+
   // Whether the last micro batch of a step differs from the others.
   virtual bool reduces_only_last() const { return false; }
   virtual void backward(const Tensor& loss, bool is_last) = 0;

@@ -45,6 +45,9 @@ class Zero3 : public ZeroBase {
     if (optimizer) set_up_optimizer(*optimizer);
   }
 
+  void gather_all() override { fetcher_.hold(parameters_); }
+  void release_all() override { fetcher_.let_go(parameters_); }
+
   bool reduces_only_last() const override { return zero.offloads_optimizer; }
 
   void backward(const Tensor& loss, bool is_last) override {

@@ -13,6 +13,7 @@ void Fetcher::attach(Module& module, std::vector<Partitioned*> parameters) {
 }
 
 void Fetcher::begin_forward() {
+  if (holds_all_) return;
   if (order_state_ == Order::recording) {
     learn_order();
   } else if (order_state_ == Order::unknown) {
@@ -42,6 +43,7 @@ void Fetcher::learn_order() {
 }
 
 void Fetcher::enter(Holder& holder) {
+  if (holds_all_) return;
   if (order_state_ == Order::recording) order_.push_back(&holder);
   if (order_state_ == Order::known && (place_ >= std::ssize(order_) || order_[place_] != &holder)) {
     order_state_ = Order::unknown;
@@ -82,6 +84,7 @@ bool Fetcher::is_needed_soon(const Partitioned& parameter) const {
 }
 
 void Fetcher::leave(Holder& holder) {
+  if (holds_all_) return;
   for (Partitioned* parameter : holder.parameters) {
     if (holder.is_running) --parameter->users;
     if (parameter->users == 0 && !parameter->stays_until_step && !is_needed_soon(*parameter)) release(*parameter);
@@ -113,6 +116,28 @@ void Fetcher::gather(const std::vector<Partitioned*>& parameters) {
     }
   }
   if (zero_.offloads_parameters && ranks_ > 1) runtime_.empty_in(runtime_.context(), {{bytes}, DType::uint8}, label);
+}
+
+// _allgather_params_coalesced brings every offloaded shard to the card before it makes the whole tensors.
+void Fetcher::hold(std::deque<Partitioned>& parameters) {
+  holds_all_ = true;
+  std::vector<Tensor> shards;
+  for (const Partitioned& parameter : parameters) {
+    if (!zero_.offloads_parameters || ranks_ == 1) break;
+    shards.push_back(runtime_.empty(parameter.shard.layout(), {.op = "shard", .part = Part::communication}));
+  }
+  for (Partitioned& parameter : parameters) {
+    wait(parameter);
+    if (std::exchange(parameter.is_gathered, true)) continue;
+    give_memory(parameter);
+    runtime_.work.bytes_sent += static_cast<double>(parameter.shard.layout().bytes()) * static_cast<double>(ranks_ - 1);
+  }
+}
+
+void Fetcher::let_go(std::deque<Partitioned>& parameters) {
+  if (!std::exchange(holds_all_, false)) return;
+  for (Partitioned& parameter : parameters) release(parameter);
+  order_state_ = Order::unknown;
 }
 
 void Fetcher::wait(Partitioned& parameter) {

@@ -36,6 +36,9 @@ class Fetcher {
   void begin_forward();
 
   void gather(const std::vector<Partitioned*>& parameters);
+  // `GatheredParameters`, with the hooks taken off meanwhile.
+  void hold(std::deque<Partitioned>& parameters);
+  void let_go(std::deque<Partitioned>& parameters);
   void wait(Partitioned& parameter);
   void release(Partitioned& parameter);
 
@@ -57,6 +60,7 @@ class Fetcher {
   int64_t ranks_;
   Runtime& runtime_;
   std::deque<Holder> holders_;
+  bool holds_all_ = false;
   Order order_state_ = Order::unknown;
   std::vector<Holder*> order_;
   std::vector<int64_t> elements_before_;  // each place in the order

@@ -43,6 +43,19 @@ constexpr std::array table{
     Pins{"llamafactory", {0, 9, 3}, "0.9.6 4.52.4 0.15.2 1.7.0 - 0.16.9"},
     Pins{"llamafactory", {0, 9, 4}, "0.24.0 4.57.1 0.17.1 1.11.0 - 0.16.9"},
     Pins{"llamafactory", {0, 9, 5}, "0.24.0 5.6.0 0.18.1 1.11.0 - -"},
+    // Of about one release a month. Most only set limits, and the rest follows from the date.
+    Pins{"unsloth", {2024, 8}, "0.8.6 - - - - -"},
+    Pins{"unsloth", {2024, 10}, "0.11.1 4.44.2 - - - -"},
+    Pins{"unsloth", {2024, 11}, "- - - - - -"},
+    Pins{"unsloth", {2025, 3, 19}, "0.15.2 - - - - -"},
+    Pins{"unsloth", {2025, 5, 9}, "- - - - - -"},
+    Pins{"unsloth", {2025, 9, 11}, "0.23.0 4.56.2 - - - -"},
+    Pins{"unsloth", {2025, 10, 12}, "0.23.0 4.57.1 - - - -"},
+    Pins{"unsloth", {2025, 11, 4}, "0.24.0 4.57.2 - - - -"},
+    Pins{"unsloth", {2025, 12, 10}, "0.24.0 4.57.3 - - - -"},
+    Pins{"unsloth", {2026, 3, 18}, "0.24.0 5.3.0 - - - -"},
+    Pins{"unsloth", {2026, 6, 9}, "0.24.0 5.5.0 - - - -"},
+    Pins{"unsloth", {2026, 10, 9}, "1.15.0 5.17.0 - - - -"},
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ struct Request {
   std::string shm;
   std::string system;     // --os
   std::string wslconfig;  // its path, if one is among the files
+  std::string image_size;
   std::optional<int64_t> nodes;
   std::optional<int64_t> longest_row;
   bool use_environment = true;

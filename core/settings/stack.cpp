@@ -57,7 +57,8 @@ class Resolver {
  public:
   explicit Resolver(std::string_view framework) {
     for (const std::string_view package : tracked_packages()) {
-      if (!pins_others(package) || package == framework) packages_.push_back(package);
+      const std::string_view owner = package.substr(0, package.find('_'));  // unsloth_zoo comes with unsloth
+      if (!pins_others(owner) || owner == framework) packages_.push_back(package);
     }
   }
 
@@ -107,7 +108,9 @@ class Resolver {
  private:
   // False for a package that is not tracked.
   bool add_pin(const Pin& pin, const std::string& where) {
-    const auto package = std::ranges::find(packages_, pin.package);
+    std::string name = pin.package;
+    std::ranges::replace(name, '-', '_');
+    const auto package = std::ranges::find(packages_, name);
     // In a list of Python's packages, ollama is the client.
     if (has_word("llama.cpp llama-cpp llama-cpp-python llama_cpp_python exllamav2", pin.package) ||
         (pin.package == "ollama" && where == "--with")) {

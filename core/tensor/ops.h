@@ -100,6 +100,8 @@ Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& val
 // With CUDA's choice of backend. Without a mask it is causal.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                                     bool has_dropout);
+// Its last resort, which makes the whole score matrix.
+Tensor unfused_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask);
 // Gives keys or values one head for each of `heads`.
 Tensor repeat_heads(const Tensor& x, int64_t heads);
 

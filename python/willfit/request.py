@@ -19,6 +19,7 @@ class Request(NamedTuple):
     shm: str = ""
     system: str = ""
     wslconfig: str = ""
+    image_size: str = ""
     nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True

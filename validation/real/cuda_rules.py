@@ -59,13 +59,13 @@ def flash_attention_2(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: Tensor | None,
+    attention_mask: Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """Stands in for the flash-attn package, and saves what torch's own flash kernel saves."""
-    if mask is not None:
+    if attention_mask is not None:
         raise NotImplementedError("flash-attn's removal of padding is not reproduced")
     if query.dtype not in HALF:
         query, key, value = (x.bfloat16() for x in (query, key, value))

@@ -60,6 +60,7 @@ def quantize(model: Any, options: Any) -> None:
                 quant_type=options.bnb_4bit_quant_type,
             )
             module.weight = weight._quantize("cpu")
+            module.support_avx512bf16_for_cpu = False  # on some CPUs it would pack the weight anew to evaluate
             if module.bias is not None:
                 module.bias = torch.nn.Parameter(torch.empty(module.out_features, dtype=dtype), requires_grad=False)
     hide_cpu_from_trl(model)
@@ -89,7 +90,8 @@ def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForC
     model.tie_weights()
     if flash:
         transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["flash_attention_2"] = flash_attention_2
-        model.config._attn_implementation = "flash_attention_2"
+        for part in (model.config, *(getattr(model.config, name) for name in model.config.sub_configs)):
+            part._attn_implementation = "flash_attention_2"
     if quantization:
         quantize(model, quantization)
     return model.eval()

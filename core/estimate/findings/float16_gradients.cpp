@@ -6,6 +6,7 @@ namespace willfit {
 
 void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
+  if (!estimate.reading.job.trains) return;
   if (reading.job.parallelism.as<Fsdp>()) return;  // it has a scaler of its own
   if (reading.job.autocast != DType::float16 || !estimate.outcome.model.trains_float16) return;
   found.push_back({.code = "float16-gradients",

@@ -13,7 +13,7 @@ void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found)
   if (job.parallelism.as<Zero>() && job.mixed_dtype()) return;  // DeepSpeed casts them
   Job changed = job;
   changed.loading.dtype = reading.gpu.compute_capability >= 80 ? DType::bfloat16 : DType::float16;
-  if (!job.lora && changed.loading.dtype == DType::float16) return;  // fp16 weights cannot be trained
+  if (job.trains && !job.lora && changed.loading.dtype == DType::float16) return;  // fp16 weights cannot be trained
   if (changed.loading.quantization) changed.loading.quantization->compute_dtype = changed.loading.dtype;
   const bool fits = estimate.gpu_verdict == Verdict::fits;
   found.push_back(
@@ -24,7 +24,7 @@ void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found)
                        reading.names.dtype.name, name_of(job.architecture.checkpoint_dtype)),
        .fix = text("Set {} to {}{}.{}", reading.names.dtype.name, name_of(changed.loading.dtype),
                    fits ? " to save memory" : ": " + estimate.describe_change(changed),
-                   job.lora ? "" : " Updates are then made in 16 bits too.")});
+                   job.lora || !job.trains ? "" : " Updates are then made in 16 bits too.")});
 }
 
 }  // namespace willfit

@@ -7,7 +7,7 @@ namespace willfit {
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Architecture& model = reading.job.architecture;
-  if (model.rotary_width > 0 || reading.job.rows.tokens <= model.positions) return;
+  if (model.rotary_width > 0 || reading.job.rows.tokens + reading.job.new_tokens() <= model.positions) return;
   found.push_back(
       {.code = "rows-past-positions",
        .severity = Severity::warning,

@@ -1,6 +1,7 @@
 #include "models/blocks/attention.h"
 
 #include "models/blocks/attention_kernels.h"
+#include "models/blocks/cache.h"
 #include "models/blocks/positions.h"
 #include "tensor/ops.h"
 
@@ -14,6 +15,7 @@ class Attention : public Module {
       : plan(blueprint),
         query_width(plan.model.heads * plan.model.head_width),
         key_width(plan.model.key_heads * plan.model.head_width),
+        layer_(layer),
         windowed_(plan.model.window_in_layer[layer]) {
     if (plan.code.stores_rope_tables && plan.model.rotary_width > 0) {
       for (const char* name : {"rotary_emb.cos_cached", "rotary_emb.sin_cached"}) {
@@ -32,11 +34,12 @@ class Attention : public Module {
   Tensor mix(Heads& heads, Pass& pass) const {
     const Pass::Positions& positions = windowed_ ? pass.windowed : pass.full;
     if (positions.cos) {
-      const Tensor query = rotate(plan, heads.query, positions);
-      heads.key = rotate(plan, heads.key, positions);
+      const Pass::Positions rotation = pick_axes(positions);
+      const Tensor query = rotate(plan, heads.query, rotation);
+      heads.key = rotate(plan, heads.key, rotation);
       heads.query = query;
     }
-    if (pass.cache) keep_in_cache(heads, *pass.cache);
+    if (pass.cache) update_cache(plan, pass, layer_, heads);
     Tensor mask = positions.mask;
     if (mask && windowed_ && plan.code.masks_in_every_layer) {
       const auto part = counted_as(plan.runtime, Part::attention);
@@ -52,18 +55,7 @@ class Attention : public Module {
   Tensor stored_mask;
 
  private:
-  void keep_in_cache(Heads& heads, std::vector<Tensor>& cache) const {
-    const auto part = counted_as(plan.runtime, Part::kv_cache);
-    if (plan.code.cache_copies) {
-      const Tensor key = cat(heads.key, {}, 2);
-      // The empty cache has the keys' dtype, to which joining promotes the values.
-      heads.value =
-          heads.value.dtype() == key.dtype() ? cat(heads.value, {}, 2) : to(contiguous(heads.value), key.dtype());
-      heads.key = key;
-    }
-    cache.insert(cache.end(), {heads.key, heads.value});
-  }
-
+  int layer_;
   bool windowed_;
 };
 

@@ -23,7 +23,7 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
     scores = mul_scalar(scores);
     if (plan.model.caps_scores) scores = softcap(std::move(scores));
     if (stored_mask) scores = masked_fill(scores, stored_mask);
-    scores = add(scores, mask);
+    if (mask) scores = add(scores, mask);
     if (!plan.model.softmax_in_float) {
       scores = softmax(scores);
       scores = to(scores, heads.value.dtype());
@@ -48,7 +48,7 @@ Tensor sdpa(const Blueprint& plan, const Heads& given, const Tensor& mask, const
 
 // Gathers the tokens that are not padding into one row. At worst that is all of them but one.
 Tensor unpadded(const Tensor& x, const Tensor& index) {
-  const Shape flat{index.size(0), x.size(1), x.size(3)};
+  const Shape flat{x.size(0) * x.size(2), x.size(1), x.size(3)};
   const Tensor tokens = index_rows(reshape(transpose(x, 1, 2), flat), index);
   return transpose(reshape(tokens, {1, flat[0], flat[1], flat[2]}), 1, 2);
 }
@@ -64,8 +64,10 @@ Tensor flash(const Blueprint& plan, const Heads& given, const Pass& pass) {
 
   const Shape shape = transpose(heads.query, 1, 2).shape();
   const Tensor index = plan.runtime.empty({{shape[0] * shape[1]}, DType::int64}, "token indexes");
-  const Tensor key = unpadded(heads.key, index);
-  const Tensor value = unpadded(heads.value, index);
+  const int64_t keys = shape[0] * heads.key.size(2);
+  const Tensor key_index = keys == index.size(0) ? index : plan.runtime.empty({{keys}, DType::int64}, "token indexes");
+  const Tensor key = unpadded(heads.key, key_index);
+  const Tensor value = unpadded(heads.value, key_index);
   const Tensor query = unpadded(heads.query, index);
   const Tensor output = transpose(flash_attention(query, key, value), 1, 2);
   return reshape(scatter_rows(reshape(output, {index.size(0), shape[2], shape[3]}), index, index.size(0)), shape);

@@ -4,6 +4,8 @@
 
 #include "models/blocks/linear.h"
 #include "models/blocks/positions.h"
+#include "models/blocks/vision.h"
+#include "models/causal_lm.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -13,10 +15,10 @@ class PreNormLayer : public DecoderLayer {
  public:
   PreNormLayer(const Blueprint& plan, LayerParts parts)
       : drops_(plan.model.residual_dropout),
-        attention_(add_child("self_attn", std::move(parts.attention))),
+        attention_(add_child(parts.attention_name, std::move(parts.attention))),
         mlp_(add_child(parts.mlp_name, std::move(parts.mlp))),
-        before_attention_(&add_child("input_layernorm", make_norm(plan, parts.norm))),
-        before_mlp_(&add_child("post_attention_layernorm", make_norm(plan, parts.norm))) {
+        before_attention_(&add_child(parts.norm_names[0], make_norm(plan, parts.norm))),
+        before_mlp_(&add_child(parts.norm_names[1], make_norm(plan, parts.norm))) {
     if (!parts.norms_outputs) return;
     after_attention_ = std::exchange(before_mlp_, &add_child("pre_feedforward_layernorm", make_norm(plan, parts.norm)));
     after_mlp_ = &add_child("post_feedforward_layernorm", make_norm(plan, parts.norm));
@@ -61,7 +63,9 @@ class RotaryBody : public Module {
  protected:
   Tensor forward(const Tensor& ids, Pass& outer) override {
     Pass pass = outer;  // masks and rotations end with this call
-    const Tensor embedded = (*embedding_)(ids, pass);
+    Tensor embedded = (*embedding_)(ids, pass);
+    const Tensor features = pass.sees_images ? pass.sees_images->image_features(pass) : Tensor();
+    if (features) embedded = with_image_features(embedded, features, plan_.code);
     make_masks(plan_, embedded, pass);
     make_rotation(plan_, embedded, pass.batch, pass.full);
     if (windows_rotate_apart_) {

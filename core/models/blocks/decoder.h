@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "models/blocks/norm.h"
@@ -12,8 +13,10 @@ class DecoderLayer : public Module {};
 struct LayerParts {
   Slot attention;
   Slot mlp;
+  const char* attention_name = "self_attn";
   const char* mlp_name = "mlp";
   Norm::Kind norm = Norm::Kind::rms;
+  std::array<const char*, 2> norm_names{"input_layernorm", "post_attention_layernorm"};
   bool norms_outputs = false;  // Gemma also norms what attention and the MLP return
 };
 

@@ -9,6 +9,7 @@ class Linear : public Module {
   enum class Form : uint8_t {
     standard,
     conv1d,  // GPT-2's, whose weight is [in, out]
+    convolution,  // over patches that do not overlap. Neither bitsandbytes nor "all-linear" takes it
     bare,    // a parameter of another module, which bitsandbytes does not see
   };
 

@@ -17,6 +17,13 @@ Tensor gelu_written_out(const Tensor& x) {
   return mul(half, y);
 }
 
+// x * sigmoid(1.702 * x). A sigmoid saves its output, as a tanh does.
+Tensor quick_gelu(const Tensor& x) {
+  Tensor y = mul_scalar(x);
+  y = tanh(y);
+  return mul(x, y);
+}
+
 class GatedMlp : public Module {
  public:
   GatedMlp(const Blueprint& plan, int64_t width, const MlpNames& names)
@@ -68,10 +75,10 @@ class FusedGatedMlp : public Module {
 
 class PlainMlp : public Module {
  public:
-  PlainMlp(const Blueprint& plan, Linear::Form form)
+  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names)
       : model_(plan.model),
-        up_(add_child("c_fc", make_linear(plan, model_.hidden, model_.intermediate, true, form))),
-        down_(add_child("c_proj", make_linear(plan, model_.intermediate, model_.hidden, true, form))) {}
+        up_(add_child(names[0], make_linear(plan, model_.hidden, model_.intermediate, true, form))),
+        down_(add_child(names[1], make_linear(plan, model_.intermediate, model_.hidden, true, form))) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
@@ -94,6 +101,7 @@ Tensor activate(Activation activation, const Tensor& x) {
     case Activation::silu: return silu(x);
     case Activation::gelu: return gelu(x);
     case Activation::gelu_written_out: return gelu_written_out(x);
+    case Activation::quick_gelu: return quick_gelu(x);
     case Activation::relu: break;
   }
   return relu(x);
@@ -104,6 +112,7 @@ Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& name
 }
 
 Slot fused_gated_mlp(const Blueprint& plan) { return std::make_unique<FusedGatedMlp>(plan); }
-Slot plain_mlp(const Blueprint& plan, Linear::Form form) { return std::make_unique<PlainMlp>(plan, form); }
+
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names) { return std::make_unique<PlainMlp>(plan, form, names); }
 
 }  // namespace willfit

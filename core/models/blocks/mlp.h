@@ -19,6 +19,6 @@ Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& name
 Slot fused_gated_mlp(const Blueprint& plan);
 
 // GPT-2's: c_proj(act(c_fc(x))), then dropout.
-Slot plain_mlp(const Blueprint& plan, Linear::Form form);
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names = {"c_fc", "c_proj"});
 
 }  // namespace willfit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/blocks/cache.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -18,18 +19,22 @@ Tensor rotate_whole(const Tensor& x, const Pass::Positions& positions) {
 }
 
 // SDPA needs no mask for what `is_causal` can say.
-bool needs_mask(const Blueprint& plan, const Batch& batch, bool windowed) {
+bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
   if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
+  const Batch& batch = pass.batch;
+  const bool images_look_ahead = batch.pixels && plan.model.vision && plan.model.vision->tokens > 0;
   return batch.padded || plan.code.masks_in_every_layer || (batch.packed && plan.code.boolean_masks) ||
-         (windowed && batch.ids.size(1) >= plan.model.window);
+         pass.cache_length > 0 || images_look_ahead ||
+         (windowed && keys_read(plan, pass, true, batch.ids.size(1)) >= plan.model.window);
 }
 
-Tensor make_mask(const Blueprint& plan, const Tensor& embedded) {
+Tensor make_mask(const Blueprint& plan, const Tensor& embedded, const Pass& pass, bool windowed) {
   const int64_t tokens = embedded.size(1);
+  const int64_t keys = keys_read(plan, pass, windowed, tokens);
   const DType dtype = plan.code.boolean_masks ? DType::boolean : embedded.dtype();
   const auto part = counted_as(plan.runtime, Part::attention);
-  Tensor mask = plan.runtime.empty({{tokens, tokens}, dtype}, "mask");
-  mask = plan.runtime.empty({{embedded.size(0), 1, tokens, tokens}, dtype}, "mask");
+  Tensor mask = plan.runtime.empty({{tokens, keys}, dtype}, "mask");
+  mask = plan.runtime.empty({{embedded.size(0), 1, tokens, keys}, dtype}, "mask");
   if (plan.code.attention != AttentionKind::eager || !plan.code.boolean_masks) return mask;
   return plan.runtime.empty({mask.shape(), embedded.dtype()}, "mask");
 }
@@ -37,12 +42,19 @@ Tensor make_mask(const Blueprint& plan, const Tensor& embedded) {
 }  // namespace
 
 void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& batch, Pass::Positions& positions) {
-  const Shape shape{batch.packed ? embedded.size(0) : 1, 1, embedded.size(1), plan.model.rotary_width};
+  const bool by_row = batch.packed || batch.has_own_positions || plan.model.rotary_axes > 1;
+  const int64_t axes = plan.code.rotates_axes_once ? 1 : plan.model.rotary_axes;
+  const Shape shape{by_row ? embedded.size(0) : 1, axes, embedded.size(1), plan.model.rotary_width};
   const Tensor angles = plan.runtime.empty({shape, DType::float32}, "rotary angles");
   const Tensor cos = plan.runtime.empty(angles.layout(), "cos");
   const Tensor sin = plan.runtime.empty(angles.layout(), "sin");
   positions.cos = to(cos, embedded.dtype());
   positions.sin = to(sin, embedded.dtype());
+}
+
+Pass::Positions pick_axes(const Pass::Positions& positions) {
+  if (positions.cos.size(1) == 1) return positions;
+  return {.cos = clone(slice(positions.cos, 1, 1)), .sin = clone(slice(positions.sin, 1, 1))};
 }
 
 Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& positions) {
@@ -57,11 +69,11 @@ Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& pos
 void make_masks(const Blueprint& plan, const Tensor& embedded, Pass& pass) {
   const auto has_layer = [&](bool windowed) { return std::ranges::count(plan.model.window_in_layer, windowed) > 0; };
   if (plan.code.masks_in_every_layer) {
-    if (needs_mask(plan, pass.batch, false)) pass.windowed.mask = pass.full.mask = make_mask(plan, embedded);
+    if (needs_mask(plan, pass, false)) pass.windowed.mask = pass.full.mask = make_mask(plan, embedded, pass, false);
     return;
   }
-  if (has_layer(false) && needs_mask(plan, pass.batch, false)) pass.full.mask = make_mask(plan, embedded);
-  if (has_layer(true) && needs_mask(plan, pass.batch, true)) pass.windowed.mask = make_mask(plan, embedded);
+  if (has_layer(false) && needs_mask(plan, pass, false)) pass.full.mask = make_mask(plan, embedded, pass, false);
+  if (has_layer(true) && needs_mask(plan, pass, true)) pass.windowed.mask = make_mask(plan, embedded, pass, true);
 }
 
 }  // namespace willfit

@@ -8,6 +8,9 @@ namespace willfit {
 // Sets `cos` and `sin` for the embedded tokens.
 void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& batch, Pass::Positions& positions);
 
+// One rotation out of those of three axes, where the layers do that.
+Pass::Positions pick_axes(const Pass::Positions& positions);
+
 // Rotates queries or keys of [rows, heads, tokens, width].
 Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& positions);
 

@@ -1,73 +1,49 @@
 #include "models/blocks/vision.h"
 
-#include "base/error.h"
-#include "models/blocks/decoder.h"
-#include "models/blocks/linear.h"
-#include "models/blocks/norm.h"
+#include "tensor/op.h"
 
 namespace willfit {
-namespace {
 
-// Holds modules and parameters, and is never called.
-template <typename Base = Module>
-class Idle : public Base {
- public:
-  using Base::add_child;
-  using Base::add_parameter;
+Tower::Tower(const Blueprint& outer)
+    : vision(outer.model.vision.value()),
+      shapes{.hidden = vision.hidden,
+             .intermediate = vision.intermediate,
+             .layers = vision.layers,
+             .heads = vision.heads,
+             .key_heads = vision.heads,
+             .head_width = vision.hidden / vision.heads,
+             .rotary_width = vision.hidden / vision.heads,
+             .activation = vision.activation,
+             .mlp_bias = true},
+      code(outer.code),
+      plan{shapes, code, outer.dtype, outer.runtime} {
+  code.fuses_rope = false;
+}
 
- protected:
-  Tensor forward(const Tensor& /*x*/, Pass& /*pass*/) override { throw NotModelled("images are not modelled yet"); }
-};
+Layout pixel_layout(const Architecture::Vision& vision, int64_t rows, int64_t image_tokens) {
+  const int64_t patches = vision.patches > 0 ? vision.patches : image_tokens * vision.merge * vision.merge;
+  return {{rows, patches, vision.patch_width()}, DType::float32};
+}
 
-Slot encoder_layer(const Blueprint& plan, const Architecture::Vision& vision) {
-  auto attention = std::make_unique<Idle<>>();
-  for (const char* name : {"k_proj", "v_proj", "q_proj", "out_proj"}) {
-    attention->add_child(name, make_linear(plan, vision.hidden, vision.hidden, true));
+Tensor with_image_features(const Tensor& embedded, const Tensor& features, const ModelCode& code) {
+  if (code.counts_image_features) {
+    const Tensor coordinates = features.runtime().empty({{features.elements(), 3}, DType::int64}, "nonzero");
+    features.runtime().empty({features.shape(), embedded.dtype()}, "index");
   }
-  auto mlp = std::make_unique<Idle<>>();
-  mlp->add_child("fc1", make_linear(plan, vision.hidden, vision.intermediate, true));
-  mlp->add_child("fc2", make_linear(plan, vision.intermediate, vision.hidden, true));
-
-  auto layer = std::make_unique<Idle<DecoderLayer>>();
-  layer->add_child("layer_norm1", std::make_unique<Norm>(plan, Norm::Kind::layer, vision.hidden));
-  layer->add_child("self_attn", std::move(attention));
-  layer->add_child("layer_norm2", std::make_unique<Norm>(plan, Norm::Kind::layer, vision.hidden));
-  layer->add_child("mlp", std::move(mlp));
-  return layer;
-}
-
-}  // namespace
-
-Slot vision_tower(const Blueprint& plan, const Architecture::Vision& vision) {
-  using Kind = Parameter::Kind;
-  auto embeddings = std::make_unique<Idle<>>();
-  const auto add = [&](std::string_view name, const Shape& shape, Kind kind) {
-    embeddings->add_parameter(plan.runtime, name, {shape, plan.dtype}, kind);
-  };
-  add("patch_embedding.weight", {vision.hidden, 3, vision.patch, vision.patch}, Kind::matrix);
-  add("patch_embedding.bias", {vision.hidden}, Kind::vector);
-  add("position_embedding.weight", {vision.patches, vision.hidden}, Kind::embedding);
-
-  auto layers = std::make_unique<ModuleList>();
-  for (int64_t i = 0; i < vision.layers; ++i) layers->append(encoder_layer(plan, vision));
-
-  auto tower = std::make_unique<Idle<>>();
-  tower->add_child("embeddings", std::move(embeddings));
-  tower->add_child("encoder.layers", std::move(layers));
-  tower->add_child("post_layernorm", std::make_unique<Norm>(plan, Norm::Kind::layer, vision.hidden));
-  return tower;
-}
-
-Slot vision_projector(const Blueprint& plan, const Architecture::Vision& vision) {
-  auto projector = std::make_unique<Idle<>>();
-  projector->add_parameter(plan.runtime, "mm_input_projection_weight", {{vision.hidden, plan.model.hidden}, plan.dtype},
-                           Parameter::Kind::matrix);
-  projector->add_child("mm_soft_emb_norm", std::make_unique<Norm>(plan, Norm::Kind::rms_in_float, vision.hidden));
-  return projector;
+  Op op("masked_scatter", embedded, features);
+  Tensor result = op.like(embedded);
+  // CUDA's kernel makes the mask whole, and numbers its entries (IndexKernel.cu).
+  const Tensor mask = op.empty({embedded.shape(), DType::boolean});
+  op.empty({embedded.shape(), DType::int64});
+  return op.finish(std::move(result), [](Backward& step) {
+    step.make(0);
+    step.make(1);
+  });
 }
 
 bool is_vision(std::string_view path) {
-  return path.starts_with("model.vision_tower") || path.starts_with("model.multi_modal_projector");
+  return path.starts_with("model.vision_tower") || path.starts_with("model.multi_modal_projector") ||
+         path.starts_with("model.visual");
 }
 
 }  // namespace willfit

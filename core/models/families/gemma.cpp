@@ -62,8 +62,10 @@ Architecture read_gemma3(const ModelConfig& config) {
   model.vision = {.hidden = vision.size("hidden_size", 768),
                   .intermediate = vision.size("intermediate_size", 3072),
                   .layers = vision.size("num_hidden_layers", 12, most_layers),
+                  .heads = vision.size("num_attention_heads", 12),
                   .patch = patch,
-                  .patches = side * side};
+                  .patches = side * side,
+                  .tokens = config.size("mm_tokens_per_image", 256)};
   model.body_name = "model.language_model";
   return model;
 }

@@ -1,4 +1,6 @@
-// Qwen2, Qwen2.5 and Qwen3, dense and with experts.
+// Qwen2, Qwen2.5 and Qwen3: dense, with experts and with vision.
+#include <algorithm>
+
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/experts.h"
@@ -42,6 +44,41 @@ Architecture read_qwen2(const ModelConfig& config) {
   model.qkv_bias = true;
   model.output_bias = false;
   model.build_body = qwen2_body;
+  return model;
+}
+
+Architecture read_qwen2_vl(const ModelConfig& config) {
+  Architecture model = read_qwen2(config.has("text_config") ? config.section("text_config") : config);
+  model.tied_head = config.flag("tie_word_embeddings", model.tied_head);
+  model.rotary_axes = 3;
+  model.body_name = "model.language_model";
+  model.lora_targets.clear();
+  const ModelConfig tower = config.section("vision_config");
+  const int64_t hidden = tower.size("embed_dim", 1280);
+  model.vision = {.hidden = hidden,
+                  .intermediate = hidden * tower.size("mlp_ratio", 4, 64),
+                  .layers = tower.size("depth", 32, most_layers),
+                  .heads = tower.size("num_heads", 16),
+                  .patch = tower.size("patch_size", 14, 4096),
+                  .activation = tower.activation("hidden_act", "quick_gelu"),
+                  .frames = tower.size("temporal_patch_size", 2, 64),
+                  .merge = tower.size("spatial_merge_size", 2, 64)};
+  return model;
+}
+
+Architecture read_qwen2_5_vl(const ModelConfig& config) {
+  Architecture model = read_qwen2_vl(config);
+  const ModelConfig tower = config.section("vision_config");
+  Architecture::Vision& vision = model.vision.value();
+  vision.hidden = tower.size("hidden_size", 3584);
+  vision.intermediate = tower.size("intermediate_size", 3420);
+  vision.activation = tower.activation("hidden_act", "silu");
+  const int64_t side = std::max<int64_t>(tower.size("window_size", 112) / vision.patch, 1);
+  vision.window = side * side;
+  if (!tower.has("fullatt_block_indexes")) vision.whole_image_layers = {7, 15, 23, 31};
+  for (const Value& layer : tower.list("fullatt_block_indexes")) {
+    if (const auto* index = layer.get<int64_t>()) vision.whole_image_layers.push_back(*index);
+  }
   return model;
 }
 

@@ -118,6 +118,13 @@ Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& val
   return output.size(3) == query.size(3) ? output : slice(output, 3, query.size(3));
 }
 
+Tensor unfused_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  Runtime& runtime = query.runtime();
+  const Scoped no_autocast(runtime.autocast, std::nullopt);
+  const Tensor bias = runtime.empty({mask.shape(), query.dtype()}, mask.label());
+  return math_attention({query, key, value}, bias, false);
+}
+
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                                     bool has_dropout) {
   Runtime& runtime = query.runtime();

@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-environment", action="store_true", help="ignore this machine's packages and variables")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="replaces one setting; null removes it")
     add("--longest-row", type=count, metavar="N", help="the data's longest row in tokens (default: the job's cap)")
+    add("--image-size", default="", metavar="WxH", help="its largest image, or none (default: the job's cap)")
 
     add = parser.add_argument_group("output").add_argument
     add("--verbose", action="store_true", help="add tensors, phases and evidence")
@@ -108,6 +109,7 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Reques
         shm=options.shm,
         system=options.os,
         wslconfig=next(iter(wslconfigs), ""),
+        image_size=options.image_size,
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,

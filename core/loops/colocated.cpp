@@ -1,0 +1,43 @@
+#include "loops/colocated.h"
+
+namespace willfit {
+
+Colocated::Colocated(const Job& job, const Grpo& grpo, Process& process, int64_t frozen_bytes)
+    : grpo_(grpo), process_(process), engine_(*grpo.engine, job.architecture, process) {
+  engine_.start(grpo.engine_shares_weights ? std::optional(frozen_bytes) : std::nullopt);
+  bytes_awake_ = process.watched().allocated();
+  if (!grpo.engine_shares_weights) sleep();  // Unsloth's stays awake until it has first generated
+}
+
+void Colocated::sleep() {
+  using Level = VllmEngine::Sleep;
+  if (grpo_.sleep == Grpo::Sleep::never) return;
+  if (grpo_.sleep == Grpo::Sleep::drops_cache) {
+    engine_.sleep(Level::cache_only);
+  } else {
+    engine_.sleep(grpo_.sleep == Grpo::Sleep::drops_weights ? Level::everything : Level::weights_to_host);
+  }
+}
+
+void Colocated::wake() {
+  if (grpo_.sleep == Grpo::Sleep::never) return;
+  process_.runtime.context().empty_cache();
+  engine_.wake();
+  process_.enter(Phase::rollout);
+}
+
+void Colocated::generate_and_sleep(int64_t rows, int64_t prompt_tokens) {
+  const int64_t sequences = checked_product(rows, grpo_.engine->tensor_parallel);
+  engine_.step(checked_product(sequences, prompt_tokens), sequences,
+               {.filters = grpo_.rollout.top_k || grpo_.rollout.top_p, .logprobs = true});
+  sleep();
+}
+
+EngineFigures Colocated::figures() const {
+  const Vllm& options = *grpo_.engine;
+  const VllmEngine::Accounts& accounts = engine_.accounts();
+  const int64_t one_sequence = engine_.cache().blocks_for(options.max_model_len) * engine_.cache().block_bytes();
+  return {.kv_tokens = engine_.kv_tokens(), .least_share = accounts.share - accounts.left + one_sequence};
+}
+
+}  // namespace willfit

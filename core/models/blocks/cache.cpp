@@ -1,0 +1,58 @@
+#include "models/blocks/cache.h"
+
+#include <algorithm>
+
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+Tensor with_length(const Tensor& states, int64_t tokens, DType dtype) {
+  return states.runtime().empty({states.shape().with(2, tokens), dtype}, "cache");
+}
+
+// A dynamic layer's first update.
+void start_growing(const Blueprint& plan, Heads& heads) {
+  if (!plan.code.cache_copies) return;
+  const Tensor key = cat(heads.key, {}, 2);
+  // The empty cache has the keys' dtype, to which joining promotes the values.
+  heads.value = heads.value.dtype() == key.dtype() ? cat(heads.value, {}, 2) : to(contiguous(heads.value), key.dtype());
+  heads.key = key;
+}
+
+int64_t fixed_length(const Blueprint& plan, const Pass& pass, bool windowed) {
+  return windowed ? std::min(pass.cache_length, plan.model.window) : pass.cache_length;
+}
+
+}  // namespace
+
+int64_t keys_read(const Blueprint& plan, const Pass& pass, bool windowed, int64_t tokens) {
+  if (pass.cache_length > 0) return std::max(fixed_length(plan, pass, windowed), tokens);
+  return tokens + (windowed && plan.code.cache_trims_windows ? std::min(pass.past, plan.model.window - 1) : pass.past);
+}
+
+void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& heads) {
+  const auto part = counted_as(plan.runtime, Part::kv_cache);
+  std::vector<Tensor>& cache = *pass.cache;
+  const bool windowed = plan.model.window_in_layer[layer];
+  if (pass.past == 0 && pass.cache_length == 0) {
+    start_growing(plan, heads);
+    cache.insert(cache.end(), {heads.key, heads.value});
+    return;
+  }
+  for (int i = 0; pass.past == 0 && i < 2; ++i) {
+    cache.push_back(with_length(heads.key, fixed_length(plan, pass, windowed), heads.key.dtype()));
+  }
+  Tensor& keys = cache[2 * static_cast<size_t>(layer)];
+  Tensor& values = cache[(2 * static_cast<size_t>(layer)) + 1];
+  if (pass.cache_length == 0) {
+    const int64_t length = keys_read(plan, pass, windowed, heads.key.size(2));
+    keys = with_length(keys, length, keys.dtype());
+    values = with_length(values, length, values.dtype());
+  }
+  if (keys.size(2) < heads.key.size(2)) return;  // a prompt longer than a fixed window is read as it is
+  heads.key = keys;
+  heads.value = values;
+}
+
+}  // namespace willfit

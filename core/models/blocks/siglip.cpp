@@ -1,0 +1,125 @@
+// transformers' modeling_siglip.py, and the projector of modeling_gemma3.py.
+#include "models/blocks/attention_kernels.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/mlp.h"
+#include "models/blocks/vision.h"
+#include "tensor/op.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+using Kind = Parameter::Kind;
+
+class PatchEmbeddings : public Module {
+ public:
+  PatchEmbeddings(const Blueprint& plan, const Architecture::Vision& vision)
+      : weight_(add_parameter(plan.runtime, "patch_embedding.weight",
+                              {{vision.hidden, vision.patch_width()}, plan.dtype}, Kind::matrix)),
+        bias_(add_parameter(plan.runtime, "patch_embedding.bias", {{vision.hidden}, plan.dtype}, Kind::vector)),
+        positions_(add_parameter(plan.runtime, "position_embedding.weight",
+                                 {{vision.patches, vision.hidden}, plan.dtype}, Kind::embedding)) {}
+
+ protected:
+  // A convolution whose stride is its size is a linear over patches.
+  Tensor forward(const Tensor& pixels, Pass& /*pass*/) override {
+    const Tensor patches = linear(to(pixels, weight_.dtype()), weight_, bias_);
+    return add(patches, clone(positions_));
+  }
+
+ private:
+  const Tensor& weight_;
+  const Tensor& bias_;
+  const Tensor& positions_;
+};
+
+class SiglipAttention : public Module {
+ public:
+  explicit SiglipAttention(const Blueprint& plan)
+      : plan_(plan), key_(square("k_proj")), value_(square("v_proj")), query_(square("q_proj")), out_(square("out_proj")) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    const auto by_head = [&](const Slot& projection) {
+      return transpose(reshape((*projection)(x, pass), {x.size(0), x.size(1), plan_.model.heads, plan_.model.head_width}), 1, 2);
+    };
+    const Heads heads{by_head(query_), by_head(key_), by_head(value_)};
+    Tensor y = attend(plan_, heads, {}, {}, pass);
+    y = contiguous(reshape(y, x.shape()));
+    y = (*out_)(y, pass);
+    return y;
+  }
+
+ private:
+  Slot& square(const char* name) {
+    return add_child(name, make_linear(plan_, plan_.model.hidden, plan_.model.hidden, true));
+  }
+
+  const Blueprint& plan_;
+  Slot& key_;
+  Slot& value_;
+  Slot& query_;
+  Slot& out_;
+};
+
+class SiglipTower : public Tower {
+ public:
+  explicit SiglipTower(const Blueprint& outer)
+      : Tower(outer),
+        embeddings_(add_child("embeddings", std::make_unique<PatchEmbeddings>(plan, vision))),
+        layers_(add_child("encoder.layers", stack_of_layers(plan, [this](int) { return layer(); }))),
+        norm_(add_child("post_layernorm", make_norm(plan, Norm::Kind::layer))) {}
+
+ protected:
+  Tensor forward(const Tensor& pixels, Pass& outer) override {
+    Pass pass{.training = outer.training, .adapters_on = outer.adapters_on};
+    const Tensor embedded = (*embeddings_)(pixels, pass);
+    return (*norm_)((*layers_)(embedded, pass), pass);
+  }
+
+ private:
+  Slot layer() const {
+    return decoder_layer(plan, {.attention = std::make_unique<SiglipAttention>(plan),
+                                .mlp = plain_mlp(plan, Linear::Form::standard, {"fc1", "fc2"}),
+                                .norm = Norm::Kind::layer,
+                                .norm_names = {"layer_norm1", "layer_norm2"}});
+  }
+
+  Slot& embeddings_;
+  Slot& layers_;
+  Slot& norm_;
+};
+
+class GemmaProjector : public Module {
+ public:
+  GemmaProjector(const Blueprint& plan, const Architecture::Vision& vision)
+      : tokens_(vision.tokens),
+        weight_(add_parameter(plan.runtime, "mm_input_projection_weight",
+                              {{vision.hidden, plan.model.hidden}, plan.dtype}, Kind::matrix)),
+        norm_(add_child("mm_soft_emb_norm", std::make_unique<Norm>(plan, Norm::Kind::rms_in_float, vision.hidden))) {}
+
+ protected:
+  Tensor forward(const Tensor& patches, Pass& pass) override {
+    const Tensor by_channel = clone(patches);
+    Op pool("avg_pool2d", by_channel);
+    pool.save(by_channel);
+    const Tensor pooled =
+        pool.finish(pool.empty({patches.shape().with(1, tokens_), patches.dtype()}), [](Backward& step) { step.make(0); });
+    return addmm((*norm_)(pooled, pass), weight_, {});
+  }
+
+ private:
+  int64_t tokens_;
+  const Tensor& weight_;
+  Slot& norm_;
+};
+
+}  // namespace
+
+Slot siglip_tower(const Blueprint& plan) { return std::make_unique<SiglipTower>(plan); }
+
+Slot gemma_projector(const Blueprint& plan) {
+  return std::make_unique<GemmaProjector>(plan, plan.model.vision.value());
+}
+
+}  // namespace willfit
