@@ -39,8 +39,8 @@ def roomy_cards(command: Sequence[str]) -> str:
 
 
 def compare(request: Request, sources: OfflineSources, stack: Stack, tracer: Tracer, with_tensors: bool) -> Comparison:
-    if request.files or request.longest_row:
-        raise SystemExit("the tracer takes a job as one command: no FILE and no --longest-row")
+    if request.files:
+        raise SystemExit("the tracer takes a job as one command, and no FILE")
     flags = [word for key, value in request.changes if not key.startswith("env.") for word in (f"--{key}", str(value))]
     # A card on which the tracer's choice of kernels holds, and which is large enough not to matter.
     request = request._replace(
@@ -50,7 +50,10 @@ def compare(request: Request, sources: OfflineSources, stack: Stack, tracer: Tra
     phases = answer["gpu"]["requested_phases"]
     if answer["evidence"].keys() & {"4-bit weights", "FSDP2"}:
         del phases["load"]  # the tracer builds its model, so it does not see a checkpoint being packed or sharded
-    traced = tracer.trace(TraceJob([*request.command, *flags], sources.config, with_tensors=with_tensors))
+    side = int(request.image_size.partition("x")[0].replace("none", "") or 0)
+    traced = tracer.trace(
+        TraceJob([*request.command, *flags], sources.config, "cuda", with_tensors, request.longest_row, side)
+    )
     return Comparison(phases, _core.trace(request, sources) if with_tensors else [], traced)
 
 

@@ -13,20 +13,24 @@ from willfit import _core
 from willfit.request import Request
 
 
+def request_for(job: RandomJob) -> Request:
+    framework = "transformers" if job.command[0] == "generate" else ""
+    return Request(
+        command=job.command, framework=framework, longest_row=job.prompt, image_size=job.image_size, use_environment=False
+    )
+
+
 def runnable_job(seed: int, stack: Stack) -> RandomJob:
     """Draws again where willfit says that this stack refuses the job."""
     job = random_job(seed)
-    request = Request(
-        command=job.command, versions=stack.requirements, gpus=roomy_cards(job.command), use_environment=False
-    )
+    request = request_for(job)._replace(versions=stack.requirements, gpus=roomy_cards(job.command))
     findings = _core.check(request, OfflineSources({"random": job.config}))["findings"]
     refused = any(finding["severity"] == "error" for finding in findings)
     return runnable_job(seed + 100_000 * len(MODEL_TYPES), stack) if refused else job
 
 
 def compare_job(job: RandomJob, stack: Stack, tracer: Tracer, with_tensors: bool = False) -> Comparison:
-    request = Request(command=job.command, use_environment=False)
-    return compare(request, OfflineSources({"random": job.config}), stack, tracer, with_tensors)
+    return compare(request_for(job), OfflineSources({"random": job.config}), stack, tracer, with_tensors)
 
 
 def differing_seeds(stack: Stack, seeds: Iterable[int]) -> list[int]:

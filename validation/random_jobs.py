@@ -12,6 +12,8 @@ class RandomJob(NamedTuple):
     seed: int
     config: Config
     command: list[str]
+    prompt: int | None = None  # its tokens, in a job that generates
+    image_size: str = ""
 
 
 def llama_keys(rng: random.Random) -> Config:
@@ -67,6 +69,20 @@ def gemma3(rng: random.Random) -> Config:
     return {
         "text_config": gemma3_text(rng) | {"tie_word_embeddings": True, "pad_token_id": 0},
         "vision_config": tower | {"image_size": 224, "patch_size": 14, "vision_use_head": False},
+        "mm_tokens_per_image": 64,
+        "image_token_index": 1001,
+    }
+
+
+def qwen_vl(rng: random.Random, tower: Config) -> Config:
+    keys = llama_keys(rng)
+    quarter = keys.pop("head_dim") // 8
+    shared = {"depth": rng.randint(2, 4), "num_heads": 4, "out_hidden_size": keys["hidden_size"]}
+    return keys | {
+        "vision_config": {"hidden_size": keys["hidden_size"]} | shared | tower,
+        "rope_scaling": {"type": "mrope", "mrope_section": [2 * quarter, quarter, quarter]},
+        "vision_start_token_id": 1000,
+        "image_token_id": 1001,
     }
 
 
@@ -87,6 +103,11 @@ MODEL_TYPES: dict[str, tuple[Callable[[random.Random], Config], str]] = {
     ),
     "gpt2": (gpt_keys, "c_attn c_proj"),
     "gpt_bigcode": (gpt_keys, "c_attn c_fc"),
+    "qwen2_vl": (lambda rng: qwen_vl(rng, {"embed_dim": 320}), "q_proj v_proj"),
+    "qwen2_5_vl": (
+        lambda rng: qwen_vl(rng, {"hidden_size": 320, "intermediate_size": 1024, "fullatt_block_indexes": [1]}),
+        "qkv up_proj",
+    ),
 }
 
 
@@ -151,11 +172,37 @@ def words(value: object) -> list[str]:
     return value if isinstance(value, list) else [value if isinstance(value, str) else json.dumps(value)]
 
 
+def generation_job(seed: int, rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
+    own = {name: flags[name] for name in ("model_name_or_path", "dtype", "attn_implementation")} | {
+        "batch_size": rng.choice([1, 4]),
+        "max_new_tokens": rng.choice([2, 12]),
+        "do_sample": rng.random() < 0.5,
+        "top_p": rng.choice([1.0, 0.9]),
+    }
+    if rng.random() < 0.3 and own["attn_implementation"] != "flash_attention_2":
+        own["cache_implementation"] = "static"
+    return RandomJob(seed, config, ["generate", *as_words(own)], rng.choice([96, 512]))
+
+
+def grpo_job(seed: int, rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
+    of_rows = ("max_length", "packing", "pad_to_multiple_of", "eval_strategy")
+    own = {name: value for name, value in flags.items() if name not in of_rows} | {
+        "reward_funcs": "synthetic.reward",
+        "per_device_train_batch_size": rng.choice([2, 4]),
+        "num_generations": 2,
+        "max_completion_length": rng.choice([8, 24]),
+        "beta": rng.choice([0.0, 0.04]),
+        "num_iterations": rng.choice([1, 1, 2]),
+    }
+    return RandomJob(seed, config, ["trl", "grpo", *as_words(own)], rng.choice([64, 256]))
+
+
 def random_job(seed: int) -> RandomJob:
     rng = random.Random(seed)
     model_type = list(MODEL_TYPES)[seed % len(MODEL_TYPES)]
     config = {"model_type": model_type} | MODEL_TYPES[model_type][0](rng)
-    is_trl = rng.random() < 0.5
+    has_tower = "vision_config" in config
+    is_trl = rng.random() < 0.5 and not model_type.endswith("_vl")  # TRL would need an image processor
     method = rng.choice(["full", "full", "lora", "lora", "qlora"])
     dtype, autocast = rng.choice(
         [("bfloat16", True), ("bfloat16", True), ("bfloat16", False), ("float32", True), ("float32", False)]
@@ -182,9 +229,13 @@ def random_job(seed: int) -> RandomJob:
         flags |= evaluation_flags(rng, is_trl)
     program = ["trl", "sft"] if is_trl else ["python", "run_clm.py"]
     # Adafactor cannot take sharded tensors, and Accelerate looks for a class that Gemma 3's tower lacks.
-    can_shard = flags["optim"] != "adafactor" and not model_type.startswith("gemma3")
-    variant = rng.choice(["plain", "plain", "dpo", "fsdp2"])
-    if variant == "dpo" and is_trl and model_type != "gemma3":  # which would need an image processor
+    can_shard = flags["optim"] != "adafactor" and not has_tower and model_type != "gemma3_text"
+    variant = rng.choice(["plain", "plain", "dpo", "fsdp2", "generating", "generating"])
+    if has_tower and not is_trl:
+        return RandomJob(seed, config, program + as_words(flags), image_size=rng.choice(["224x224", "336x336"]))
+    if variant == "generating" and not has_tower:
+        return (grpo_job if is_trl else generation_job)(seed, rng, config, flags)
+    if variant == "dpo" and is_trl and not has_tower:
         program[1] = "dpo"
         flags = {name: value for name, value in flags.items() if name not in ("packing", "pad_to_multiple_of")}
     elif variant == "fsdp2" and method != "qlora" and not reentrant and can_shard:

@@ -31,7 +31,7 @@ JOBS = [
     ("qwen3", f"trl sft {TRAINING} --max_length 256 --use_peft --lora_target_modules all-linear"),
     ("gemma3_text", f"trl sft {TRAINING} --max_length 256 --gradient_checkpointing false"),
     ("mistral", f"trl dpo {TRAINING} --max_length 256"),
-    ("llama", f"generate {COMMON} --rows 4 --prompt_tokens 512 --max_new_tokens 4"),
+    ("llama", f"generate {COMMON} --batch_size 4 --max_new_tokens 4"),
 ]
 
 

@@ -14,6 +14,8 @@ class TraceJob(NamedTuple):
     config: dict[str, Any]  # the model's config.json
     engine: str = "cuda"  # or "hollow-cpu" and "real-cpu", which keep the CPU's kernels and so can be compared
     with_tensors: bool = False
+    tokens: int | None = None  # of a prompt
+    image_side: int = 0
 
 
 class Traced(NamedTuple):

@@ -75,6 +75,8 @@ def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForC
     config = transformers.AutoConfig.from_pretrained(
         folder, **{key: options[key] for key in options.keys() & {"use_cache", "num_labels"}}
     )
+    if config.model_type.endswith("_vl"):
+        kind = transformers.AutoModelForImageTextToText
     quantization = options.get("quantization_config")
     usual_dtype = "auto" if not IS_VERSION_4 else "float16" if quantization else "float32"
     dtype = options.get("dtype") or options.get("torch_dtype") or usual_dtype

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from validation.real.synthetic import WORDS
+from validation.real.synthetic import WORDS, add_images
 
 
 def switch(written: str) -> bool:
@@ -50,7 +50,7 @@ def with_adapters(model: Any, job: argparse.Namespace, training: Any) -> Any:
     return peft.get_peft_model(model, lora)
 
 
-def main(flags: list[str]) -> None:
+def main(flags: list[str], image_side: int = 0) -> None:
     job, training = parse(flags)
     options = {"torch_dtype": job.dtype, "attn_implementation": job.attn_implementation}
     if job.load_in_4bit:
@@ -63,7 +63,8 @@ def main(flags: list[str]) -> None:
 
     def collate(rows: list[int]) -> dict[str, torch.Tensor]:
         ids = torch.randint(len(WORDS), 1000, (len(rows), job.block_size))
-        return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids.clone()}
+        images = add_images(ids, model.config, image_side) if image_side else {}
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids.clone(), **images}
 
     def token_ids(logits: Any, labels: torch.Tensor) -> torch.Tensor:
         return (logits[0] if isinstance(logits, tuple) else logits).argmax(-1)

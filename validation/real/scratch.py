@@ -35,6 +35,10 @@ def on_cuda(name: str, args: tuple[Any, ...]) -> int:
     if name == "embedding_dense_backward" and args[1].numel() > 3072:  # fp32 partial sums on the sorting path
         tokens, vocabulary = args[1].numel(), args[2]
         return int((tokens // 10 + min(tokens, vocabulary)) * args[0].shape[-1] * 4)
+    if name == "masked_scatter":  # the mask made whole, and its running sum
+        return int(9 * args[0].numel())
+    if name == "index" and getattr(args[1][0], "dtype", None) == torch.bool and args[1][0].dim() == 3:
+        return int(24 * args[1][0].sum())  # nonzero's three coordinates
     if name == "gemm_4bit":  # bitsandbytes 0.50 unpacks the weight inside its op
         weights = int(args[2][0] * args[2][1])
         return weights * int(args[0].element_size())

@@ -14,7 +14,7 @@ import numpy
 import torch
 import transformers
 
-from validation.real import commands, models, scratch, sharded
+from validation.real import commands, models, scratch, sharded, synthetic
 from validation.real.cuda_rules import cuda_rules
 from validation.real.hollow import FAKE, HollowKernels, mapped, without
 from validation.real.ledger import Ledger, round_up
@@ -40,7 +40,9 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
     loader = torch.utils.data.dataloader._BaseDataLoaderIter
     real_next = loader.__next__
 
-    def to_card(batch: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def to_card(batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(batch, list):  # GRPO's prompts
+            return batch
         return {name: value.clone() if torch.is_tensor(value) else value for name, value in batch.items()}
 
     def on_host(iterator: Any) -> Any:
@@ -63,6 +65,8 @@ def watching_trainer(ledger: Ledger) -> Iterator[None]:
             "forward",
             lambda: "optimizer" if trainer.accelerator.sync_gradients else "backward",
         )
+        if hasattr(trainer, "num_generations"):
+            trainer.model.generate = in_phase(ledger, trainer.model.generate, "rollout", lambda: "score")
         trainer.evaluate = in_phase(ledger, trainer.evaluate, "eval", lambda: "after eval")
         ledger.restart_peaks()
         ledger.enter("forward")
@@ -85,10 +89,11 @@ def run(job: dict[str, Any], ledger: Ledger, real_values: bool) -> None:
         ledger.restart_peaks()
         return model
 
+    data = synthetic.Data(job["tokens"], job["image_side"])
     launch, command = sharded.split_launcher(job["command"])
     sharding = sharded.as_first_rank(launch, ledger) if launch else contextlib.nullcontext()
     with tempfile.TemporaryDirectory() as folder, watching_trainer(ledger), sharding:
-        commands.run(command, models.write_config(job["config"], Path(folder)), build, ledger.enter)
+        commands.run(command, data, models.write_config(job["config"], Path(folder)), build, ledger.enter)
 
 
 def real_peak(job: dict[str, Any]) -> int:
