@@ -87,13 +87,15 @@ def run(command: list[str], data: synthetic.Data, model: Path, build: Callable[.
     first_flag = next((i for i, word in enumerate(command) if word.startswith("--")), len(command))
     program = [word for word in command[:first_flag] if "=" not in word]
     flags = [*command[first_flag:], "--model_name_or_path", str(model)]
+    # GRPO generates again only after it has used its completions this often.
+    iterations = int(flags[flags.index("--num_iterations") + 1]) if "--num_iterations" in flags else 1
     training = [
         "--output_dir",
         str(model / "out"),
         "--use_cpu",
         "true",
         "--max_steps",
-        str(STEPS),
+        str(STEPS * iterations),
         "--save_strategy",
         "no",
         "--report_to",

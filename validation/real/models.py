@@ -22,8 +22,8 @@ else:
 
 def write_config(config: dict[str, Any], folder: Path) -> Path:
     usual = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}  # the synthetic tokenizer's
-    if "architectures" not in config:
-        usual["architectures"] = [MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[config["model_type"]]]  # type: ignore[assignment]
+    if "architectures" not in config and (name := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"])):
+        usual["architectures"] = [name]  # type: ignore[assignment]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config | usual))
     return folder
