@@ -16,7 +16,11 @@ from willfit.request import Request
 def request_for(job: RandomJob) -> Request:
     framework = "transformers" if job.command[0] == "generate" else ""
     return Request(
-        command=job.command, framework=framework, longest_row=job.prompt, image_size=job.image_size, use_environment=False
+        command=job.command,
+        framework=framework,
+        longest_row=job.prompt,
+        image_size=job.image_size,
+        use_environment=False,
     )
 
 

@@ -108,7 +108,8 @@ Map host(const Estimate& estimate) {
 // The code of the finding that best says why the job does not fit.
 Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
-      "unquantized-experts kbit-upcast float32-weights engine-share large-images checkpointing-off large-rollout unsharded-gradients quadratic-attention "
+      "unquantized-experts kbit-upcast float32-weights engine-share large-images checkpointing-off large-rollout "
+      "unsharded-gradients quadratic-attention "
       "evaluation-peak fragmentation known-memory-fault";
   const bool by_host = estimate.host_verdict > estimate.gpu_verdict;
   for (const Finding& finding : estimate.findings) {

@@ -62,9 +62,11 @@ std::string path(std::string_view prefix, std::initializer_list<std::string_view
 }
 
 std::string loss_path(const Job& job) {
-  if (job.grpo) return path("GRPO", {"with whole logits", "in tiles", "of Liger", "of Unsloth", "of Unsloth"}, job.grpo->head);
+  if (job.grpo)
+    return path("GRPO", {"with whole logits", "in tiles", "of Liger", "of Unsloth", "of Unsloth"}, job.grpo->head);
   const auto& preference = job.preference;
-  if (!preference) return path("loss", {"whole logits", "in chunks", "in tiles", "of Liger", "cut", "of Unsloth"}, job.loss.kind);
+  if (!preference)
+    return path("loss", {"whole logits", "in chunks", "in tiles", "of Liger", "cut", "of Unsloth"}, job.loss.kind);
   if (preference->kind != Preference::Kind::pairs)
     return preference->kind == Preference::Kind::reward ? "reward model" : "KTO";
   if (preference->reference == Preference::Reference::none) return "pairs without a reference";
@@ -126,7 +128,8 @@ std::vector<std::string> paths_of(const Reading& reading) {
                                loss_path(job), text("optimizer {}", name_of(job.optimizer.kind))});
   }
   add_generation_paths(job, paths);
-  if (job.rows.image_tokens > 0) paths.emplace_back(job.code.images == ModelCode::Images::apart ? "images" : "images under a mask");
+  if (job.rows.image_tokens > 0)
+    paths.emplace_back(job.code.images == ModelCode::Images::apart ? "images" : "images under a mask");
   if (job.architecture.experts.count > 0) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }

@@ -9,6 +9,12 @@ namespace willfit {
 namespace {
 
 constexpr auto pages = std::to_array<FindingPage>({
+    {.code = "broken-groups",
+     .severities = "error",
+     .what = "num_generations does not divide the completions that GRPO makes at a time.",
+     .why = "The completions of one prompt are compared with each other, so they must come together. TRL 0.15, 0.16 "
+            "and VLM-R1 count the batch size times the GPUs. From 0.17 accumulation counts too.",
+     .fix = "Change the batch size or num_generations."},
     {.code = "checkpointing-off",
      .severities = "warning",
      .what = "Every layer keeps its activations until backward.",
@@ -25,6 +31,14 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "zero_optimization has a key that DeepSpeed does not know, such as offload_parameters for offload_param.",
      .why = "DeepSpeed validates that block and its two offload blocks, and refuses extra keys.",
      .fix = "Correct the name, or remove it."},
+    {.code = "engine-share",
+     .severities = "warning",
+     .what = "vLLM's share of the card is too small for the engine, or leaves too little for the trainer.",
+     .why = "The engine fills its share with cache whatever the model is. Its CUDA graphs lie outside that share. So "
+            "do the adapters, the optimizer's state and the last rollout when a sleeping engine wakes. A published run "
+            "of a larger model with a longer limit proves nothing: its share was the same, and its rows were shorter "
+            "than the limit.",
+     .fix = "Change the share as the message says."},
     {.code = "evaluation-peak",
      .severities = "warning",
      .what = "The peak is in evaluation.",
@@ -83,6 +97,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "A setting has no effect.",
      .why = "Often this release knows it by another name, or the method does not use it.",
      .fix = "As the message says."},
+    {.code = "image-cut-off",
+     .severities = "warning",
+     .what = "An image takes more tokens than a row may have.",
+     .why = "The model checks that a row has one token for each of its image's features, and raises an error if the "
+            "row was cut.",
+     .fix = "Allow longer rows, or make the images smaller."},
     {.code = "kbit-upcast",
      .severities = "warning, note",
      .what = "prepare_model_for_kbit_training makes the embedding and the head fp32.",
@@ -93,6 +113,18 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "Users report that this release takes more memory than its source explains.",
      .why = "No one has bounded the excess, so the verdict is tight at best.",
      .fix = "Use the release that the message names."},
+    {.code = "large-images",
+     .severities = "warning",
+     .what = "One image can become thousands of tokens.",
+     .why = "Qwen's processor makes a token of every 28 by 28 pixels, up to max_pixels, which allows 16,384 tokens by "
+            "default. Each row encodes its own copy, also the completions of one prompt.",
+     .fix = "Set max_pixels, or give your largest image with --image-size."},
+    {.code = "large-rollout",
+     .severities = "warning",
+     .what = "GRPO generates or scores the rows of a whole optimizer step at once.",
+     .why = "From TRL 0.17 a rollout holds the batch size times the accumulation. Unsloth before 2026 also scores them "
+            "all in one pass.",
+     .fix = "Lower steps_per_generation, or the accumulation."},
     {.code = "lora-kernels-refused",
      .severities = "error",
      .what = "Axolotl stops at its LoRA kernels in this job.",
@@ -154,6 +186,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "This release raises an error at the setting.",
      .why = "Its source checks for this combination.",
      .fix = "As the message says."},
+    {.code = "rewritten-setting",
+     .severities = "warning",
+     .what = "The framework runs with another value than the one in your script.",
+     .why = "Unsloth changes batch sizes, lengths, the engine's share and the model's id, with at most a printed line. "
+            "The answer is for the values that run.",
+     .fix = "As the message says."},
     {.code = "rope-scaling",
      .severities = "note",
      .what = "rope_scaling is set, and saves no memory.",
@@ -164,6 +202,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "The cap on rows is longer than the model's learned positions.",
      .why = "A later position has no embedding, and CUDA asserts.",
      .fix = "Lower the cap."},
+    {.code = "standby-never-sleeps",
+     .severities = "warning",
+     .what = "Unsloth's standby is on, and the engine never sleeps.",
+     .why = "From 2025.10.9 to 2025.11.1 Unsloth leaves sleeping to TRL 0.23 without turning it on there, and still "
+            "raises the engine's share.",
+     .fix = "Use unsloth 2025.11.2 or later, or set vllm_enable_sleep_mode."},
     {.code = "too-many-ranks",
      .severities = "error",
      .what = "The launcher starts more processes than a node has cards.",
@@ -179,6 +223,11 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "FSDP keeps whole gradients on every GPU.",
      .why = "Trainer accumulates under no_sync, which puts off the reduction that shards them.",
      .fix = "Do not accumulate, or set sync_each_batch in accelerator_config's gradient_accumulation_kwargs."},
+    {.code = "unsloth-kernels-off",
+     .severities = "note",
+     .what = "Unsloth leaves its LoRA kernels out.",
+     .why = "They have no dropout, so PEFT's own layers run, which save more for backward.",
+     .fix = "Set lora_dropout to 0."},
     {.code = "windows-spill",
      .severities = "warning",
      .what = "Under Windows and WSL2, a job that is too large for the card may crawl instead of failing.",

@@ -59,7 +59,8 @@ int64_t capacity_for_engine(const Job& job, const Outcome& outcome) {
 // A 16-bit weight takes a byte and a half more than a packed one.
 int64_t maybe_unpacked(const Job& job, const Outcome& outcome) {
   if (job.grpo && job.grpo->engine_shares_weights) return 0;  // the pool gives way to them
-  return static_cast<int64_t>(1.5 * job.loading.share_maybe_unpacked * static_cast<double>(outcome.model.packed_parameters));
+  return static_cast<int64_t>(1.5 * job.loading.share_maybe_unpacked *
+                              static_cast<double>(outcome.model.packed_parameters));
 }
 
 // What cannot be known from the job goes the other way: rows differ in length, and segments lie in the opposite order.
@@ -99,9 +100,10 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
   const int64_t above = margin(squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card);
-  return {.low = std::max(gpu.in_use + lowest - margin(squeezed, doubt), for_engine) - context_below_usual,
-          .best = std::max(gpu.in_use + best, for_engine),
-          .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
+  return {
+      .low = std::max(gpu.in_use + lowest - margin(squeezed, doubt), for_engine) - context_below_usual,
+      .best = std::max(gpu.in_use + best, for_engine),
+      .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
 }
 
 Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {

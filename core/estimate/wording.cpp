@@ -35,7 +35,8 @@ std::string_view describe_method(const Job& job) {
 // Of the pass that runs in this phase.
 Shape rows_in(const Job& job, Phase phase) {
   const int64_t tokens = job.rows.tokens + job.new_tokens();
-  if (job.generation) return {job.generation->rows, job.new_tokens() == 1 || phase == Phase::prefill ? job.rows.tokens : tokens};
+  if (job.generation)
+    return {job.generation->rows, job.new_tokens() == 1 || phase == Phase::prefill ? job.rows.tokens : tokens};
   const int64_t size = job.evaluation && phase == Phase::eval ? job.evaluation->batch_size : job.batch_size;
   if (!job.grpo) return batch_shape(job.rows, job.rows_of(size));
   const bool takes_all = phase == Phase::rollout || (phase == Phase::score && job.grpo->scored_rows == 0);
@@ -45,15 +46,17 @@ Shape rows_in(const Job& job, Phase phase) {
 std::string describe_rollout(const Job& job) {
   if (!job.grpo) return {};
   constexpr std::array generators{"transformers", "a vLLM server", "vLLM on the same card"};
-  return text(", {} at a time by {}", counted(job.grpo->rollout.rows, "completion"), generators[static_cast<size_t>(job.grpo->generator)]);
+  return text(", {} at a time by {}", counted(job.grpo->rollout.rows, "completion"),
+              generators[static_cast<size_t>(job.grpo->generator)]);
 }
 
 std::string describe_logits(const Job& job, Shape shape, Phase phase) {
   const std::string vocabulary = with_commas(job.architecture.vocabulary);
   if (job.generation || phase == Phase::rollout) {
     shape[1] = job.code.trims_logits || phase == Phase::decode ? 1 : job.rows.tokens;
-  } else if (job.grpo ? job.grpo->head != Grpo::Head::whole_logits
-                      : job.preference ? job.preference->head != Preference::Head::whole_logits : job.loss.kind != Loss::Kind::whole_logits) {
+  } else if (job.grpo         ? job.grpo->head != Grpo::Head::whole_logits
+             : job.preference ? job.preference->head != Preference::Head::whole_logits
+                              : job.loss.kind != Loss::Kind::whole_logits) {
     return text("one chunk of a {} vocabulary", vocabulary);
   } else if (job.grpo && !job.grpo->logits_cover_prompt) {
     shape[1] = job.new_tokens();
@@ -97,8 +100,9 @@ std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
   if (job.generation) {
-    return text("generation with {} weights, {}, {}", describe_weights(job.loading), describe_batch(rows_in(job, Phase::decode)),
-                attention[static_cast<size_t>(job.code.attention)]) + describe_parallelism(job.parallelism);
+    return text("generation with {} weights, {}, {}", describe_weights(job.loading),
+                describe_batch(rows_in(job, Phase::decode)), attention[static_cast<size_t>(job.code.attention)]) +
+           describe_parallelism(job.parallelism);
   }
   if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job.loading));
   return std::string(describe_method(job)) +
@@ -110,8 +114,8 @@ std::string describe_job(const Reading& reading) {
                job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers ? "no checkpointing"
                                                                                          : "checkpointing",
                attention[static_cast<size_t>(job.code.attention)], std::string(name_of(job.optimizer.kind))},
-              ", ") + describe_rollout(job) +
-         describe_parallelism(job.parallelism);
+              ", ") +
+         describe_rollout(job) + describe_parallelism(job.parallelism);
 }
 
 std::string describe_part(const Estimate& estimate, Part part) {
@@ -146,7 +150,8 @@ std::string describe_part(const Estimate& estimate, Part part) {
     case Part::attention: return text("scores and masks of {} squared", describe_batch(shape));
     case Part::logits: return describe_logits(job, shape, phase);
     case Part::kv_cache:
-      if (const auto& engine = estimate.outcome.engine) return text("vLLM's pool, for {}", counted(engine->kv_tokens, "token"));
+      if (const auto& engine = estimate.outcome.engine)
+        return text("vLLM's pool, for {}", counted(engine->kv_tokens, "token"));
       return job.new_tokens() > 0 ? describe_batch(shape) : "use_cache is on";
     case Part::predictions: return "kept for compute_metrics";
     case Part::communication: return "buckets and buffers of collectives";

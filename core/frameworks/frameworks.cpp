@@ -10,7 +10,8 @@ namespace willfit {
 namespace {
 
 // The most particular first.
-constexpr std::array frameworks{&axolotl, &llama_factory, &unsloth, &vlm_r1, &transformers_generate, &trl, &trainer_script};
+constexpr std::array frameworks{&axolotl, &llama_factory, &unsloth, &vlm_r1, &transformers_generate,
+                                &trl,     &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {

@@ -16,7 +16,8 @@ void read_cache(Reader& reader, const TrainerHabits& habits, Generation& generat
   Settings& settings = reader.settings;
   generation.uses_cache = settings.flag("use_cache").value_or(reader.job.architecture.uses_cache);
   const Named setting = settings.named("cache_implementation");
-  const std::string kind = settings.word(setting.name).value_or(habits.generates_with_fixed_cache ? "static" : "dynamic");
+  const std::string kind =
+      settings.word(setting.name).value_or(habits.generates_with_fixed_cache ? "static" : "dynamic");
   if (has_word("offloaded offloaded_static offloaded_hybrid quantized paged", kind)) {
     throw NotModelled(text("the {} cache is not modelled yet", kind), setting.where);
   }
@@ -32,12 +33,14 @@ void read_lengths(Reader& reader, Generation& generation, bool has_script) {
   settings.skip("max_length");
   if (!limit && !has_script) {  // a prompt that fills the row is the worst case
     reader.job.rows.tokens = reader.request.longest_row.value_or(usual_row);
-    reader.assume(text("A prompt of {} tokens. For another length, give --longest-row.", with_commas(reader.job.rows.tokens)));
+    reader.assume(
+        text("A prompt of {} tokens. For another length, give --longest-row.", with_commas(reader.job.rows.tokens)));
     fit_image_in_row(reader, setting);
   } else {
     const bool counts_prompt = limit && setting.name == "max_length";
     read_prompt_length(reader, setting, counts_prompt ? std::optional(std::max<int64_t>(*limit - 1, 1)) : std::nullopt);
-    generation.new_tokens = std::max<int64_t>(limit.value_or(usual_new_tokens) - (counts_prompt ? reader.job.rows.tokens : 0), 1);
+    generation.new_tokens =
+        std::max<int64_t>(limit.value_or(usual_new_tokens) - (counts_prompt ? reader.job.rows.tokens : 0), 1);
   }
   limit_tokens(generation.rows, reader.job.rows.tokens + generation.new_tokens, setting);
 }
@@ -47,7 +50,8 @@ void note_offloading(Reader& reader) {
   if (!has_word("auto balanced", reader.settings.spelling(setting.name))) return;
   reader.assume(reader.job.loading.quantization
                     ? "The device map keeps all weights on the cards, as bitsandbytes demands."
-                    : "All weights stay on the cards. What does not fit there, the device map would leave in host RAM, which runs many times slower.");
+                    : "All weights stay on the cards. What does not fit there, the device map would leave in host RAM, "
+                      "which runs many times slower.");
 }
 
 void read(Reader& reader, const Command& command) {
@@ -58,7 +62,8 @@ void read(Reader& reader, const Command& command) {
   TrainerHabits habits = trainer_habits(reader.out.stack, job.architecture.type);
   if (!has_script) {
     habits.dtype = "auto";
-    reader.assume("No job was given, so this is plain generation in transformers. To train or serve, add that file or command.");
+    reader.assume(
+        "No job was given, so this is plain generation in transformers. To train or serve, add that file or command.");
   }
   read_model_flags(reader, habits);
   read_cuda_setup(reader, habits);
@@ -80,7 +85,8 @@ void read(Reader& reader, const Command& command) {
   if (!settings.has("batch_size")) reader.assume("One prompt at a time. For more, add --set batch_size=N.");
   generation.has_beams = beams > 1;
   generation.rows = job.batch_size * std::max(beams, returned);
-  generation.keeps_scores = settings.flag("output_scores").value_or(false) || settings.flag("output_logits").value_or(false);
+  generation.keeps_scores =
+      settings.flag("output_scores").value_or(false) || settings.flag("output_logits").value_or(false);
   read_cache(reader, habits, generation);
   if (has_script || !reader.request.image_size.empty()) read_images(reader);
   read_lengths(reader, generation, has_script);
@@ -103,11 +109,12 @@ void read_sampling(Reader& reader, Generation& generation, const Generation& usu
   generation.top_p = usual.samples && top_p;
 }
 
-const Framework transformers_generate{
-    .name = "transformers",
-    .harmless = "bos_token_id early_stopping eos_token_id length_penalty min_length min_new_tokens min_p no_repeat_ngram_size pad_token_id "
-                "repetition_penalty return_dict_in_generate stop_strings temperature",
-    .recognises = recognises,
-    .read = read};
+const Framework transformers_generate{.name = "transformers",
+                                      .harmless =
+                                          "bos_token_id early_stopping eos_token_id length_penalty min_length "
+                                          "min_new_tokens min_p no_repeat_ngram_size pad_token_id "
+                                          "repetition_penalty return_dict_in_generate stop_strings temperature",
+                                      .recognises = recognises,
+                                      .read = read};
 
 }  // namespace willfit

@@ -21,7 +21,8 @@ struct Size {
 
 Size parse_size(const std::string& written) {
   std::string plain = lower(written);
-  if (const size_t sign = plain.find("×"); sign != std::string::npos) plain.replace(sign, std::string_view("×").size(), "x");
+  if (const size_t sign = plain.find("×"); sign != std::string::npos)
+    plain.replace(sign, std::string_view("×").size(), "x");
   const auto sides = split(plain, "x*,");
   const auto side = [&](const std::string& number) {
     const double pixels = parse_number(number).value_or(0);
@@ -29,7 +30,8 @@ Size parse_size(const std::string& written) {
   };
   const Size size = sides.empty() || sides.size() > 2 ? Size{} : Size{side(sides.front()), side(sides.back())};
   if (size.width * size.height > 0) return size;
-  throw BadInput(text("'{}' is not a size such as 1024x768, with sides of up to 65,536 pixels, or none", written), "--image-size");
+  throw BadInput(text("'{}' is not a size such as 1024x768, with sides of up to 65,536 pixels, or none", written),
+                 "--image-size");
 }
 
 // image_processing_qwen2_vl.py: smart_resize. `step` is the side of a token in pixels.
@@ -68,7 +70,8 @@ void read_images(Reader& reader) {
   }
   if (!given.empty()) parse_size(given);
   if (!vision) {
-    if (!given.empty() && !reader.out.model.empty()) throw BadInput(text("{} takes no images", reader.out.model), "--image-size");
+    if (!given.empty() && !reader.out.model.empty())
+      throw BadInput(text("{} takes no images", reader.out.model), "--image-size");
     return;
   }
   if (vision->tokens == 0) {
@@ -86,14 +89,17 @@ void fit_image_in_row(Reader& reader, const Named& length) {
     reader.report({.code = "image-cut-off",
                    .severity = Severity::warning,
                    .settings = {length, reader.out.names.image_cap},
-                   .message = text("Such an image takes {} tokens, and a row has only {}. If the row is cut, the model stops: its image features and image tokens do not match.",
+                   .message = text("Such an image takes {} tokens, and a row has only {}. If the row is cut, the model "
+                                   "stops: its image features and image tokens do not match.",
                                    with_commas(rows.image_tokens), with_commas(rows.tokens)),
                    .fix = "Allow longer rows, or make the images smaller."});
   }
   const bool fills_row = rows.image_tokens >= rows.tokens;
   rows.image_tokens = std::min(rows.image_tokens, rows.tokens);
   reader.assume(text("Each row has one image of {} tokens{}", with_commas(rows.image_tokens),
-                     is_given ? "." : text(", the most that {}. Give --image-size WxH, or none.", fills_row ? "it holds" : "the processor allows")));
+                     is_given ? "."
+                              : text(", the most that {}. Give --image-size WxH, or none.",
+                                     fills_row ? "it holds" : "the processor allows")));
 }
 
 }  // namespace willfit

@@ -54,8 +54,9 @@ bool is_among(const std::vector<std::string>& patterns, const std::string& key) 
 }  // namespace
 
 void list_leftovers(Reader& reader, std::string_view harmless) {
-  const auto patterns =
-      split(text("{} {} {} {}", harmless_names, harmless_prefixes, harmless_in_launching, harmless) + text(" {}", reader.job.grpo ? harmless_in_grpo : ""), " ");
+  const auto patterns = split(text("{} {} {} {}", harmless_names, harmless_prefixes, harmless_in_launching, harmless) +
+                                  text(" {}", reader.job.grpo ? harmless_in_grpo : ""),
+                              " ");
   std::vector<std::string> own_names;
   for (const std::string& name : split(memory_settings, " ")) own_names.push_back(reader.settings.named(name).name);
   for (const Settings::Setting& setting : reader.settings.unused()) {

@@ -79,7 +79,8 @@ bool launches_itself(const Framework& framework, const Command& command) {
 
 void add_usual_ideas(Reader& reader) {
   const std::string& batch_size = reader.out.names.batch_size.name;
-  if (reader.job.batch_size > 1 && !reader.job.grpo) reader.out.ideas.push_back({batch_size + ": 1", {{batch_size, 1}}});
+  if (reader.job.batch_size > 1 && !reader.job.grpo)
+    reader.out.ideas.push_back({batch_size + ": 1", {{batch_size, 1}}});
 }
 
 void note_versions(Reading& reading) {
@@ -106,7 +107,8 @@ void drop_unused_packages(Reading& reading) {
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
     const OptimizerKind optimizer = reading.job.optimizer.kind;
-    if (package.name == "trl") return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
+    if (package.name == "trl")
+      return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
     if (package.name == "vllm") return !reading.job.grpo || !reading.job.grpo->engine;
     if (package.name == "accelerate") return !reading.job.trains && reading.job.generation;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();

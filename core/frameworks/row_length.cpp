@@ -26,10 +26,12 @@ void read_prompt_length(Reader& reader, const Named& setting, std::optional<int6
     reader.assume(text("Prompts reach {} tokens.", with_commas(rows.tokens)));
   } else if (cap) {
     rows.tokens = *cap;
-    reader.assume(text("Prompts reach the job's cap of {} tokens. If yours are shorter, give --longest-row.", with_commas(*cap)));
+    reader.assume(
+        text("Prompts reach the job's cap of {} tokens. If yours are shorter, give --longest-row.", with_commas(*cap)));
   } else {
     rows.tokens = usual_prompt + rows.image_tokens;
-    reader.assume(text("Nothing caps a prompt, so it has {} tokens of text. Give yours with --longest-row.", usual_prompt));
+    reader.assume(
+        text("Nothing caps a prompt, so it has {} tokens of text. Give yours with --longest-row.", usual_prompt));
   }
   fit_image_in_row(reader, setting);
 }

@@ -112,9 +112,11 @@ void read(Reader& reader, const Command& command) {
   TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
   const std::string script = script_of(command);
   if (is_grpo(command, settings)) {
-    const bool is_own = command.entry.empty() && !command.program.empty() && (script.empty() || script == "trl.scripts.grpo");
+    const bool is_own =
+        command.entry.empty() && !command.program.empty() && (script.empty() || script == "trl.scripts.grpo");
     if (command.entry.empty() && !is_own && !script.empty()) {
-      reader.assume(text("{} loads its model as its flags say, and runs TRL's GRPOTrainer. Its code was not read.", script));
+      reader.assume(
+          text("{} loads its model as its flags say, and runs TRL's GRPOTrainer. Its code was not read.", script));
     }
     read_trl_grpo(reader, habits, is_own);
     return;
@@ -149,7 +151,9 @@ bool recognises(const Command& command, std::string_view script, const Settings&
 
 }  // namespace
 
-std::optional<PreferenceMethod> preference_method(const Command& command, const Settings& settings) { return method_of(command, settings); }
+std::optional<PreferenceMethod> preference_method(const Command& command, const Settings& settings) {
+  return method_of(command, settings);
+}
 
 void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view method, std::string_view mended_in) {
   Settings& settings = reader.settings;

@@ -53,8 +53,11 @@ void require_whole_groups(Reader& reader, const Grpo& grpo, int64_t rows, const 
   reader.report({.code = "broken-groups",
                  .severity = Severity::error,
                  .settings = {group, setting},
-                 .message = text("The trainer makes {} completions at a time on all GPUs, and stops because num_generations, {}, does not divide that.", all, grpo.group),
-                 .fix = text("Make {} a multiple of {}, or choose a num_generations that divides {}.", setting.name, grpo.group, all)});
+                 .message = text("The trainer makes {} completions at a time on all GPUs, and stops because "
+                                 "num_generations, {}, does not divide that.",
+                                 all, grpo.group),
+                 .fix = text("Make {} a multiple of {}, or choose a num_generations that divides {}.", setting.name,
+                             grpo.group, all)});
 }
 
 void read_batches(Reader& reader, const H& habits, Grpo& grpo) {
@@ -70,7 +73,12 @@ void read_batches(Reader& reader, const H& habits, Grpo& grpo) {
     const int64_t in_one_step = checked_product(job.batch_size, job.parallelism.ranks);
     if (size) decisive = settings.named("generation_batch_size");
     if (size && (steps || *size % in_one_step != 0)) {
-      reader.refuse(decisive, steps ? "TRL takes generation_batch_size or steps_per_generation, and not both." : text("generation_batch_size must be a multiple of the {} rows of a micro batch on all GPUs.", in_one_step), "Remove it.");
+      reader.refuse(decisive,
+                    steps
+                        ? "TRL takes generation_batch_size or steps_per_generation, and not both."
+                        : text("generation_batch_size must be a multiple of the {} rows of a micro batch on all GPUs.",
+                               in_one_step),
+                    "Remove it.");
     }
     grpo.steps_per_generation = size ? ceil_div(*size, in_one_step) : steps.value_or(job.accumulation);
   }
@@ -86,7 +94,8 @@ void read_passes(Reader& reader, const H& habits, Grpo& grpo) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
   const int64_t iterations = settings.count("num_iterations", 1, most_rows).value_or(1);
-  grpo.scores_old_policy = job.accumulation % (grpo.steps_per_generation * iterations) != 0 || (iterations > 1 && !habits.has_generation_batch);
+  grpo.scores_old_policy = job.accumulation % (grpo.steps_per_generation * iterations) != 0 ||
+                           (iterations > 1 && !habits.has_generation_batch);
   grpo.gathers = settings.flag("ds3_gather_for_generation").value_or(true);
   if (settings.number("beta").value_or(habits.beta) == 0 && !habits.reference_even_without_beta) return;
   const auto* zero = job.parallelism.as<Zero>();
@@ -127,11 +136,13 @@ void read_grpo_trainer(Reader& reader, const GrpoHabits& habits) {
   Grpo grpo = habits.grpo;
   read_sampling(reader, grpo.rollout, habits.grpo.rollout);
   const auto cache = settings.choice("cache_implementation", "dynamic static hybrid");
-  grpo.rollout.cache_is_fixed = cache ? cache != "dynamic" : trainer_habits(reader.out.stack, job.architecture.type).generates_with_fixed_cache;
+  grpo.rollout.cache_is_fixed =
+      cache ? cache != "dynamic" : trainer_habits(reader.out.stack, job.architecture.type).generates_with_fixed_cache;
   read_batches(reader, habits, grpo);
   read_passes(reader, habits, grpo);
   read_lengths(reader, habits, grpo);
-  const bool fuses = settings.flag("use_liger_loss").value_or(habits.liger_fuses_loss && settings.is_on("use_liger_kernel"));
+  const bool fuses =
+      settings.flag("use_liger_loss").value_or(habits.liger_fuses_loss && settings.is_on("use_liger_kernel"));
   if (fuses && grpo.head == Grpo::Head::whole_logits) grpo.head = habits.liger_head;
   if (settings.flag("disable_dropout").value_or(false)) disable_dropout(job);
   job.uses_cache = job.fetches_whole_step = false;
@@ -141,7 +152,8 @@ void read_grpo_trainer(Reader& reader, const GrpoHabits& habits) {
 
 void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script) {
   Job& job = reader.job;
-  if (reader.version("trl") < Version{0, 14}) throw BadInput(text("TRL {} has no GRPO, which came in 0.14", reader.version("trl").str()), "--with");
+  if (reader.version("trl") < Version{0, 14})
+    throw BadInput(text("TRL {} has no GRPO, which came in 0.14", reader.version("trl").str()), "--with");
   const GrpoHabits own = grpo_habits(reader.out.stack);
   const TrainerHabits plain = trainer_habits(reader.out.stack, job.architecture.type);
   reader.drop_unknown(setting_spans);

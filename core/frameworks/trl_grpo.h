@@ -19,8 +19,8 @@ struct GrpoHabits {
   bool scores_in_chunks = false;
   bool reference_even_without_beta = true;
   bool copies_reference_under_zero3 = true;  // even with adapters
-  bool corrects_for_engine = false;  // with a pass of the old policy
-  bool script_is_bare = true;        // it loads the model by its name alone
+  bool corrects_for_engine = false;          // with a pass of the old policy
+  bool script_is_bare = true;                // it loads the model by its name alone
   bool upcasts = false;
   bool resets_checkpointing = false;  // to transformers' own kind, after each generation
   bool liger_fuses_loss = false;      // without a setting of its own
@@ -43,8 +43,10 @@ void read_grpo_engine(Reader& reader, const GrpoHabits& habits);
 double read_share(Reader& reader, const Named& setting, double usual);
 
 inline constexpr std::string_view harmless_in_grpo =
-    "delta epsilon epsilon_high importance_sampling_level loss_type mask_truncated_completions min_p num_completions_to_print "
-    "ref_model_* repetition_penalty reward_funcs reward_weights scale_rewards sync_ref_model temperature top_entropy_quantile "
+    "delta epsilon epsilon_high importance_sampling_level loss_type mask_truncated_completions min_p "
+    "num_completions_to_print "
+    "ref_model_* repetition_penalty reward_funcs reward_weights scale_rewards sync_ref_model temperature "
+    "top_entropy_quantile "
     "vllm_device vllm_guided_* vllm_importance_sampling_* vllm_sampling_params* vllm_server_*";
 
 }  // namespace willfit

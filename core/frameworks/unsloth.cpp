@@ -48,14 +48,16 @@ void read_targets(Reader& reader, const TrainerHabits& trainer, Lora& lora) {
   for (const std::string whole : {"embed_tokens", "lm_head"}) {
     if (std::erase(targets, whole) == 0) continue;
     if (std::ranges::count(lora.modules_to_save, whole) == 0) lora.modules_to_save.push_back(whole);
-    report_rewrite(reader, setting, text("Unsloth trains all of {}, and puts no adapter on it.", whole), "If that is not meant, take it out.");
+    report_rewrite(reader, setting, text("Unsloth trains all of {}, and puts no adapter on it.", whole),
+                   "If that is not meant, take it out.");
   }
   lora.skips_vision = !settings.flag("finetune_vision_layers").value_or(true);
   const bool attention = settings.flag("finetune_attention_modules").value_or(true);
   const bool mlp = settings.flag("finetune_mlp_modules").value_or(true);
   const bool language = settings.flag("finetune_language_layers").value_or(true);
   if (targets.empty() || targets.front() == "all-linear") {
-    targets = {text(R"({}.*\.({}|{})\.[a-z_0-9]*(proj|qkv|fc1|fc2))", language ? "" : R"(model\.vis)", attention ? "self_attn|attn" : "", mlp ? "mlp" : "")};
+    targets = {text(R"({}.*\.({}|{})\.[a-z_0-9]*(proj|qkv|fc1|fc2))", language ? "" : R"(model\.vis)",
+                    attention ? "self_attn|attn" : "", mlp ? "mlp" : "")};
   }
   set_lora_targets(reader, trainer, targets, lora);
 }
@@ -81,7 +83,8 @@ void read_lora(Reader& reader, const TrainerHabits& trainer, bool own_kernels) {
                    .message = "With dropout, Unsloth leaves its LoRA kernels out, and PEFT's layers keep more.",
                    .fix = "Set lora_dropout to 0."});
   }
-  if (!lora.modules_to_save.empty() && reader.job.loading.dtype == DType::float16) reader.job.loading.trained_dtype = DType::float32;
+  if (!lora.modules_to_save.empty() && reader.job.loading.dtype == DType::float16)
+    reader.job.loading.trained_dtype = DType::float32;
   reader.job.lora = lora;
 }
 
@@ -116,7 +119,8 @@ void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_
               .shifts_logits = false,
               .fuses_cross_entropy = true,
               .card_bytes = reader.out.gpu.capacity - reader.out.gpu.in_use};
-  if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || settings.flag("compute_metrics").value_or(false)) job.loss.kind = Loss::Kind::whole_logits;
+  if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || settings.flag("compute_metrics").value_or(false))
+    job.loss.kind = Loss::Kind::whole_logits;
   job.rows.fill_cap = settings.flag("packing").value_or(false);
   settings.skip("padding_free");
 
@@ -124,7 +128,8 @@ void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_
   auto cap = settings.count(length.name, 1, most_tokens);
   settings.skip("max_length");
   if (cap && cap != model_length && length.name == "max_length" && habits.model_length_wins) {
-    report_rewrite(reader, length, text("Unsloth replaces max_length, {}, by the model's max_seq_length, {}.", *cap, model_length),
+    report_rewrite(reader, length,
+                   text("Unsloth replaces max_length, {}, by the model's max_seq_length, {}.", *cap, model_length),
                    "Set max_seq_length where the model is loaded.");
     cap.reset();
   }
@@ -135,7 +140,8 @@ void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_
 void read_preference(Reader& reader, PreferenceMethod method, int64_t model_length) {
   read_preference_trainer(reader, method, false);
   const Named length = reader.settings.named("max_length");
-  read_row_length(reader, length, std::min(reader.settings.count(length.name, 1, most_tokens).value_or(1024), model_length));
+  read_row_length(reader, length,
+                  std::min(reader.settings.count(length.name, 1, most_tokens).value_or(1024), model_length));
 }
 
 void read_saves(Reader& reader) {
@@ -148,7 +154,9 @@ void read_saves(Reader& reader) {
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
-  if (command.entry == "generate") throw NotModelled("Unsloth without a trainer is not modelled yet. Check its model with --model, and --set load_in_4bit=true");
+  if (command.entry == "generate")
+    throw NotModelled(
+        "Unsloth without a trainer is not modelled yet. Check its model with --model, and --set load_in_4bit=true");
   const UnslothHabits habits = unsloth_habits(reader.out.stack);
   if (!reader.is_launched) reader.out.cards.resize(1);
   read_unsloth_model(reader);
@@ -162,7 +170,8 @@ void read(Reader& reader, const Command& command) {
   read_lora(reader, trainer, own_kernels);
   read_training_arguments(reader, trainer, false);
   if (habits.has_trainer_defaults && !settings.has("gradient_accumulation_steps")) job.accumulation = 2;
-  if (habits.has_trainer_defaults && job.evaluation && !settings.has("per_device_eval_batch_size")) job.evaluation->batch_size = 4;
+  if (habits.has_trainer_defaults && job.evaluation && !settings.has("per_device_eval_batch_size"))
+    job.evaluation->batch_size = 4;
   if (is_half(job.loading.dtype)) job.autocast = job.loading.dtype;
   if (job.autocast == DType::float16 && !job.lora) job.loading.trained_dtype = DType::float32;
   job.uses_cache = false;
@@ -199,11 +208,13 @@ void report_rewrite(Reader& reader, const Named& setting, std::string message, s
                  .fix = std::move(fix)});
 }
 
-const Framework unsloth{
-    .name = "unsloth",
-    .harmless = "beta bias embedding_learning_rate fix_tokenizer float8_kv_cache gpu_memory_utilization init_lora_weights local_files_only loftq_config "
-                "max_lora_rank max_prompt_length max_seq_length random_state revision rope_scaling task_type temporary_location unsloth_num_chunks vision_collator",
-    .recognises = recognises,
-    .read = read};
+const Framework unsloth{.name = "unsloth",
+                        .harmless =
+                            "beta bias embedding_learning_rate fix_tokenizer float8_kv_cache gpu_memory_utilization "
+                            "init_lora_weights local_files_only loftq_config "
+                            "max_lora_rank max_prompt_length max_seq_length random_state revision rope_scaling "
+                            "task_type temporary_location unsloth_num_chunks vision_collator",
+                        .recognises = recognises,
+                        .read = read};
 
 }  // namespace willfit

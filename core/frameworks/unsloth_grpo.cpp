@@ -20,12 +20,16 @@ int64_t free_at_load(const Reader& reader) {
 void rewrite_batch(Reader& reader, const UnslothHabits& habits) {
   Job& job = reader.job;
   const int64_t group = reader.settings.count("num_generations", 2, most_rows).value_or(8);
-  const int64_t counted = habits.batch_rule_counts_whole_step ? checked_product(job.batch_size, job.accumulation) * job.parallelism.ranks : job.batch_size;
-  const bool is_left_alone = habits.batch_rule_counts_whole_step && !reader.settings.named("steps_per_generation generation_batch_size").where.empty();
+  const int64_t counted = habits.batch_rule_counts_whole_step
+                              ? checked_product(job.batch_size, job.accumulation) * job.parallelism.ranks
+                              : job.batch_size;
+  const bool is_left_alone = habits.batch_rule_counts_whole_step &&
+                             !reader.settings.named("steps_per_generation generation_batch_size").where.empty();
   if (counted % group == 0 || is_left_alone) return;
   const Named& setting = reader.out.names.batch_size;
   report_rewrite(reader, setting,
-                 text("Unsloth changes {} from {} to num_generations, {}. With accumulation, {} completions are generated and scored at a time.",
+                 text("Unsloth changes {} from {} to num_generations, {}. With accumulation, {} completions are "
+                      "generated and scored at a time.",
                       setting.name, job.batch_size, group, group * job.accumulation),
                  "For fewer, lower gradient_accumulation_steps or num_generations.");
   job.batch_size = group;
@@ -49,12 +53,15 @@ double standby_target(const Reader& reader, const UnslothHabits& habits) {
 double read_utilization(Reader& reader, const UnslothHabits& habits, bool is_standby) {
   const Named setting = reader.out.names.utilization = reader.settings.named("gpu_memory_utilization");
   const double given = read_share(reader, setting, 0.5);
-  const bool is_kept = habits.standby_can_be_overridden && reader.variable("UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE").value_or("0") != "0";
+  const bool is_kept =
+      habits.standby_can_be_overridden && reader.variable("UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE").value_or("0") != "0";
   const double target = standby_target(reader, habits);
   if (!is_standby || is_kept || given == target || (given > target && !habits.standby_lowers_too)) return given;
-  report_rewrite(reader, setting, text("Under standby, Unsloth changes {} from {} to {:.3g}.", setting.name, given, target),
-                 habits.standby_can_be_overridden ? "To keep yours, set UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1 before the import."
-                                                  : "To keep yours, use unsloth_zoo 2025.11.4 or later with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1.");
+  report_rewrite(reader, setting,
+                 text("Under standby, Unsloth changes {} from {} to {:.3g}.", setting.name, given, target),
+                 habits.standby_can_be_overridden
+                     ? "To keep yours, set UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1 before the import."
+                     : "To keep yours, use unsloth_zoo 2025.11.4 or later with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1.");
   return target;
 }
 
@@ -65,7 +72,8 @@ double guessed_weight_bytes(const Job& job) {
   const auto keys = static_cast<double>(model.key_heads * model.head_width);
   const double in_layer = hidden * ((2 * hidden) + (2 * keys) + (3 * static_cast<double>(model.intermediate)));
   const double linears = 2 * in_layer * static_cast<double>(model.layers);
-  return (linears / (job.loading.quantization ? 3.2 : 1)) + (2 * hidden * static_cast<double>(model.vocabulary) * (model.tied_head ? 1 : 2));
+  return (linears / (job.loading.quantization ? 3.2 : 1)) +
+         (2 * hidden * static_cast<double>(model.vocabulary) * (model.tied_head ? 1 : 2));
 }
 
 void choose_limits(Vllm& engine, const UnslothHabits& habits, double cache_gib, bool sees_images) {
@@ -86,7 +94,9 @@ Vllm read_engine(Reader& reader, const UnslothHabits& habits, int64_t model_leng
   const Job& job = reader.job;
   const int64_t rank = settings.count("max_lora_rank", 1, 1 << 16).value_or(64);
   if (job.lora && job.lora->rank > rank) {
-    reader.refuse(settings.named("max_lora_rank r"), text("The engine takes adapters up to rank {}, and r is {}.", rank, job.lora->rank), text("Set max_lora_rank to {}.", job.lora->rank));
+    reader.refuse(settings.named("max_lora_rank r"),
+                  text("The engine takes adapters up to rank {}, and r is {}.", rank, job.lora->rank),
+                  text("Set max_lora_rank to {}.", job.lora->rank));
   }
   Vllm engine = vllm_defaults(reader.out.stack, reader.out.gpu, job.architecture,
                               {.max_model_len = model_length,
@@ -105,13 +115,15 @@ Vllm read_engine(Reader& reader, const UnslothHabits& habits, int64_t model_leng
 void read_fast_inference(Reader& reader, const UnslothHabits& habits, int64_t model_length) {
   Settings& settings = reader.settings;
   Grpo& grpo = reader.job.grpo.value();
-  const bool is_standby = settings.flag("unsloth_vllm_standby").value_or(false) || reader.variable("UNSLOTH_VLLM_STANDBY").value_or("0") != "0";
+  const bool is_standby = settings.flag("unsloth_vllm_standby").value_or(false) ||
+                          reader.variable("UNSLOTH_VLLM_STANDBY").value_or("0") != "0";
   grpo.generator = Grpo::Generator::colocated;
   grpo.engine = std::make_shared<Vllm>(read_engine(reader, habits, model_length, is_standby));
   grpo.engine_shares_weights = true;
   if (habits.scores_old_policy_with_engine) grpo.scores_old_policy = true;
   if (const Named setting = settings.named("vllm_gpu_memory_utilization"); settings.number(setting.name)) {
-    reader.ignore(setting, "Unsloth's engine is built as the model loads, so this does nothing.", "Set gpu_memory_utilization there.");
+    reader.ignore(setting, "Unsloth's engine is built as the model loads, so this does nothing.",
+                  "Set gpu_memory_utilization there.");
   }
   for (const char* key : {"use_vllm", "vllm_mode"}) settings.skip(key);
   const bool is_asked = settings.flag("vllm_enable_sleep_mode").value_or(false);
@@ -123,7 +135,8 @@ void read_fast_inference(Reader& reader, const UnslothHabits& habits, int64_t mo
   reader.report({.code = "standby-never-sleeps",
                  .severity = Severity::warning,
                  .settings = {settings.named("env.UNSLOTH_VLLM_STANDBY"), settings.named("vllm_enable_sleep_mode")},
-                 .message = "With this TRL, this release of Unsloth never puts the engine to sleep. It keeps its whole share while the model trains.",
+                 .message = "With this TRL, this release of Unsloth never puts the engine to sleep. It keeps its whole "
+                            "share while the model trains.",
                  .fix = "Use unsloth 2025.11.2 or later, or set vllm_enable_sleep_mode to true."});
 }
 
@@ -133,14 +146,17 @@ int64_t rows_scored_at_once(Reader& reader, const Grpo& grpo) {
   const int64_t all = grpo.rollout.rows;
   if (const auto pieces = reader.settings.count("unsloth_grpo_mini_batch", 1, most_rows)) return ceil_div(all, *pieces);
   const bool is_awake = grpo.engine && grpo.sleep == Grpo::Sleep::never;
-  const double held = is_awake ? grpo.engine->utilization * static_cast<double>(reader.out.gpu.capacity) : guessed_weight_bytes(job);
+  const double held =
+      is_awake ? grpo.engine->utilization * static_cast<double>(reader.out.gpu.capacity) : guessed_weight_bytes(job);
   const double limit = 0.8 * (static_cast<double>(free_at_load(reader)) - held);
   const int64_t tokens = job.rows.tokens + grpo.rollout.new_tokens;
   const auto chunks = static_cast<double>(std::max<int64_t>(4, tokens / 4096));
   int64_t rows = all;
   for (; rows > 0; --rows) {
-    const double logits = static_cast<double>(rows) / static_cast<double>(all) * static_cast<double>(job.architecture.vocabulary) / chunks;
-    if (16 * static_cast<double>(rows * tokens) * (static_cast<double>(job.architecture.hidden) + logits) <= limit) break;
+    const double logits = static_cast<double>(rows) / static_cast<double>(all) *
+                          static_cast<double>(job.architecture.vocabulary) / chunks;
+    if (16 * static_cast<double>(rows * tokens) * (static_cast<double>(job.architecture.hidden) + logits) <= limit)
+      break;
   }
   return ceil_div(all, std::max<int64_t>(all / (rows > 0 ? rows : 4), 1));
 }
@@ -148,7 +164,8 @@ int64_t rows_scored_at_once(Reader& reader, const Grpo& grpo) {
 }  // namespace
 
 void read_unsloth_grpo(Reader& reader, const UnslothHabits& habits, int64_t model_length) {
-  if (!habits.has_grpo) throw BadInput(text("Unsloth {} has no GRPO, which came in 2025.2", reader.version("unsloth").str()), "--with");
+  if (!habits.has_grpo)
+    throw BadInput(text("Unsloth {} has no GRPO, which came in 2025.2", reader.version("unsloth").str()), "--with");
   rewrite_batch(reader, habits);
   GrpoHabits trl = grpo_habits(reader.out.stack);
   trl.beta = habits.beta.value_or(trl.beta);

@@ -21,19 +21,26 @@ struct Dynamic {
 constexpr std::array dynamic_uploads{
     Dynamic{{2024, 12}, "qwen2-vl"},
     Dynamic{{2025, 1}, "phi-4"},
-    Dynamic{{2025, 2}, "deepseek-r1-distill-llama-8b deepseek-r1-distill-qwen-1 deepseek-r1-distill-qwen-7b llama-3.1-8b llama-3.2 meta-llama-3.1-8b mistral-small "
-                       "qwen2.5-0.5b qwen2.5-1.5b qwen2.5-14b qwen2.5-3b qwen2.5-7b qwen2.5-vl"},
+    Dynamic{{2025, 2},
+            "deepseek-r1-distill-llama-8b deepseek-r1-distill-qwen-1 deepseek-r1-distill-qwen-7b llama-3.1-8b "
+            "llama-3.2 meta-llama-3.1-8b mistral-small "
+            "qwen2.5-0.5b qwen2.5-1.5b qwen2.5-14b qwen2.5-3b qwen2.5-7b qwen2.5-vl"},
     Dynamic{{2025, 3}, "devstral gemma-3 magistral medgemma mixtral-8x7b qwen3 qwq-32b"},
     Dynamic{{2026, 1}, "llama-3.3"},
 };
 
 // Unsloth's names, and a known model of the same shapes.
 constexpr auto other_names = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"meta-llama-3.1-8b", "Llama-3.1-8B"},   {"meta-llama-3.1-70b", "Llama-3.1-70B"},
-    {"llama-3-8b", "Meta-Llama-3-8B"},       {"llama-3-70b", "Meta-Llama-3-70B"},
-    {"llama-2-7b", "Llama-2-7b-hf"},         {"llama-2-13b", "Llama-2-13b-hf"},
-    {"mistral-7b-v0.3", "Mistral-7B-Instruct-v0.3"}, {"mistral-nemo", "Mistral-Nemo-Instruct-2407"},
-    {"tinyllama", "TinyLlama-1.1B-Chat-v1.0"}, {"zephyr-sft", "Mistral-7B-v0.1"},
+    {"meta-llama-3.1-8b", "Llama-3.1-8B"},
+    {"meta-llama-3.1-70b", "Llama-3.1-70B"},
+    {"llama-3-8b", "Meta-Llama-3-8B"},
+    {"llama-3-70b", "Meta-Llama-3-70B"},
+    {"llama-2-7b", "Llama-2-7b-hf"},
+    {"llama-2-13b", "Llama-2-13b-hf"},
+    {"mistral-7b-v0.3", "Mistral-7B-Instruct-v0.3"},
+    {"mistral-nemo", "Mistral-Nemo-Instruct-2407"},
+    {"tinyllama", "TinyLlama-1.1B-Chat-v1.0"},
+    {"zephyr-sft", "Mistral-7B-v0.1"},
 });
 
 std::string bare_name(const std::string& name) {
@@ -77,7 +84,8 @@ bool loads_dynamic_upload(const Reader& reader, const std::string& name) {
   const std::string bare = bare_name(name);
   return std::ranges::any_of(dynamic_uploads, [&](const Dynamic& row) {
     return reader.version("unsloth") >= row.since &&
-           std::ranges::any_of(split(row.names, " "), [&](const std::string& start) { return bare.starts_with(start); });
+           std::ranges::any_of(split(row.names, " "),
+                               [&](const std::string& start) { return bare.starts_with(start); });
   });
 }
 
@@ -101,8 +109,9 @@ void read_dynamic_upload(Reader& reader, const std::string& name, const Named& s
   const size_t length = bare_name(name).size();
   const std::string upload = text("unsloth/{}{}", name.substr(name.rfind('/') + 1, length), dynamic_ending);
   if (lower(upload) != lower(name)) {
-    report_rewrite(reader, setting, text("Unsloth loads {} in place of {}. It leaves some layers in 16 bits.", upload, name),
-                   text("For the smaller plain one, name unsloth/{}{}.", name.substr(name.rfind('/') + 1, length), plain_ending));
+    report_rewrite(
+        reader, setting, text("Unsloth loads {} in place of {}. It leaves some layers in 16 bits.", upload, name),
+        text("For the smaller plain one, name unsloth/{}{}.", name.substr(name.rfind('/') + 1, length), plain_ending));
   }
   const auto found = try_model(upload, setting.where, reader.sources);
   if (const auto skipped = found ? skipped_modules(found->config) : std::nullopt) {
@@ -110,9 +119,11 @@ void read_dynamic_upload(Reader& reader, const std::string& name, const Named& s
     return;
   }
   if (reader.job.architecture.vision) quantization.skipped = {"visual", "vision_tower"};
-  // A judgement. Before training, Unsloth's notebooks held a tenth to a third of those weights more than plain ones would.
+  // A judgement. Before training, Unsloth's notebooks held a tenth to a third of those weights more than plain ones
+  // would.
   reader.job.loading.share_maybe_unpacked = 0.2;
-  reader.assume(text("The config of {} could not be had, so the range allows for a fifth of its layers in 16 bits.", upload));
+  reader.assume(
+      text("The config of {} could not be had, so the range allows for a fifth of its layers in 16 bits.", upload));
 }
 
 void read_dtype(Reader& reader) {
@@ -132,7 +143,8 @@ Architecture read_shapes(const FoundModel& found) {
   if (!entries) throw BadInput("a model's config must be a JSON object", found.config.name);
   Value::Map config = *entries;
   const ModelConfig keys(found.config.content, found.config.name);
-  if (keys.has("quantization_config") && keys.section("quantization_config").word("quant_method", "") == "bitsandbytes") {
+  if (keys.has("quantization_config") &&
+      keys.section("quantization_config").word("quant_method", "") == "bitsandbytes") {
     config.push_back({"quantization_config", {}});
   }
   // Its uploads of these split the fused projections.
@@ -166,7 +178,8 @@ void read_unsloth_model(Reader& reader) {
   loading.place = Loading::Place::card;
 
   const bool eight = settings.flag("load_in_8bit").value_or(false);
-  const bool is_whole = settings.flag("full_finetuning").value_or(false) || settings.flag("load_in_16bit").value_or(false);
+  const bool is_whole =
+      settings.flag("full_finetuning").value_or(false) || settings.flag("load_in_16bit").value_or(false);
   const bool four = settings.flag("load_in_4bit").value_or(true) && !eight;
   const bool is_exact = settings.flag("use_exact_model_name").value_or(false);
   reader.out.names.quantization = settings.named(eight ? "load_in_8bit" : "load_in_4bit");

@@ -16,7 +16,8 @@ void read(Reader& reader, const Command& /*command*/) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   reader.read_model("model_name_or_path");
-  ignore_if_set(reader, "max_prompt_length", "VLM-R1 discards max_prompt_length, so nothing cuts a prompt.", "Limit the images with max_pixels.");
+  ignore_if_set(reader, "max_prompt_length", "VLM-R1 discards max_prompt_length, so nothing cuts a prompt.",
+                "Limit the images with max_pixels.");
   ignore_if_set(reader, "use_vllm", "VLM-R1 always generates with transformers.", "Remove use_vllm.");
   ignore_if_set(reader, "ds3_gather_for_generation", "VLM-R1 always gathers the model to generate.", "Remove it.");
   for (const char* key : {"load_in_4bit", "load_in_8bit"}) {
@@ -48,10 +49,12 @@ bool recognises(const Command& /*command*/, std::string_view script, const Setti
 
 }  // namespace
 
-const Framework vlm_r1{.name = "vlm-r1",
-                       .harmless = "arrow_cache_dir data_file_paths epsilon epsilon_high image_folders image_root is_reward_* max_anyres_num "
-                                   "reward_funcs reward_method task_type temperature val_split_ratio",
-                       .recognises = recognises,
-                       .read = read};
+const Framework vlm_r1{
+    .name = "vlm-r1",
+    .harmless =
+        "arrow_cache_dir data_file_paths epsilon epsilon_high image_folders image_root is_reward_* max_anyres_num "
+        "reward_funcs reward_method task_type temperature val_split_ratio",
+    .recognises = recognises,
+    .read = read};
 
 }  // namespace willfit

@@ -73,7 +73,9 @@ Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime&
   return {.ids = runtime.empty(layout, "input_ids"),
           .labels = runtime.empty(layout, "labels"),
           .mask_or_positions = runtime.empty(layout, rows.packed ? "position_ids" : "attention_mask"),
-          .pixels = vision && image_tokens > 0 ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values") : Tensor(),
+          .pixels = vision && image_tokens > 0
+                        ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values")
+                        : Tensor(),
           .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
           .packed = rows.packed,
           .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};

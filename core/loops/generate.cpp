@@ -93,7 +93,8 @@ void generate(CausalLm& model, const Job& job, const Generation& generation, con
               bool folds) {
   const auto grad_mode = no_grad(prompts.batch.ids.runtime());
   Decoder decoder(model, job, generation, prompts);
-  for (int64_t done = 0; done < generation.new_tokens; done = folds ? next_step(done, generation.new_tokens) : done + 1) {
+  for (int64_t done = 0; done < generation.new_tokens;
+       done = folds ? next_step(done, generation.new_tokens) : done + 1) {
     if (process) process->enter(done == 0 ? Phase::prefill : Phase::decode);
     decoder.step(done);
   }

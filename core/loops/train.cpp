@@ -175,13 +175,15 @@ class Trainer {
     const auto copies = [&](int64_t elements, DType dtype) {
       return runtime_.empty({{job_.accumulation - 1, elements}, dtype}, "waiting batches");
     };
-    return {copies(3 * batch.ids.elements(), DType::int64), copies(batch.pixels ? batch.pixels.elements() : 0, DType::float32)};
+    return {copies(3 * batch.ids.elements(), DType::int64),
+            copies(batch.pixels ? batch.pixels.elements() : 0, DType::float32)};
   }
 
   void micro_batch(const Batch& batch, bool is_last) {
     const Work before = runtime_.work;
     process_.enter(Phase::forward);
-    const Tensor loss = grpo_ ? grpo_->loss(job_.rows_of(job_.batch_size), true) : compute_loss(trained_.model, reference(), job_, batch, true).loss;
+    const Tensor loss = grpo_ ? grpo_->loss(job_.rows_of(job_.batch_size), true)
+                              : compute_loss(trained_.model, reference(), job_, batch, true).loss;
     if (job_.empties_cache_each_step) runtime_.context().empty_cache();
     process_.enter(Phase::backward);
     trained_.strategy->backward(loss, is_last);

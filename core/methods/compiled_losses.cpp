@@ -13,7 +13,8 @@ Tensor in_chunks(const char* name, const Tensor& hidden, const Tensor& weight, i
   Op op(name, hidden, weight);
   const Tensor for_hidden = gradient_for(op, hidden);
   const Tensor for_weight = weight.requires_grad() ? gradient_for(op, weight) : Tensor();
-  op.count(2.0 * static_cast<double>(copies) * static_cast<double>(hidden.elements()) * static_cast<double>(weight.size(0)));
+  op.count(2.0 * static_cast<double>(copies) * static_cast<double>(hidden.elements()) *
+           static_cast<double>(weight.size(0)));
   op.runtime.use_blas();
   {
     const auto part = counted_as(op.runtime, Part::logits);

@@ -55,7 +55,8 @@ class Wrapper {
       const bool is_head = &slot == &model_.head;
       const bool bare = plain->form == Linear::Form::bare;
       if (bare && options_.fused_experts == Lora::FusedExperts::skipped) return;
-      const bool in_all = !is_head && plain->form != Linear::Form::convolution && (!bare || options_.all_linear_covers_fused_experts);
+      const bool in_all =
+          !is_head && plain->form != Linear::Form::convolution && (!bare || options_.all_linear_covers_fused_experts);
       if (!is_target(path) && !(options_.all_linear && in_all)) return;
       coverage.head = coverage.head || is_head;
       wrap(path, slot, {.in = plain->in_features, .out = plain->out_features});

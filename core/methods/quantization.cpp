@@ -166,7 +166,8 @@ class PackedExperts : public ExpertWeights {
 bool is_skipped(std::string_view path, const Quantization& options) {
   if (options.skipped.empty()) return false;
   const std::string dotted = text(".{}.", path);
-  return std::ranges::any_of(options.skipped, [&](const std::string& piece) { return dotted.find(text(".{}.", piece)) != std::string::npos; });
+  return std::ranges::any_of(
+      options.skipped, [&](const std::string& piece) { return dotted.find(text(".{}.", piece)) != std::string::npos; });
 }
 
 }  // namespace
@@ -178,7 +179,9 @@ void quantize(CausalLm& model, const Quantization& options) {
       slot = std::make_unique<PackedExperts>(*experts, options);
     }
     const auto* original = dynamic_cast<Linear*>(slot.get());
-    if (!original || &slot == &model.head || original->form == Linear::Form::bare || original->form == Linear::Form::convolution) return;
+    if (!original || &slot == &model.head || original->form == Linear::Form::bare ||
+        original->form == Linear::Form::convolution)
+      return;
     if (options.bits == 4) {
       slot = std::make_unique<Linear4bit>(*original, options);
     } else {

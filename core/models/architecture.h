@@ -115,8 +115,8 @@ struct ModelCode {
   bool scales_inside_embedding = false;
   bool cache_copies = false;
   bool cache_trims_windows = false;
-  bool trims_logits = false;  // it has `logits_to_keep`
-  bool rotates_axes_once = false;  // otherwise each layer picks its rotation from the three axes
+  bool trims_logits = false;           // it has `logits_to_keep`
+  bool rotates_axes_once = false;      // otherwise each layer picks its rotation from the three axes
   bool counts_image_features = false;  // by indexing the embeddings with their mask
   bool towers_take_input_gradients = false;
   Images images = Images::masked_unfused;

@@ -9,20 +9,11 @@ namespace willfit {
 namespace {
 
 constexpr std::array all_families{
-    Family{"gemma2", read_gemma2},
-    Family{"gemma3", read_gemma3},
-    Family{"gemma3_text", read_gemma3_text},
-    Family{"gpt2", read_gpt2},
-    Family{"gpt_bigcode", read_gpt_bigcode},
-    Family{"llama", read_llama},
-    Family{"mistral", read_mistral},
-    Family{"mixtral", read_mixtral},
-    Family{"phi3", read_phi3},
-    Family{"qwen2", read_qwen2},
-    Family{"qwen2_5_vl", read_qwen2_5_vl},
-    Family{"qwen2_vl", read_qwen2_vl},
-    Family{"qwen3", read_qwen3},
-    Family{"qwen3_moe", read_qwen3_moe},
+    Family{"gemma2", read_gemma2},   Family{"gemma3", read_gemma3},           Family{"gemma3_text", read_gemma3_text},
+    Family{"gpt2", read_gpt2},       Family{"gpt_bigcode", read_gpt_bigcode}, Family{"llama", read_llama},
+    Family{"mistral", read_mistral}, Family{"mixtral", read_mixtral},         Family{"phi3", read_phi3},
+    Family{"qwen2", read_qwen2},     Family{"qwen2_5_vl", read_qwen2_5_vl},   Family{"qwen2_vl", read_qwen2_vl},
+    Family{"qwen3", read_qwen3},     Family{"qwen3_moe", read_qwen3_moe},
 };
 
 const Family& find_family(const ModelConfig& config) {
@@ -44,7 +35,8 @@ void check_shapes(const Architecture& model, const ModelConfig& config) {
   require(model.head_width > 0, "num_attention_heads", "there are more heads than the hidden size allows");
   require(model.heads % model.key_heads == 0, "num_key_value_heads", "the key-value heads must divide the heads");
   require(model.rotary_width % 2 == 0, "head_dim", "a rotary embedding needs heads of even width");
-  require(!model.vision || model.vision->hidden % (2 * model.vision->heads) == 0, "vision_config", "the tower's heads must divide its width into even parts");
+  require(!model.vision || model.vision->hidden % (2 * model.vision->heads) == 0, "vision_config",
+          "the tower's heads must divide its width into even parts");
   require(model.experts.chosen <= model.experts.count, "num_experts_per_tok", "a token picks more experts than exist");
   require(model.experts.count * model.layers <= 1 << 17, "num_hidden_layers", "there are over 131,072 experts in all");
 }

@@ -13,11 +13,11 @@ struct Batch {
   Tensor ids;  // [rows, tokens]
   Tensor labels;
   Tensor mask_or_positions;
-  Tensor pixels;          // [rows, patches, width] where each row has an image
-  int64_t predicted = 0;  // tokens that have a label: neither padding nor the first of a row
-  bool packed = false;    // positions mark where each document starts, and there is no attention mask
+  Tensor pixels;                   // [rows, patches, width] where each row has an image
+  int64_t predicted = 0;           // tokens that have a label: neither padding nor the first of a row
+  bool packed = false;             // positions mark where each document starts, and there is no attention mask
   bool has_own_positions = false;  // each row, as `generate` makes them from the mask
-  bool padded = false;    // some row is shorter than the others
+  bool padded = false;             // some row is shorter than the others
 };
 
 // What a model hands down to its layers in one forward pass, and what they hand back besides their result.
@@ -32,11 +32,11 @@ struct Pass {
   bool training = true;
   bool adapters_on = true;
   bool bypasses_wrapper = false;  // Accelerate's, with its autocast
-  bool skips_loss = false;       // the model then gives logits
-  int64_t logits_to_keep = 0;    // of the last tokens; 0 for all
-  int64_t past = 0;              // tokens that earlier passes put in the cache
-  int64_t cache_length = 0;      // of a cache that is made whole at the start
-  int64_t reference_scores = 0;  // passes whose hidden states a policy loss turns into logits too
+  bool skips_loss = false;        // the model then gives logits
+  int64_t logits_to_keep = 0;     // of the last tokens; 0 for all
+  int64_t past = 0;               // tokens that earlier passes put in the cache
+  int64_t cache_length = 0;       // of a cache that is made whole at the start
+  int64_t reference_scores = 0;   // passes whose hidden states a policy loss turns into logits too
   const CausalLm* sees_images = nullptr;
   Positions full;
   Positions windowed;

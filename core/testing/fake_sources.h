@@ -20,10 +20,14 @@ inline Value::Map llama_8b() {
 // A small model of any family, with the keys of them all.
 inline Value::Map small_model(std::string_view type) {
   if (type == "gemma3") {
-    const Value::Map vision{{"hidden_size", 64}, {"intermediate_size", 128}, {"num_hidden_layers", 2}};
+    const Value::Map vision{
+        {"hidden_size", 64}, {"intermediate_size", 128}, {"num_hidden_layers", 2}, {"num_attention_heads", 4}};
     return {{"model_type", type}, {"text_config", small_model("gemma3_text")}, {"vision_config", vision}};
   }
+  const Value::Map tower{
+      {"depth", 2}, {"embed_dim", 64}, {"hidden_size", 64}, {"intermediate_size", 128}, {"num_heads", 4}};
   return {{"model_type", type},
+          {"vision_config", type.ends_with("_vl") ? Value(tower) : Value()},
           {"vocab_size", 8000},
           {"hidden_size", 256},
           {"intermediate_size", 704},

@@ -29,7 +29,7 @@ Request to_request(nb::handle given) {
                   .shm = word("shm"),
                   .system = word("system"),
                   .wslconfig = word("wslconfig"),
-.image_size = word("image_size"),
+                  .image_size = word("image_size"),
                   .use_environment = nb::cast<bool>(given.attr("use_environment")),
                   .tries_ideas = nb::cast<bool>(given.attr("tries_ideas"))};
   if (const nb::object nodes = given.attr("nodes"); !nodes.is_none()) request.nodes = nb::cast<int64_t>(nodes);

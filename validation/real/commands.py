@@ -82,7 +82,9 @@ def run_generate(flags: list[str], prompt_tokens: int, enter: Callable[[str], No
     )
 
 
-def run(command: list[str], data: synthetic.Data, model: Path, build: Callable[..., Any], enter: Callable[[str], None]) -> None:
+def run(
+    command: list[str], data: synthetic.Data, model: Path, build: Callable[..., Any], enter: Callable[[str], None]
+) -> None:
     """`command` is `trl` with sft, dpo, kto, reward or grpo, `python SCRIPT ...` or `generate ...`."""
     first_flag = next((i for i, word in enumerate(command) if word.startswith("--")), len(command))
     program = [word for word in command[:first_flag] if "=" not in word]

@@ -16,7 +16,14 @@ import transformers
 from validation.real import tracer
 
 # Imported once, and before any trace, so that their own tensors are not counted.
-PRELOADED = ["peft", "bitsandbytes", "datasets", "trl.trainer.sft_trainer", "trl.trainer.dpo_trainer", "trl.trainer.grpo_trainer"]
+PRELOADED = [
+    "peft",
+    "bitsandbytes",
+    "datasets",
+    "trl.trainer.sft_trainer",
+    "trl.trainer.dpo_trainer",
+    "trl.trainer.grpo_trainer",
+]
 
 
 def answer(line: str, pipe: Connection) -> None:

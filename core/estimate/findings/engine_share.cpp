@@ -20,10 +20,15 @@ std::string with_share(const Estimate& estimate, const Grpo& grpo, double share)
 
 std::string why_it_is_close(const Reading& reading, const Grpo& grpo) {
   const auto share = static_cast<int64_t>(grpo.engine->utilization * static_cast<double>(reading.gpu.capacity));
-  const std::string sizes = text("vLLM takes {} and leaves {}", format_bytes(share), format_bytes(reading.gpu.capacity - reading.gpu.in_use - share));
-  if (grpo.sleep == Grpo::Sleep::never) return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
-  return sizes + " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and length, "
-                 "so a published run of a larger model says nothing about this one: its length was a limit that its rows never reached.";
+  const std::string sizes = text("vLLM takes {} and leaves {}", format_bytes(share),
+                                 format_bytes(reading.gpu.capacity - reading.gpu.in_use - share));
+  if (grpo.sleep == Grpo::Sleep::never)
+    return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
+  return sizes +
+         " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and "
+         "length, "
+         "so a published run of a larger model says nothing about this one: its length was a limit that its rows never "
+         "reached.";
 }
 
 }  // namespace
@@ -39,20 +44,25 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const double least = std::ceil((20 * static_cast<double>(figures->least_share) / capacity) + 0.2) / 20;
   Finding finding{.code = "engine-share", .severity = Severity::warning, .settings = {setting}};
   if (static_cast<double>(figures->least_share) > now * capacity) {
-    finding.message = text("vLLM's share of the card does not hold its weights and one sequence of {} tokens, which take {}.",
-                           with_commas(grpo->engine->max_model_len), format_bytes(figures->least_share));
-    finding.fix = least < 1 ? text("Set {} to {}: {}.", setting.name, least, with_share(estimate, *grpo, least)) : "Shorten the engine's length, or take a smaller model.";
+    finding.message =
+        text("vLLM's share of the card does not hold its weights and one sequence of {} tokens, which take {}.",
+             with_commas(grpo->engine->max_model_len), format_bytes(figures->least_share));
+    finding.fix = least < 1 ? text("Set {} to {}: {}.", setting.name, least, with_share(estimate, *grpo, least))
+                            : "Shorten the engine's length, or take a smaller model.";
     found.push_back(finding);
     return;
   }
   const double over = static_cast<double>(estimate.need.high - reading.gpu.capacity) / capacity;
   const double lower = std::floor((20 * (now - over)) - 0.5) / 20;
   const Phase phase = estimate.outcome.peaks.phase;
-  const bool is_awake = grpo->sleep == Grpo::Sleep::never || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
+  const bool is_awake =
+      grpo->sleep == Grpo::Sleep::never || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
   if (!is_awake || lower < least) return;
   finding.message = why_it_is_close(reading, *grpo);
-  finding.fix = text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,
-                     grpo->engine_shares_weights && grpo->engine->sleep_mode ? ", with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1" : "", with_share(estimate, *grpo, lower));
+  finding.fix =
+      text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,
+           grpo->engine_shares_weights && grpo->engine->sleep_mode ? ", with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1" : "",
+           with_share(estimate, *grpo, lower));
   found.push_back(finding);
 }
 

@@ -9,7 +9,8 @@ void find_large_images(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
   const auto& vision = job.architecture.vision;
-  if (!vision || vision->tokens > 0 || job.rows.image_tokens <= modest_tokens || estimate.gpu_verdict == Verdict::fits) return;
+  if (!vision || vision->tokens > 0 || job.rows.image_tokens <= modest_tokens || estimate.gpu_verdict == Verdict::fits)
+    return;
 
   Job changed = job;
   changed.rows.image_tokens = modest_tokens;

@@ -21,13 +21,15 @@ void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found) {
   if (smaller.rollout.rows >= job.grpo->rollout.rows) return;
   Job changed = job;
   changed.grpo = smaller;
-  found.push_back({.code = "large-rollout",
-                   .severity = Severity::warning,
-                   .settings = {reading.names.accumulation},
-                   .message = text("Accumulation is not free here: the {} rows of all {} micro batches are {} at once.",
-                                   job.grpo->rollout.rows, job.grpo->steps_per_generation, scores_all_at_once ? "scored" : "generated"),
-                   .fix = text("Set steps_per_generation to {}, or before TRL 0.18 {}: {}.", smaller.steps_per_generation,
-                               reading.names.accumulation.name, estimate.describe_change(changed))});
+  found.push_back(
+      {.code = "large-rollout",
+       .severity = Severity::warning,
+       .settings = {reading.names.accumulation},
+       .message =
+           text("Accumulation is not free here: the {} rows of all {} micro batches are {} at once.",
+                job.grpo->rollout.rows, job.grpo->steps_per_generation, scores_all_at_once ? "scored" : "generated"),
+       .fix = text("Set steps_per_generation to {}, or before TRL 0.18 {}: {}.", smaller.steps_per_generation,
+                   reading.names.accumulation.name, estimate.describe_change(changed))});
 }
 
 }  // namespace willfit

@@ -8,9 +8,9 @@ class Linear : public Module {
  public:
   enum class Form : uint8_t {
     standard,
-    conv1d,  // GPT-2's, whose weight is [in, out]
+    conv1d,       // GPT-2's, whose weight is [in, out]
     convolution,  // over patches that do not overlap. Neither bitsandbytes nor "all-linear" takes it
-    bare,    // a parameter of another module, which bitsandbytes does not see
+    bare,         // a parameter of another module, which bitsandbytes does not see
   };
 
   Linear(Runtime& runtime, int64_t in, int64_t out, DType dtype, bool has_bias, Form weight_form = Form::standard);

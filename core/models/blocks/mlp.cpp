@@ -113,6 +113,8 @@ Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& name
 
 Slot fused_gated_mlp(const Blueprint& plan) { return std::make_unique<FusedGatedMlp>(plan); }
 
-Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names) { return std::make_unique<PlainMlp>(plan, form, names); }
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names) {
+  return std::make_unique<PlainMlp>(plan, form, names);
+}
 
 }  // namespace willfit

@@ -59,7 +59,8 @@ class PatchAttention : public Module {
     }
     const int64_t patches = heads.query.size(2);
     const DType dtype = is_eager || plan_.code.boolean_masks ? heads.query.dtype() : DType::boolean;
-    const Tensor mask = plan_.runtime.empty({{1, 1, patches, patches}, dtype}, {.op = "mask", .owner = trace_name, .part = Part::attention});
+    const Tensor mask = plan_.runtime.empty({{1, 1, patches, patches}, dtype},
+                                            {.op = "mask", .owner = trace_name, .part = Part::attention});
     if (!is_eager && plan_.code.images == Images::masked_unfused) {
       return {transpose(unfused_attention(heads.query, heads.key, heads.value, mask), 1, 2), mask};
     }
@@ -129,11 +130,13 @@ class QwenTower : public Tower {
   Tensor forward(const Tensor& pixels, Pass& outer) override {
     Pass pass{.batch = {.pixels = pixels}, .training = outer.training, .adapters_on = outer.adapters_on};
     const int64_t count = pixels.size(0) * pixels.size(1);
-    const Tensor cast = to(reshape(pixels, {1, count, pixels.size(2)}), parameters_of(*patches_).front()->tensor.dtype());
+    const Tensor cast =
+        to(reshape(pixels, {1, count, pixels.size(2)}), parameters_of(*patches_).front()->tensor.dtype());
     Tensor x = (*patches_)(cast, pass);
     if (has_windows_) x = clone(x);  // into the order of the windows
     const Layout rotation({1, count, 1, shapes.head_width}, DType::float32);
-    const Tensor angles = plan.runtime.empty({{code.rotates_axes_once ? 0 : 3 * count, shapes.head_width / 2}, DType::float32}, "rotary angles");
+    const Tensor angles = plan.runtime.empty(
+        {{code.rotates_axes_once ? 0 : 3 * count, shapes.head_width / 2}, DType::float32}, "rotary angles");
     pass.full.cos = plan.runtime.empty(rotation, "cos");
     pass.full.sin = plan.runtime.empty(rotation, "sin");
     for (const Child& layer : blocks_->children) x = (*layer.slot)(x, pass);

@@ -36,12 +36,17 @@ class PatchEmbeddings : public Module {
 class SiglipAttention : public Module {
  public:
   explicit SiglipAttention(const Blueprint& plan)
-      : plan_(plan), key_(square("k_proj")), value_(square("v_proj")), query_(square("q_proj")), out_(square("out_proj")) {}
+      : plan_(plan),
+        key_(square("k_proj")),
+        value_(square("v_proj")),
+        query_(square("q_proj")),
+        out_(square("out_proj")) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const auto by_head = [&](const Slot& projection) {
-      return transpose(reshape((*projection)(x, pass), {x.size(0), x.size(1), plan_.model.heads, plan_.model.head_width}), 1, 2);
+      return transpose(
+          reshape((*projection)(x, pass), {x.size(0), x.size(1), plan_.model.heads, plan_.model.head_width}), 1, 2);
     };
     const Heads heads{by_head(query_), by_head(key_), by_head(value_)};
     Tensor y = attend(plan_, heads, {}, {}, pass);
@@ -103,8 +108,8 @@ class GemmaProjector : public Module {
     const Tensor by_channel = clone(patches);
     Op pool("avg_pool2d", by_channel);
     pool.save(by_channel);
-    const Tensor pooled =
-        pool.finish(pool.empty({patches.shape().with(1, tokens_), patches.dtype()}), [](Backward& step) { step.make(0); });
+    const Tensor pooled = pool.finish(pool.empty({patches.shape().with(1, tokens_), patches.dtype()}),
+                                      [](Backward& step) { step.make(0); });
     return addmm((*norm_)(pooled, pass), weight_, {});
   }
 

@@ -54,7 +54,8 @@ class GptBody : public Module {
   Tensor forward(const Tensor& ids, Pass& outer) override {
     Pass pass = outer;  // masks end with this call
     const Tensor embedded = (*tokens_)(ids, pass);
-    const Tensor places = plan_.runtime.empty({{pass.batch.has_own_positions ? ids.size(0) : 1, ids.size(1)}, DType::int64}, "positions");
+    const Tensor places =
+        plan_.runtime.empty({{pass.batch.has_own_positions ? ids.size(0) : 1, ids.size(1)}, DType::int64}, "positions");
     const Tensor placed = (*positions_)(pass.batch.packed ? pass.batch.mask_or_positions : places, pass);
     Tensor x = add(embedded, placed);
     make_masks(plan_, embedded, pass);
