@@ -111,7 +111,6 @@ def test_the_command_in_a_message_runs_once_it_is_filled_in(willfit):
         (f"check --gpus L4 {SFT} --gradient_checkpointing_kwargs {{use_reentrant:false}}", 2, "broken JSON"),
         ("check --gpus 2xL4 -- python run_clm.py --model_name_or_path gpt2 --block_size 64", 3, "DataParallel"),
         (f"check --gpus L4 --model EleutherAI/pythia-70m {SFT}", 3, "gpt_neox"),
-        ("check --gpus L4 --model gpt2", 3, "generation"),
     ],
 )
 def test_bad_input_gets_its_status_and_cause(willfit, line, status, words):

@@ -98,7 +98,7 @@ TEST(Reading, OneMessageAsksForAllThatIsMissing) {
 
 TEST(Reading, NeverAnswersForAnotherKindOfJob) {
   for (const char* program :
-       {"trl grpo", "python train_grpo.py", "axolotl train --rl grpo", "llamafactory-cli train --stage ppo",
+       {"trl rloo", "python train_ppo.py", "axolotl train --rl grpo", "llamafactory-cli train --stage ppo",
         "srun python x.py", "trl sft --optim galore_adamw", "trl sft --use_peft --use_dora", "bash run.sh"}) {
     EXPECT_THROW(testing::read(text("{} --model_name_or_path 8b --max_length 8", program)), NotModelled) << program;
   }
