@@ -7,7 +7,19 @@ import shlex
 import sys
 from pathlib import Path
 
-from validation import accuracy, compare, differential, examples, record, rows, self_check, snapshots, stacks, zero
+from validation import (
+    accuracy,
+    compare,
+    differential,
+    examples,
+    llama_cpp,
+    record,
+    rows,
+    self_check,
+    snapshots,
+    stacks,
+    zero,
+)
 from validation.simulation import OfflineSources, request_of
 from validation.tracing import TraceError, Tracer
 from willfit.errors import WillfitError
@@ -83,6 +95,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("self-check", lambda options: self_check.run(stack_of(options)), "check the tracer against real CPU runs")
     command("zero", lambda options: zero.run(stack_of(options)), "compare with real DeepSpeed on two CPU ranks")
+    sub = command("llama-cpp", lambda options: llama_cpp.run(options.build), "compare with real llama.cpp", False)
+    sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)

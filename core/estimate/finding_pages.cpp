@@ -15,12 +15,24 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "The completions of one prompt are compared with each other, so they must come together. TRL 0.15, 0.16 "
             "and VLM-R1 count the batch size times the GPUs. From 0.17 accumulation counts too.",
      .fix = "Change the batch size or num_generations."},
+    {.code = "buffers-too-large",
+     .severities = "warning",
+     .what = "The weights, cache and buffers of llama.cpp, Ollama or ExLlamaV2 may not fit on the card.",
+     .why = "They take the cache for the whole context at the start, however short the prompts are. A full context "
+            "also needs some scratch memory that the start does not show.",
+     .fix = "Shorten the context, quantise the cache, offload fewer layers or take a smaller quantisation."},
     {.code = "checkpointing-off",
      .severities = "warning",
      .what = "Every layer keeps its activations until backward.",
      .why = "They grow with rows, length and layers. No ZeRO stage, FSDP or adapter type splits them, so more GPUs do "
             "not help.",
      .fix = "Turn gradient checkpointing on. Training stays the same, and each forward pass runs twice."},
+    {.code = "context-fitted",
+     .severities = "note",
+     .what = "llama.cpp chose a shorter context than the model takes.",
+     .why = "With no -c, --fit cuts the context until 1 GiB stays free on each card, down to 4096 tokens. Only then "
+            "does it leave layers on the CPU.",
+     .fix = "Give -c."},
     {.code = "deepspeed-mismatch",
      .severities = "error",
      .what = "A batch size, the accumulation or the clipping in the DeepSpeed file disagrees with the job.",
@@ -86,6 +98,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "The model gets no labels there, so it makes whole logits all the same. Before Axolotl 0.11, multimodal "
             "Gemma 3 returns its hidden states in their place, and the loss stops at a device-side assert.",
      .fix = "Remove cut_cross_entropy and its plugin."},
+    {.code = "gguf-incomplete",
+     .severities = "warning",
+     .what = "A GGUF file is shorter than its header says.",
+     .why = "The download has not finished, or only the header was fetched. That is enough to size it, but not to load "
+            "it.",
+     .fix = "Finish the download."},
     {.code = "host-ram",
      .severities = "warning",
      .what = "A node's RAM runs out, or nearly.",
@@ -125,6 +143,13 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "From TRL 0.17 a rollout holds the batch size times the accumulation. Unsloth before 2026 also scores them "
             "all in one pass.",
      .fix = "Lower steps_per_generation, or the accumulation."},
+    {.code = "layers-on-cpu",
+     .severities = "warning",
+     .what = "llama.cpp or Ollama runs part of the model on the CPU.",
+     .why = "Each token reads those weights from RAM, which is several times slower than a card's memory. Older builds "
+            "of llama.cpp, and llama-cpp-python, offload nothing unless told to.",
+     .fix = "Offload all layers if they fit. Else shorten the context, quantise the cache or take a smaller "
+            "quantisation."},
     {.code = "lora-kernels-refused",
      .severities = "error",
      .what = "Axolotl stops at its LoRA kernels in this job.",

@@ -5,13 +5,15 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/gguf_lookup.h"
 
 namespace willfit {
 namespace {
 
 // The most particular first.
-constexpr std::array frameworks{&axolotl, &llama_factory, &unsloth, &vlm_r1, &transformers_generate,
-                                &trl,     &trainer_script};
+constexpr std::array frameworks{&llama_cpp,     &ollama,        &exllamav2, &axolotl,
+                                &llama_factory, &unsloth,       &vlm_r1,    &transformers_generate,
+                                &trl,           &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {
@@ -30,7 +32,7 @@ constexpr std::array foreign_jobs{
     Foreign{"verl", "verl", "actor_rollout_ref"},
     Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
-    Foreign{"an inference engine", "vllm sglang ollama", "gpu_memory_utilization n_gpu_layers"},
+    Foreign{"an inference engine", "vllm sglang", "gpu_memory_utilization"},
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
             "mlm glue ner qa classification summarization translation seq2seq", "task_name"},
@@ -78,6 +80,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
     throw BadInput(text("'{}' is not a framework: choose {}", request.framework, join(names, ", ")), "--framework");
   }
 
+  if (names_gguf(request.model) && request.files.empty() && command.program.empty()) return llama_cpp;
   if (request.files.empty() && request.command.empty()) return transformers_generate;
   const std::string script = script_of(command);
   const std::string program = command.program.empty() ? "" : file_name(command.program.front());

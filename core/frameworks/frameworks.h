@@ -17,7 +17,10 @@ struct Framework {
 };
 
 extern const Framework axolotl;
+extern const Framework exllamav2;
+extern const Framework llama_cpp;
 extern const Framework llama_factory;
+extern const Framework ollama;
 extern const Framework transformers_generate;
 extern const Framework trl;
 extern const Framework unsloth;

@@ -27,7 +27,8 @@ std::string suggestions(const std::string& name, const std::vector<std::string>&
 }  // namespace
 
 FoundModel find_model(const std::string& name, const std::string& where, Sources& sources) {
-  if (lower(name).ends_with(".gguf")) throw NotModelled("GGUF models are not modelled yet", where);
+  if (lower(name).ends_with(".gguf"))
+    throw NotModelled("a GGUF file is modelled only under llama.cpp and Ollama", where);
   if (auto config = sources.local_model(name)) return {name, *config};
 
   const std::vector<std::string> known = sources.known_models();

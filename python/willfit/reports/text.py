@@ -75,14 +75,22 @@ def has_error(answer: Answer) -> bool:
     return any(finding["severity"] == "error" for finding in answer["findings"])
 
 
+def with_code(answer: Answer, code: str | None) -> Answer | None:
+    return next((finding for finding in answer["findings"] if finding["code"] == code), None)
+
+
 def headline(answer: Answer, terminal: Terminal) -> str:
     word, colour = HEADLINES[answer["verdict"]]
     limit = answer["limit"] or "gpu"
     sentence = host_sentence(answer) if limit == "host" else gpu_sentence(answer)
-    if answer["verdict"] == "oom" and answer[limit]["failing_phase"]:
+    if limit == "gpu" and with_code(answer, "windows-spill"):
+        sentence += " Under Windows it may crawl instead of failing."
+    elif answer["verdict"] == "oom" and answer[limit]["failing_phase"]:
         sentence += f" It fails {PHASES[answer[limit]['failing_phase']]}."
     elif answer["verdict"] == "tight":
         sentence += " It may run or fail."
+    if answer["verdict"] == "fits" and with_code(answer, "layers-on-cpu"):
+        word, colour = "FITS, PARTLY ON THE CPU", "yellow"
     if answer["verdict"] == "fits" and has_error(answer):
         word, colour = "FITS, BUT WILL NOT RUN", "red"
     return terminal.paragraph(f"{word}: {sentence}").replace(word, terminal.highlight(word, colour), 1)
@@ -209,7 +217,7 @@ def shorter_rows(answer: Answer) -> list[str]:
 
 def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
     errors = [finding for finding in answer["findings"] if finding["severity"] == "error"]
-    leading = next((finding for finding in answer["findings"] if finding["code"] == answer["why"]), None)
+    leading = with_code(answer, answer["why"] or "layers-on-cpu")
     rest = [finding for finding in answer["findings"] if finding not in errors and finding is not leading]
     sections = [
         [headline(answer, terminal), *cause(answer, leading, terminal), *shorter_rows(answer)],

@@ -1,0 +1,157 @@
+"""The buffers that the real llama.cpp prints, against willfit's.
+
+Mesa's software Vulkan driver plays the cards, so the real scheduler splits the graph and places the layers.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from validation import gguf_files
+from validation.simulation import OfflineSources
+from validation.stacks import ROOT
+from willfit import _core
+from willfit.request import Request
+
+BUILD = 9222
+MIB = 2**20
+TOLERANCE = 0.01
+ROUNDING_MIB = 0.1  # it prints two decimals, and willfit leaves out a few small inputs
+PARTS = {"model": "weights", "KV": "kv_cache", "compute": "activations"}
+FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "mixtral", "qwen3_moe"]
+
+# Each is a family, a number of cards and flags.
+JOBS = [
+    *((family, 1, f"-c 4096 -ngl 99 -fa {flash}") for family in FAMILIES for flash in ("on", "off")),
+    ("llama", 1, "-c 3000 -ngl 5 -fa off"),
+    ("qwen2", 1, "-c 16384 -ngl 3 -fa on"),
+    ("qwen3", 1, "-c 2048 -ngl 0 -fa on"),
+    ("gemma3_text", 1, "-c 8192 -ngl 6 -fa off -ub 256"),
+    ("gemma3_text", 1, "-c 8192 -ngl 99 -fa on --swa-full"),
+    ("gemma2", 1, "-c 8192 -ngl 99 -fa off -np 2"),
+    ("gemma2", 1, "-c 8192 -ngl 99 -fa on -np 4"),
+    ("llama", 1, "-c 16384 -ngl 99 -fa on -ctk q8_0 -ctv q8_0"),
+    ("llama", 1, "-c 8192 -ngl 99 -fa on -nkvo"),
+    ("llama", 1, "-c 4096 -ngl 99 -fa on -b 2048 -ub 2048"),
+    ("qwen3_moe", 1, "-c 1024 -ngl 99 -fa on --n-cpu-moe 5"),
+    ("llama", 1, "-c 1024 -ngl 99 -fa on -ot ffn_(up|down)=CPU"),
+    ("llama", 2, "-c 8192 -ngl 99 -fa off -ts 1,1"),
+    ("qwen3", 2, "-c 8192 -ngl 99 -fa on -ts 3,1"),
+    ("qwen2", 2, "-c 4096 -ngl 6 -fa on -ts 1,2"),
+    ("llama", 0, "-c 4096 -fa off -dev none"),
+]
+MIXES = [
+    *(("llama", mix) for mix in ("Q2_K", "Q3_K_M", "Q3_K_L", "IQ3_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K", "Q8_0")),
+    *((family, "Q4_K_M") for family in FAMILIES),
+]
+
+
+def install(build: int) -> Path | None:
+    prefix = ROOT / "build" / "stacks" / f"llama.cpp-b{build}"
+    if not (prefix / "bin" / "llama-quantize").exists():
+        if not shutil.which("micromamba"):
+            return None
+        packages = [f"llama.cpp={build}=cpu*", "mesa-lavapipe"]
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.run(
+            ["micromamba", "create", "--quiet", "--yes", "--prefix", prefix, *channel, *packages], check=True
+        )
+    return prefix
+
+
+def hide_blas(prefix: Path) -> Path:
+    """This build has a BLAS backend, which takes the host's matmuls. A CUDA build has none, and sends them to a card."""
+    library = prefix / "lib" / "without-blas.so"
+    if not library.exists():
+        source = b'extern "C" void* ggml_backend_blas_reg() { return nullptr; }'
+        subprocess.run(["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library], input=source, check=True)
+    return library
+
+
+def real_buffers(prefix: Path, cards: int, words: list[str]) -> dict[str, dict[str, float]]:
+    """MiB by device and part. It loads the model and computes nothing."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "GGML_"))} | {
+        "VK_DRIVER_FILES": str(next((prefix / "share" / "vulkan" / "icd.d").glob("lvp*"))),
+        "GGML_VK_VISIBLE_DEVICES": ",".join("0" * max(cards, 1)),
+        "GGML_VK_DISABLE_GRAPH_OPTIMIZE": "1",  # CUDA's backend keeps the order of the ops
+        "LD_PRELOAD": str(hide_blas(prefix)),
+    }
+    idle = ["-n", "0", "-no-cnv", "--no-warmup", "--no-repack", "--verbose"]
+    program = prefix / "bin" / "llama-completion"
+    ran = subprocess.run([program, *words, *idle], env=variables, capture_output=True, input=b"", check=False)
+    log = ran.stderr.decode(errors="replace")
+    if "compute buffer size" not in log:
+        raise SystemExit(f"llama.cpp stopped:\n{log[-3000:]}")
+    found: dict[str, dict[str, float]] = {}
+    for device, part, size in re.findall(r"(\S+) +(model|KV|compute) buffer size = +([\d.]+) MiB", log):
+        sizes = found.setdefault(device if device[-1].isdigit() else "host", {})
+        sizes[part] = float(size) + (0 if part == "compute" else sizes.get(part, 0))
+    return found
+
+
+def ask(build: int, cards: int, words: list[str], models: dict[str, Any] | None = None) -> dict[str, Any]:
+    request = Request(
+        command=["llama-completion", *words],
+        model=next(iter(models or {}), ""),
+        versions=[f"llama.cpp==b{build}"],
+        gpus=f"{max(cards, 1)}x24GiB",
+        use_environment=False,
+    )
+    return _core.check(request, OfflineSources(models))
+
+
+def compare_job(prefix: Path, build: int, cards: int, words: list[str]) -> tuple[str, bool]:
+    real, answer = real_buffers(prefix, cards, words), ask(build, cards, words)
+    sides = {"host": answer["host"]["parts"]}
+    if cards:
+        sides = {f"Vulkan{answer['gpu']['index'] or 0}": answer["gpu"]["parts"], **sides}
+    line, agrees = "", True
+    for device, parts in sides.items():
+        line += f"  {device}:"
+        for printed, part in PARTS.items():
+            theirs, ours = real.get(device, {}).get(printed, 0), parts.get(part, 0) / MIB
+            is_near = abs(ours - theirs) <= TOLERANCE * theirs + ROUNDING_MIB
+            line += f" {theirs:7.2f}/{ours:<7.2f}{' ' if is_near else '!'}"
+            agrees &= is_near
+    return line, agrees
+
+
+def compare_mix(prefix: Path, build: int, source: Path, family: str, mix: str) -> tuple[str, bool]:
+    """The file that llama-quantize writes, against the one that willfit makes of its name."""
+    target = source.with_name(f"quantized-{mix}.gguf")
+    subprocess.run([prefix / "bin" / "llama-quantize", source, target, mix], capture_output=True, check=True)
+    words = ["-m", str(target), "-ngl", "99"]
+    read, named = (
+        ask(build, 1, words, models)["gpu"]["parts"]["weights"]
+        for models in (None, {"small": gguf_files.config_of(family)})
+    )
+    target.unlink()
+    return f"  {read:,} B from the file, {named:,} from its name", read == named
+
+
+def run(build: int) -> bool:
+    prefix = install(build)
+    if not prefix:
+        print("SKIPPED: the check against the real llama.cpp needs micromamba, to install it from conda-forge.")
+        return True
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        files = {family: Path(folder, f"{family}.gguf") for family in FAMILIES}
+        for family, path in files.items():
+            gguf_files.write(path, gguf_files.config_of(family))
+        print(f"llama.cpp b{build}. Model, cache and compute buffers in MiB, as real/willfit, on the fullest card")
+        for family, cards, flags in JOBS:
+            words = ["-m", str(files[family]), "--no-mmap", "--fit", "off", *flags.split()]
+            line, agrees = compare_job(prefix, build, cards, words)
+            print(f"{family + ' ' + flags:<56}{line}")
+            results.append(agrees)
+        for family, mix in MIXES:
+            line, agrees = compare_mix(prefix, build, files[family], family, mix)
+            print(f"{family + ' ' + mix:<24}{line}{'' if agrees else ' !'}")
+            results.append(agrees)
+    print(f"{sum(results)} of {len(results)} agree")
+    return all(results)
