@@ -89,9 +89,15 @@ const Framework& identify_framework(const Request& request, const Command& comma
                       "the command");
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
-  refuse_foreign(script.empty() ? tool : script, settings);
+  const bool is_read = !command.entry.empty() || !command.loader.empty();
+  if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);
   for (const Framework* framework : frameworks) {
     if (framework->recognises(command, script, settings)) return *framework;
+  }
+  if (is_read) {
+    throw NotModelled(
+        text("a script with {} is not modelled yet", join(split(command.loader + " " + command.entry, " "), " and ")),
+        script);
   }
   if (command.program.empty()) {
     throw BadInput(

@@ -1,9 +1,14 @@
+#include <array>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/trainer.h"
 
 namespace willfit {
 namespace {
+
+// Of `from_pretrained`.
+constexpr std::array keyword_spans{SettingSpan{"dtype", "transformers", {4, 56}, today, "torch_dtype"}};
 
 void read_quantization(Reader& reader, const TrainerHabits& habits) {
   Settings& settings = reader.settings;
@@ -126,11 +131,17 @@ void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<s
 }
 
 void read_model_flags(Reader& reader, const TrainerHabits& habits) {
+  const bool is_scripts = reader.loading != ModelLoading::by_flags;
+  if (is_scripts) reader.drop_unknown(keyword_spans);
   reader.job.code = habits.code;
   read_quantization(reader, habits);
   read_dtype(reader, habits);
   read_attention(reader, habits);
   read_lora(reader, habits);
+  if (is_scripts && reader.settings.flag("prepare_model_for_kbit_training").value_or(false)) {
+    reader.job.loading.upcast = Upcast::all_unquantized;
+    reader.job.loading.empties_cache_after_upcast = habits.upcast_empties_cache;
+  }
 }
 
 }  // namespace willfit

@@ -38,9 +38,21 @@ void Reader::need(std::string_view key, std::string_view example) {
 }
 
 void Reader::stop_if_missing() const {
-  if (missing_.empty()) return;
-  std::string command = "willfit check " + join(missing_, " ");
+  std::vector<std::string> changes = missing_;
+  std::vector<std::string> unknown;
+  for (const Settings::Setting& setting : settings.wanted()) {
+    const std::string start = text("--set {}=", setting.name);
+    const auto names_it = [&](const std::string& change) { return change.starts_with(start); };
+    if (std::ranges::none_of(changes, names_it)) changes.push_back(start + "VALUE");
+    unknown.push_back(text("{} ({})", setting.name, setting.where));
+  }
+  if (changes.empty()) return;
+  std::string command = "willfit check " + join(changes, " ");
   for (const std::string& word : request.arguments) command += " " + shell_word(word);
+  if (!unknown.empty()) {
+    throw BadInput(
+        text("only running the script would tell {}. Fill in the capitals:\n  {}", join(unknown, ", "), command));
+  }
   throw BadInput(text("the job leaves out what only you can know. Fill in the capitals:\n  {}", command));
 }
 
@@ -71,7 +83,11 @@ void Reader::refuse_methods(std::string_view keys) const {
 
 void Reader::read_model(std::string_view keys, std::string_view overrides) {
   const Named setting = settings.named(keys);
-  const auto written = settings.word(setting.name);
+  if (const auto* given = settings.peek(setting.name); given && !given->known && !request.model.empty()) {
+    settings.add(setting.name, request.model, "--model");
+  }
+  settings.skip(setting.name);
+  const auto written = request.model.empty() ? settings.word(setting.name) : std::nullopt;
   if (request.model.empty() && (!written || written->empty())) {
     need(setting.name, "OWNER/MODEL");
     return;
@@ -97,9 +113,9 @@ void Reader::read_model(std::string_view keys, std::string_view overrides) {
 bool Reader::include(const std::string& key, const std::string& prefix) {
   const Named setting = settings.named(key);
   const std::string path = settings.word(key).value_or("");
-  std::optional<Document> document = sources.document(path);
+  std::optional<Document> document = files.document(path);
   if (const size_t slash = setting.where.find_last_of("/\\"); !document && slash != std::string::npos) {
-    document = sources.document(setting.where.substr(0, slash + 1) + path);
+    document = files.document(setting.where.substr(0, slash + 1) + path);
   }
   if (!document) {
     document = stock_config(out.framework, path);

@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include "frameworks/reading.h"
+#include "settings/command.h"
+#include "settings/job_files.h"
 
 namespace willfit {
 
@@ -22,8 +24,8 @@ inline constexpr Version today{9999};
 // What every framework's reader works with.
 class Reader {
  public:
-  Reader(const Request& asked, Sources& window, Settings& given, Reading& result)
-      : request(asked), sources(window), settings(given), out(result), job(result.job) {}
+  Reader(const Request& asked, Sources& window, JobFiles& found, Settings& given, Reading& result)
+      : request(asked), sources(window), files(found), settings(given), out(result), job(result.job) {}
 
   void assume(std::string sentence) { out.assumptions.push_back(std::move(sentence)); }
   void report(Finding finding) { out.findings.push_back(std::move(finding)); }
@@ -44,7 +46,8 @@ class Reader {
   // A variable of the job's environment: from its settings, else from this machine.
   std::optional<std::string> variable(const std::string& name);
 
-  // Notes a setting that is needed and absent. `stop_if_missing` names them all in one message.
+  // Notes a setting that is needed and absent. `stop_if_missing` names them all in one message, with those that
+  // were asked for and that a script leaves unknown.
   void need(std::string_view key, std::string_view example);
   void stop_if_missing() const;
 
@@ -59,10 +62,12 @@ class Reader {
 
   const Request& request;
   Sources& sources;
+  JobFiles& files;
   Settings& settings;
   Reading& out;
   Job& job;
   bool is_launched = false;  // as one process for each card
+  ModelLoading loading = ModelLoading::by_flags;
 
  private:
   std::vector<std::string> missing_;

@@ -5,72 +5,13 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/gathering.h"
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer.h"
 
 namespace willfit {
 namespace {
-
-bool is_config_path(const std::string& word) {
-  return word.find('=') == std::string::npos &&
-         (word.ends_with(".json") || word.ends_with(".yaml") || word.ends_with(".yml"));
-}
-
-// A DeepSpeed or Accelerate config is known by its keys. It stands in for the one that the job names.
-std::string_view prefix_of(const Document& document) {
-  if (document.content.find("zero_optimization")) return "deepspeed";
-  return document.content.find("distributed_type") ? "accelerate" : "";
-}
-
-void add_side_file(Settings& settings, const Document& document) {
-  const std::string prefix(prefix_of(document));
-  settings.add_beneath(prefix, document);
-  const std::string key = prefix == "deepspeed" ? prefix : "accelerate.config_file";
-  if (settings.has(key)) settings.drop_value(key);
-}
-
-// Weakest first: the files, a config that the command names, the command, then --set.
-Settings gather_settings(const Request& request, const Command& command, Sources& sources, Reading& reading) {
-  Settings settings;
-  std::vector<Document> side_files;
-  for (const std::string& path : request.files) {
-    const auto document = sources.document(path);
-    if (!document) throw BadInput("there is no such file", path);
-    if (prefix_of(*document).empty()) {
-      settings.add(*document);
-    } else {
-      side_files.push_back(*document);
-    }
-  }
-  std::vector<std::string> configs;
-  std::ranges::copy_if(command.program, std::back_inserter(configs), is_config_path);
-  for (const Value::Entry& flag : command.flags) {
-    if (const auto* path = flag.value.get<std::string>(); path && flag.key == "config") configs.push_back(*path);
-  }
-  for (const std::string& path : configs) {
-    if (const auto document = sources.document(path)) {
-      settings.add(*document);
-    } else if (request.files.empty()) {
-      reading.assumptions.push_back(text("{} is not here, so it was taken to set nothing.", path));
-    }
-  }
-
-  add_command(settings, command, sources);
-  for (const std::string& word : command.program) {  // LLaMA-Factory's overrides
-    const size_t equals = word.find('=');
-    if (equals != std::string::npos) settings.add(word.substr(0, equals), word.substr(equals + 1), "the command");
-  }
-  for (const Value::Entry& change : request.set) {
-    if (change.value.is_null()) {
-      settings.forbid(change.key);
-    } else {
-      settings.add(change.key, change.value, "--set");
-    }
-  }
-  for (const Document& document : side_files) add_side_file(settings, document);
-  return settings;
-}
 
 bool launches_itself(const Framework& framework, const Command& command) {
   if (&framework == &transformers_generate) return false;
@@ -86,11 +27,14 @@ void add_usual_ideas(Reader& reader) {
 void note_versions(Reading& reading) {
   std::vector<std::string> installed;
   std::vector<std::string> assumed;
+  std::vector<std::string> pinned;
   for (const Stack::Package& package : reading.stack.packages) {
     if (package.from == Stack::From::option) continue;
-    (package.assumed() ? assumed : installed).push_back(text("{} {}", package.name, package.version.str()));
+    auto& known = package.from == Stack::From::script ? pinned : installed;
+    (package.assumed() ? assumed : known).push_back(text("{} {}", package.name, package.version.str()));
   }
   auto& assumptions = reading.assumptions;
+  if (!pinned.empty()) assumptions.push_back(join(pinned, ", ") + ", as the script installs. For others, use --with.");
   if (!installed.empty()) {
     assumptions.push_back(join(installed, ", ") + ", as installed here. Training elsewhere? Use --with.");
   }
@@ -124,17 +68,25 @@ Reading read_job(const Request& request, Sources& sources) {
     throw BadInput("there is no job to check. Give its config file, or its launch command after --");
   }
   Reading reading;
-  const Command command = parse_command(request.command);
-  Settings settings = gather_settings(request, command, sources, reading);
+  JobFiles files(sources);
+  Surroundings surroundings(request, sources, files);
+  auto [command, settings, loading] = gather_job(surroundings);
+  reading.assumptions = surroundings.assumptions;
   const Framework& framework = identify_framework(request, command, settings);
   reading.framework = framework.name;
 
-  Reader reader(request, sources, settings, reading);
+  Reader reader(request, sources, files, settings, reading);
+  reader.loading = loading;
   const Hardware hardware = resolve_hardware(request, sources);
   reading.host_ram = hardware.host_ram;
-  read_ranks(reader, command, hardware, launches_itself(framework, command));
-  reading.stack = resolve_stack(request, sources, framework.name);
-  framework.read(reader, command);
+  reading.stack = resolve_stack(request, sources, framework.name, surroundings.installs);
+  try {
+    read_ranks(reader, command, hardware, launches_itself(framework, command));
+    framework.read(reader, command);
+  } catch (const Error&) {
+    if (!settings.wanted().empty()) reader.stop_if_missing();  // the error may come of a value that is not known
+    throw;
+  }
   reader.stop_if_missing();
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);

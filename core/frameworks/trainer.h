@@ -20,6 +20,9 @@ void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<s
 // TrainingArguments. Call it after `read_model_flags`.
 void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool evaluates_on_request);
 
+// What a script does around its trainer: metrics, and merging the adapter. Call it after `read_training_arguments`.
+void read_script_steps(Reader& reader, bool is_run_clm);
+
 // DDP, DeepSpeed, FSDP or a device map, and what that does to loading. `read_training_arguments` ends with it.
 void read_sharding(Reader& reader, const TrainerHabits& habits);
 // Each says whether the job uses it.

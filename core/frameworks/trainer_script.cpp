@@ -1,4 +1,4 @@
-// Any script that hands its flags to Trainer. The script itself is not read, so what it does in code is assumed.
+// A script that runs Trainer. Where the script is not here, its flags are read, and what it does in code is assumed.
 #include <algorithm>
 
 #include "base/text.h"
@@ -21,12 +21,15 @@ void read_upcast(Reader& reader, const TrainerHabits& habits) {
 // transformers' run_clm.py computes accuracy, from logits that it first reduces to token ids.
 void read_metrics(Reader& reader, bool is_run_clm) {
   Settings& settings = reader.settings;
+  settings.skip("compute_metrics");
+  settings.skip("preprocess_logits_for_metrics");
+  if (!reader.job.evaluation) return;
   const auto computes = settings.flag("compute_metrics");
   const bool reduces = settings.flag("preprocess_logits_for_metrics").value_or(is_run_clm);
   const auto rows = settings.count("max_eval_samples", 1, INT32_MAX);
   const auto steps = settings.count("eval_accumulation_steps", 1, INT32_MAX);
   const bool per_batch = settings.flag("batch_eval_metrics").value_or(false);
-  if (!reader.job.evaluation || settings.flag("prediction_loss_only").value_or(false)) return;
+  if (settings.flag("prediction_loss_only").value_or(false)) return;
   if (!computes.value_or(is_run_clm)) {
     if (!computes) {
       reader.assume(
@@ -55,12 +58,10 @@ void read(Reader& reader, const Command& command) {
   TrainerHabits habits = trainer_habits(reader.out.stack, reader.job.architecture.type);
   habits.packs_as_dtype = true;
   read_model_flags(reader, habits);
-  read_training_arguments(reader, habits, true);
+  read_training_arguments(reader, habits, command.entry.empty());
   read_cuda_setup(reader, habits);
   read_upcast(reader, habits);
-  const Named merging = settings.named("merge_and_unload merge_adapters merge_lora");
-  reader.job.merges_adapters = settings.flag(merging.name).value_or(false) && reader.job.lora;
-  read_metrics(reader, script == "run_clm.py");
+  read_script_steps(reader, script == "run_clm.py");
 
   const Named length = settings.named(
       script == "run_clm.py" ? "block_size"
@@ -69,18 +70,25 @@ void read(Reader& reader, const Command& command) {
   rows.fill_cap = settings.flag("packing").value_or(length.name == "block_size");
   rows.may_differ = !rows.fill_cap;
   read_row_length(reader, length, settings.count(length.name, 1, most_tokens));
-  if (script != "run_clm.py") {
+  if (script != "run_clm.py" && command.entry.empty()) {
     reader.assume(
         text("{} loads a causal language model as its flags say and runs Trainer on it. Its code was not read.",
              script.empty() ? "The script" : script));
   }
 }
 
-bool recognises(const Command& /*command*/, std::string_view script, const Settings& /*settings*/) {
-  return !script.empty();
+bool recognises(const Command& command, std::string_view script, const Settings& /*settings*/) {
+  if (command.loader.starts_with("Fast")) return false;
+  return command.entry.empty() ? !script.empty() : command.entry == "Trainer";
 }
 
 }  // namespace
+
+void read_script_steps(Reader& reader, bool is_run_clm) {
+  const Named merging = reader.settings.named("merge_and_unload merge_adapters merge_lora");
+  reader.job.merges_adapters = reader.settings.flag(merging.name).value_or(false) && reader.job.lora;
+  read_metrics(reader, is_run_clm);
+}
 
 const Framework trainer_script{.name = "trainer", .recognises = recognises, .read = read};
 

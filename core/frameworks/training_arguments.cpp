@@ -99,7 +99,9 @@ void read_evaluation(Reader& reader, bool evaluates_on_request) {
   // YAML reads a bare `no` as false.
   const bool scheduled = settings.is_on(strategy) && settings.choice(strategy, "steps epoch");
   settings.skip(strategy);
-  const bool at_end = settings.flag("do_eval").value_or(false) && evaluates_on_request;
+  // `evaluate` is a script's own call of that method.
+  const bool at_end =
+      (settings.flag("do_eval").value_or(false) && evaluates_on_request) || settings.flag("evaluate").value_or(false);
   const bool at_start = settings.flag("eval_on_start").value_or(false);
   const int64_t batch_size = settings.count("per_device_eval_batch_size", 1, most_rows).value_or(8);
   if (scheduled || at_end || at_start) reader.job.evaluation = Evaluation{.batch_size = batch_size};

@@ -65,6 +65,7 @@ constexpr auto methods = std::to_array<std::pair<std::string_view, PreferenceMet
 });
 
 bool is_sft(const Command& command) {
+  if (!command.entry.empty()) return command.entry == "SFTTrainer";
   const auto& words = command.program;
   const bool is_cli = words.size() > 1 && words[words.size() - 2].ends_with("trl") && words.back() == "sft";
   return is_cli || has_word("sft.py trl.scripts.sft", script_of(command));
@@ -73,13 +74,15 @@ bool is_sft(const Command& command) {
 // `trl dpo`, or a script that has the method in its name. Else settings that only DPO and its relatives have.
 std::optional<PreferenceMethod> method_of(const Command& command, const Settings& settings) {
   if (is_sft(command)) return std::nullopt;
-  const std::string script = script_of(command);
+  const std::string_view entry = command.entry;
+  const std::string script = entry.empty() ? script_of(command) : std::string(entry.substr(0, entry.find("Trainer")));
   const auto& words = command.program;
   for (const std::string& word : split(lower(script.empty() && words.size() > 1 ? words[1] : script), "_-.")) {
     for (const auto& [names, method] : methods) {
       if (has_word(names, word)) return method;
     }
   }
+  if (!entry.empty()) return std::nullopt;
   if (settings.has("desirable_weight") || settings.has("undesirable_weight")) return PreferenceMethod::kto;
   if (settings.has("cpo_alpha") || settings.has("simpo_gamma")) return PreferenceMethod::orpo;
   const bool has_dpo_setting = !settings.named("beta max_prompt_length precompute_ref_log_probs").where.empty();
@@ -107,9 +110,10 @@ bool is_grpo(const Command& command, const Settings& settings) {
 
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
-  reader.drop_unknown(model_spans);
+  if (reader.loading == ModelLoading::by_flags) reader.drop_unknown(model_spans);
   reader.read_model("model_name_or_path");
   TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
+  follow_script(reader, habits);
   const std::string script = script_of(command);
   if (is_grpo(command, settings)) {
     const bool is_own =
@@ -125,11 +129,13 @@ void read(Reader& reader, const Command& command) {
   if (command.program.empty() && reader.request.framework.empty()) {
     reader.assume(text("The file is a config for trl {}. For another trainer or a script, add its command after --.",
                        method ? "dpo" : "sft"));
-  } else if (method && !has_word("dpo.py kto.py orpo.py cpo.py reward.py reward_modeling.py", script) &&
+  } else if (method && command.entry.empty() &&
+             !has_word("dpo.py kto.py orpo.py cpo.py reward.py reward_modeling.py", script) &&
              script.ends_with(".py")) {
     reader.assume(text("{} does what TRL's own script for that method does. Its code was not read.", script));
   }
-  const bool is_own_script = !command.program.empty() && (script.empty() || has_word("kto.py trl.scripts.kto", script));
+  const bool is_own_script = command.entry.empty() && !command.program.empty() &&
+                             (script.empty() || has_word("kto.py trl.scripts.kto", script));
   if (method) {
     if (*method == PreferenceMethod::kto && is_own_script && habits.kto_script_is_bare) {
       follow_bare_script(reader, habits, "KTO", "1.8");
@@ -141,11 +147,13 @@ void read(Reader& reader, const Command& command) {
   }
   if (settings.flag("activation_offloading").value_or(false)) reader.job.offloads = Job::Offloads::saved_tensors;
   check_lone_target(reader, habits);
+  if (!command.entry.empty()) read_script_steps(reader, false);
 }
 
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {
+  if (command.loader.starts_with("Fast")) return false;
   if (command.program.empty()) return settings.has("model_name_or_path");
-  const bool may_be_trl = !script.empty() || file_name(command.program.front()) == "trl";
+  const bool may_be_trl = !command.entry.empty() || !script.empty() || file_name(command.program.front()) == "trl";
   return is_sft(command) || (may_be_trl && (is_grpo(command, settings) || method_of(command, settings)));
 }
 

@@ -57,7 +57,11 @@ void read_rows(Reader& reader, const TrlHabits& habits) {
 
   const Named length = settings.named(text("{} max_length max_seq_length", habits.length_key));
   const auto cap = settings.count(length.name, 1, most_tokens);
-  read_row_length(reader, length, settings.is_null(length.name) ? cap : cap.value_or(habits.length));
+  const auto own_cap = settings.is_null(length.name) ? cap : cap.value_or(habits.length);
+  // A script may have cut its rows shorter before the trainer sees them.
+  const auto cut = rows.fill_cap ? std::nullopt : settings.count("tokenizer.max_length", 1, INT64_MAX);
+  const bool is_cut = cut && *cut < own_cap.value_or(most_tokens);
+  read_row_length(reader, is_cut ? settings.named("tokenizer.max_length") : length, is_cut ? cut : own_cap);
 }
 
 // The script has this flag, and after 0.8 does not pass it on.

@@ -63,14 +63,33 @@ Command parse_command(const std::vector<std::string>& words) {
   return command;
 }
 
+Provenance provenance_of(const Command& command, std::string_view name) {
+  const std::vector<Word>& words = command.in_script;
+  for (size_t i = words.size(); i-- > 0;) {
+    const std::string& word = words[i].text;
+    std::string spelt = word.substr(0, word.find('=')).erase(0, word.find_first_not_of('-'));
+    std::ranges::replace(spelt, '-', '_');
+    if (!word.starts_with('-') && !is_assignment(word)) continue;
+    if (spelt != name && spelt != "no_" + std::string(name)) continue;
+    const bool value_follows =
+        word.find('=') == std::string::npos && i + 1 < words.size() && !words[i + 1].text.starts_with('-');
+    return words[value_follows ? i + 1 : i].provenance;
+  }
+  return {.where = words.empty() ? "the command" : words.back().provenance.where};
+}
+
 void add_command(Settings& settings, const Command& command, Sources& sources) {
-  const std::string where = "the command";
-  for (const Value::Entry& variable : command.variables) settings.add("env." + variable.key, variable.value, where);
-  for (const Value::Entry& flag : command.launcher_flags) settings.add(flag.key, flag.value, where);
+  for (const Value::Entry& variable : command.variables) {
+    settings.add_written("env." + variable.key, variable.value, provenance_of(command, variable.key));
+  }
+  for (const Value::Entry& flag : command.launcher_flags) {
+    settings.add_written(flag.key, flag.value, provenance_of(command, flag.key.substr(flag.key.rfind('.') + 1)));
+  }
   for (const Value::Entry& flag : command.flags) {
+    const Provenance provenance = provenance_of(command, flag.key);
     const auto* string = flag.value.get<std::string>();
-    const bool is_json = string && trim(*string).starts_with('{');
-    settings.add(flag.key, is_json ? sources.parse_json(*string, "--" + flag.key) : flag.value, where);
+    const bool is_json = provenance.known && string && trim(*string).starts_with('{');
+    settings.add_written(flag.key, is_json ? sources.parse_json(*string, "--" + flag.key) : flag.value, provenance);
   }
 }
 

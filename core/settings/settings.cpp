@@ -41,6 +41,7 @@ void Settings::add(const std::string& key, const Value& value, const std::string
 
 void Settings::add(const std::string& key, const Value& value, const std::string& file, int line) {
   remove(key);
+  std::erase_if(settings_, [&](const Setting& above) { return !above.known && is_at_or_below(key, above.name); });
   if (const auto* entries = value.get<Value::Map>()) {
     for (const Value::Entry& entry : *entries) {
       add(key + "." + entry.key, entry.value, file, line > 0 ? entry.line : 0);
@@ -60,13 +61,23 @@ void Settings::add(const Document& document) {
   for (const Value::Entry& entry : *entries) add(entry.key, entry.value, document.name, entry.line);
 }
 
+void Settings::add_written(const std::string& key, const Value& value, const Provenance& provenance) {
+  add(key, provenance.known ? value : Value(), provenance.where);
+  for (Setting& setting : settings_) {
+    if (!is_at_or_below(setting.name, key)) continue;
+    setting.span = provenance.span;
+    setting.origin = provenance.origin;
+    setting.known = provenance.known;
+  }
+}
+
 void Settings::add_beneath(const std::string& prefix, const Document& document) {
   Settings file;
   file.add(document);
   for (Setting& setting : file.settings_) {
     setting.name = prefix + "." + setting.name;
     const auto covers = [&](const std::string& key) { return is_at_or_below(setting.name, key); };
-    if (!find(setting.name) && std::ranges::none_of(forbidden_, covers)) settings_.push_back(setting);
+    if (!peek(setting.name) && std::ranges::none_of(forbidden_, covers)) settings_.push_back(setting);
   }
 }
 
@@ -81,6 +92,7 @@ std::string_view Settings::own_name(std::string_view key) const {
 
 void Settings::rewrite(std::string_view key, const Value& value) {
   const Named setting = named(key);
+  if (const Setting* written = peek(key); written && !written->known) return;
   add(setting.name, value, setting.where);
 }
 
@@ -97,15 +109,27 @@ void Settings::remove(std::string_view key) {
   std::erase_if(settings_, [&](const Setting& setting) { return is_at_or_below(setting.name, key); });
 }
 
-const Settings::Setting* Settings::find(std::string_view key) const {
+const Settings::Setting* Settings::peek(std::string_view key) const {
   const auto found = std::ranges::find(settings_, own_name(key), &Setting::name);
   return found == settings_.end() ? nullptr : &*found;
 }
 
-const Settings::Setting* Settings::use(std::string_view key) {
+const Settings::Setting* Settings::find(std::string_view key) const {
+  for (const Setting& setting : settings_) {
+    if (!setting.known && is_at_or_below(own_name(key), setting.name)) setting.asked = true;
+  }
+  const Setting* setting = peek(key);
+  return setting && setting->known ? setting : nullptr;
+}
+
+void Settings::skip(std::string_view key) {
   for (Setting& setting : settings_) {
     if (setting.name == own_name(key)) setting.used = true;
   }
+}
+
+const Settings::Setting* Settings::use(std::string_view key) {
+  skip(key);
   return has(key) ? find(key) : nullptr;
 }
 
@@ -120,7 +144,7 @@ bool Settings::is_null(std::string_view key) const {
 
 bool Settings::is_on(std::string_view key) const {
   return std::ranges::any_of(settings_, [&](const Setting& setting) {
-    if (!is_at_or_below(setting.name, own_name(key)) || is_null(setting.name)) return false;
+    if (!is_at_or_below(setting.name, own_name(key)) || !has(setting.name)) return false;
     const auto* string = setting.value.get<std::string>();
     const auto* list = setting.value.get<Value::List>();
     const bool empty = (string && string->empty()) || (list && list->empty());
@@ -214,7 +238,14 @@ std::vector<Settings::Setting> Settings::below(std::string_view key) const {
 
 std::vector<Settings::Setting> Settings::unused() const {
   std::vector<Setting> result;
-  std::ranges::copy_if(settings_, std::back_inserter(result), [](const Setting& setting) { return !setting.used; });
+  std::ranges::copy_if(settings_, std::back_inserter(result),
+                       [](const Setting& setting) { return !setting.used && setting.known; });
+  return result;
+}
+
+std::vector<Settings::Setting> Settings::wanted() const {
+  std::vector<Setting> result;
+  std::ranges::copy_if(settings_, std::back_inserter(result), [](const Setting& setting) { return setting.asked; });
   return result;
 }
 

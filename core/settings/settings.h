@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/value.h"
+#include "settings/provenance.h"
 #include "settings/sources.h"
 
 namespace willfit {
@@ -19,16 +20,22 @@ struct Named {
 
 // A job's settings from all its documents, under dotted keys. A later one replaces an earlier one.
 // Reading a key marks it as used, so that what a reader leaves over can be reported.
+// A setting whose value cannot be known reads as absent, and asking for it is noted: see `wanted`.
 class Settings {
  public:
   struct Setting : Named {
     Value value;
     std::string block_where;  // of the key that it lies under, if that has a line
     bool used = false;
+    Span span;
+    Provenance::Origin origin = Provenance::Origin::literal;
+    bool known = true;
+    mutable bool asked = false;
   };
 
   void add(const std::string& key, const Value& value, const std::string& where);
   void add(const Document& document);
+  void add_written(const std::string& key, const Value& value, const Provenance& provenance);
   // Adds the settings of a file that a job refers to, under a prefix. Those that are set or removed already stay so.
   void add_beneath(const std::string& prefix, const Document& document);
   // A wrapper's own name for a setting of the framework that it wraps. Reading `inner` then reads `own`.
@@ -62,10 +69,16 @@ class Settings {
   std::vector<std::string> words(std::string_view key);
   // Any value as text, as an environment variable holds it.
   std::string spelling(std::string_view key);
-  void skip(std::string_view key) { use(key); }
+  // Marks it as used, without needing its value.
+  void skip(std::string_view key);
 
+  const std::vector<Setting>& all() const { return settings_; }
   std::vector<Setting> below(std::string_view key) const;
   std::vector<Setting> unused() const;
+  // Those that were asked for and cannot be known.
+  std::vector<Setting> wanted() const;
+  // The setting itself, without using it or asking for it. Null if there is none.
+  const Setting* peek(std::string_view key) const;
 
  private:
   std::string_view own_name(std::string_view key) const;

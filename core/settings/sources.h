@@ -9,6 +9,9 @@
 
 namespace willfit {
 
+struct Syntax;
+enum class Language : uint8_t { python, notebook, shell };
+
 struct Document {
   std::string name;  // for messages: the path as the user would write it
   Value content;
@@ -42,6 +45,10 @@ class Sources {
   // A YAML, JSON or TOML file.
   virtual std::optional<Document> document(const std::string& path) = 0;
   virtual Value parse_json(const std::string& written, const std::string& where) = 0;
+  // Text that a script would write to `path`, whose suffix gives the format. Messages call it `name`.
+  virtual Value parse_document(const std::string& written, const std::string& path, const std::string& name) = 0;
+  virtual std::optional<std::string> script_text(const std::string& path) = 0;
+  virtual Syntax parse_script(const std::string& written, Language language, const std::string& name) = 0;
   // A requirements or lock file, as one requirement a line.
   virtual std::optional<std::vector<std::string>> requirements(const std::string& path) = 0;
 

@@ -77,6 +77,20 @@ class Resolver {
     }
   }
 
+  // A least version alone says little, and a line that pip would refuse is left to pip.
+  void add_installs(const std::vector<Requirement>& installs) {
+    for (const Requirement& install : installs) {
+      const Pin pin = parse_pin(install.line);
+      if (pin.specifier.starts_with('>') && pin.specifier.find('<') == std::string::npos) continue;
+      try {
+        add_pin(pin, install.where);
+      } catch (const BadInput& error) {
+        stack_.notes.push_back(text("{} was left out: {}.", install.where, error.what()));
+      }
+    }
+    for (Stack::Package& package : stack_.packages) package.from = Stack::From::script;
+  }
+
   void add_installed(Sources& sources) {
     const Resolver named = *this;
     for (const std::string_view package : packages_) {
@@ -202,12 +216,14 @@ const Stack::Package& Stack::operator[](std::string_view name) const {
 }
 
 std::string_view name_of(Stack::From from) {
-  constexpr std::array names{"option", "environment", "required", "newest"};
+  constexpr std::array names{"option", "environment", "required", "newest", "script"};
   return names[static_cast<size_t>(from)];
 }
 
-Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework) {
+Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework,
+                    const std::vector<Requirement>& installs) {
   Resolver resolver(framework);
+  resolver.add_installs(installs);
   for (const std::string& option : request.with) resolver.add_option(option, sources);
   if (request.use_environment) resolver.add_installed(sources);
   return resolver.finish();

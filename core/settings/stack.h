@@ -13,7 +13,7 @@ namespace willfit {
 
 // The version of each package that the job runs with.
 struct Stack {
-  enum class From : uint8_t { option, environment, required, newest };
+  enum class From : uint8_t { option, environment, required, newest, script };
 
   struct Package {
     std::string_view name;
@@ -33,9 +33,15 @@ struct Stack {
 
 std::string_view name_of(Stack::From from);
 
-// `--with` first; then this machine's packages, where they agree with those; then what those were released with;
-// else the newest known.
-// Of the frameworks that pin the others, only `framework` counts.
-Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework = {});
+// What a script's `pip install` names, and its place.
+struct Requirement {
+  std::string line;
+  std::string where;
+};
+
+// `--with` first; then what the job's script installs; then this machine's packages, where they agree with those; then
+// what those were released with; else the newest known. Of the frameworks that pin the others, only `framework` counts.
+Stack resolve_stack(const Request& request, Sources& sources, std::string_view framework = {},
+                    const std::vector<Requirement>& installs = {});
 
 }  // namespace willfit

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "estimate/estimate.h"
+#include "settings/syntax.h"
 
 namespace willfit::testing {
 
@@ -51,6 +52,16 @@ class FakeSources : public Sources {
   Value parse_json(const std::string& written, const std::string& where) override {
     throw BadInput("these tests parse no JSON: " + written, where);
   }
+  Value parse_document(const std::string& written, const std::string& /*path*/, const std::string& name) override {
+    return parse_json(written, name);
+  }
+  // A script's text is its key in `trees`.
+  std::optional<std::string> script_text(const std::string& path) override {
+    return trees.contains(path) ? std::optional(path) : std::nullopt;
+  }
+  Syntax parse_script(const std::string& written, Language /*language*/, const std::string& /*name*/) override {
+    return trees.at(written);
+  }
   std::optional<std::vector<std::string>> requirements(const std::string& path) override { return lookup(files, path); }
   std::optional<Document> local_model(const std::string& name) override {
     if (name.starts_with("small/")) return Document{name, small_model(name.substr(6))};
@@ -91,6 +102,7 @@ class FakeSources : public Sources {
 
   std::map<std::string, Value> documents;
   std::map<std::string, Value> models{{"8b", llama_8b()}, {"gpt2", Value::Map{{"model_type", "gpt2"}}}};
+  std::map<std::string, Syntax> trees;
   std::map<std::string, Value> known;
   std::map<std::string, Value> hub;
   std::map<std::string, std::vector<std::string>> files;

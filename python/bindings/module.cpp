@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "estimate/answer.h"
 #include "estimate/finding_pages.h"
+#include "frameworks/gathering.h"
 #include "python_sources.h"
 #include "values.h"
 
@@ -44,6 +45,11 @@ Request to_request(nb::handle given) {
 nb::object check_request(nb::handle request, nb::handle sources) {
   PythonSources window(sources);
   return to_python(to_answer(check(to_request(request), window)));
+}
+
+nb::object gather_request(nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  return to_python(describe_gathered(to_request(request), window));
 }
 
 Trace trace_of(nb::handle request, nb::handle sources) {
@@ -135,6 +141,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(willfit::translate);
   module.def("check", willfit::check_request);
   module.def("trace", willfit::trace_request);
+  module.def("gather", willfit::gather_request);
   module.def("marks", willfit::marks_of);
   module.def("explain", willfit::explain);
   module.def("finding_pages", willfit::all_pages);

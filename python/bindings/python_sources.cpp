@@ -1,5 +1,8 @@
 #include "python_sources.h"
 
+#include <array>
+
+#include "syntax_trees.h"
 #include "values.h"
 
 namespace willfit {
@@ -36,6 +39,21 @@ std::optional<Document> PythonSources::document(const std::string& path) {
 
 Value PythonSources::parse_json(const std::string& written, const std::string& where) {
   return from_python(sources_.attr("parse_json")(to_python_string(written), to_python_string(where)), where);
+}
+
+Value PythonSources::parse_document(const std::string& written, const std::string& path, const std::string& name) {
+  const nb::object parse = sources_.attr("parse_document");
+  return from_python(parse(to_python_string(written), to_python_string(path), to_python_string(name)), name);
+}
+
+std::optional<std::string> PythonSources::script_text(const std::string& path) {
+  return unless_none(ask("script_text", path), from_python_string);
+}
+
+Syntax PythonSources::parse_script(const std::string& written, Language language, const std::string& name) {
+  const char* spelt = std::array{"python", "notebook", "shell"}[static_cast<size_t>(language)];
+  const nb::object parse = sources_.attr("parse_script");
+  return from_python_tree(parse(to_python_string(written), spelt, to_python_string(name)), name);
 }
 
 std::optional<std::vector<std::string>> PythonSources::requirements(const std::string& path) {

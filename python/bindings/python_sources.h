@@ -13,6 +13,9 @@ class PythonSources : public Sources {
 
   std::optional<Document> document(const std::string& path) override;
   Value parse_json(const std::string& written, const std::string& where) override;
+  Value parse_document(const std::string& written, const std::string& path, const std::string& name) override;
+  std::optional<std::string> script_text(const std::string& path) override;
+  Syntax parse_script(const std::string& written, Language language, const std::string& name) override;
   std::optional<std::vector<std::string>> requirements(const std::string& path) override;
   std::optional<Document> local_model(const std::string& name) override;
   std::vector<std::string> known_models() override;

@@ -5,6 +5,9 @@ from willfit.request import Request
 
 def check(request: Request, sources: Sources, /) -> dict[str, Any]: ...
 
+# The job before any framework reads it: entry, loader, program, installs, assumptions, and settings by their names.
+def gather(request: Request, sources: Sources, /) -> dict[str, Any]: ...
+
 # An event is its action, address, size and stream.
 def replay(events: list[tuple[str, int, int, int]], allocator_options: str, capacity: int, /) -> dict[str, Any]: ...
 

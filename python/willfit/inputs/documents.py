@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from willfit.errors import BadInputError, NotModelledError
+from willfit.errors import BadInputError
 
 LARGEST_FILE = 16 * 2**20
-SCRIPTS = {".py", ".ipynb", ".sh", ".bash", ".sbatch", ".slurm"}
 
 
 class Document(NamedTuple):
@@ -113,17 +112,23 @@ def exists(path: Path) -> bool:
         return False
 
 
+def parse_document(text: str, path: str, name: str) -> object:
+    # As a file comes out of a web page or a chat. Blanking the fences keeps the lines' numbers.
+    text = re.sub(r"(?m)^```.*", "", text.replace("\N{NO-BREAK SPACE}", " "))
+    if not text.strip():
+        raise BadInputError("the file is empty", name)
+    suffix = Path(path).suffix.lower()
+    if suffix == ".json":
+        return parse_json(text, name)
+    return parse_toml(text, name) if suffix == ".toml" else parse_yaml(text, name)
+
+
 def read_document(path: str) -> Document | None:
     if path != "-" and not exists(Path(path)):
         return None
-    suffix = Path(path).suffix.lower()
-    if suffix in SCRIPTS:
-        raise NotModelledError("scripts are not read yet. Give its launch command after --, with its flags", path)
     name = "standard input" if path == "-" else path
-    # As a file comes out of a web page or a chat. Blanking the fences keeps the lines' numbers.
-    text = re.sub(r"(?m)^```.*", "", read_text(path).replace("\N{NO-BREAK SPACE}", " "))
-    if not text.strip():
-        raise BadInputError("the file is empty", name)
-    if suffix == ".json":
-        return Document(name, parse_json(text, name))
-    return Document(name, parse_toml(text, name) if suffix == ".toml" else parse_yaml(text, name))
+    return Document(name, parse_document(read_text(path), path, name))
+
+
+def read_script(path: str) -> str | None:
+    return read_text(path) if exists(Path(path)) else None

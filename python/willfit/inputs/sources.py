@@ -7,6 +7,17 @@ from pathlib import Path
 
 from willfit.inputs import cards, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
+from willfit.inputs.syntax import Node
+
+
+def parse_script(text: str, language: str, name: str) -> Node:
+    if language == "shell":
+        from willfit.inputs.shell_syntax import parse_shell
+
+        return parse_shell(text, name)
+    from willfit.inputs.python_syntax import parse_notebook, parse_python
+
+    return parse_notebook(text, name) if language == "notebook" else parse_python(text, name)
 
 
 class Sources:
@@ -14,6 +25,8 @@ class Sources:
 
     def __init__(self) -> None:
         self.read_document = functools.cache(documents.read_document)
+        self.script_text = functools.cache(documents.read_script)
+        self.parse_script = functools.cache(parse_script)
         self.ask_hub = functools.cache(models.on_hub)
         self.probe_cards = functools.cache(cards.probe)
         self.read_part = functools.cache(large_files.read_part)
@@ -24,6 +37,9 @@ class Sources:
 
     def parse_json(self, text: str, where: str) -> object:
         return documents.parse_json(text, where, with_lines=False)
+
+    def parse_document(self, text: str, path: str, name: str) -> object:
+        return documents.parse_document(text, path, name)
 
     def requirements(self, path: str) -> list[str] | None:
         if not documents.exists(Path(path)) or Path(path).is_dir():

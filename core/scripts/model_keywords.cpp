@@ -1,0 +1,213 @@
+// How a script loads its model and what it does to it, with transformers and PEFT or with Unsloth.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "scripts/keywords.h"
+
+namespace willfit {
+namespace {
+
+using Call = Keywords::Call;
+using python::call_behind;
+using python::Datum;
+using python::Field;
+using python::Object;
+
+void put_quantization(Keywords& keywords, const Field& given) {
+  if (given.value.is_none()) return;
+  const Call* config = call_behind(given.value);
+  if (config && config->last().ends_with("Config") && config->last() != "BitsAndBytesConfig") {
+    throw NotModelled(text("{} is not modelled yet", config->last()), given.written ? given.written->where() : "");
+  }
+  const bool is_seen = config && config->last() == "BitsAndBytesConfig";
+  if (is_seen) keywords.put_all(*config);
+  if (!is_seen || config->is_open) keywords.put_unknown("load_in_4bit", given.written);
+}
+
+// The keywords of `from_pretrained`, also where a trainer or a pipeline passes them on.
+void put_loading(Keywords& keywords, const python::Contents& call) {
+  keywords.put_all(call, "config model_name pretrained_model_name_or_path quantization_config use_flash_attention_2");
+  if (const Field* config = call.field("quantization_config")) put_quantization(keywords, *config);
+  if (const Field* old = call.field("use_flash_attention_2"); old && truth_of(old->value) != false) {
+    keywords.put("attn_implementation", truth_of(old->value) ? Datum("flash_attention_2") : Datum(), old->written);
+  }
+  if (call.is_open) keywords.put_unknown(call.field("dtype") ? "load_in_4bit" : "torch_dtype load_in_4bit", call.node);
+}
+
+void put_loading_of(Keywords& keywords, const Call* call, std::string_view keyword) {
+  const Field* given = call ? call->field(keyword) : nullptr;
+  if (!given || !given->written || given->value.is_none()) return;
+  const Object* dict = as(Object::Kind::dict, given->value);
+  put_loading(keywords, dict ? python::Contents(*dict) : python::Contents{.is_open = true, .node = given->written});
+}
+
+void put_casts(Keywords& keywords) {
+  const std::string key = keywords.settings.peek("dtype") ? "dtype" : "torch_dtype";
+  for (const Call* cast : keywords.calls.on_model("to half bfloat16 float")) {
+    if (!load_behind(cast->parent)) continue;
+    Datum dtype(cast->last() == "half" ? "float16" : (cast->last() == "float" ? "float32" : "bfloat16"));
+    if (cast->last() == "to") dtype = cast->argument(cast->items.size() > 1 ? 1 : 0, "dtype").value_or(Datum());
+    if (!has_word("'float16' 'bfloat16' 'float32'", value_of(dtype).value_or(Value()).quoted())) continue;
+    keywords.put(key, keywords.calls.is_certain(*cast) ? dtype : Datum(), cast->node);
+    keywords.surroundings.assume(text("The cast at {} counts as loading in that dtype.", cast->node->where()));
+  }
+}
+
+void put_adapters(Keywords& keywords) {
+  const JobCalls& calls = keywords.calls;
+  const auto wraps = calls.on_model("get_peft_model add_adapter");
+  const Field* passed = calls.trains() && calls.job ? calls.job->field("peft_config") : nullptr;
+  auto loaded = calls.on_model("from_pretrained");
+  std::erase_if(loaded, [](const Call* call) { return !call->owner().starts_with("PeftModel"); });
+  const Call* config = nullptr;
+  const Syntax* place = nullptr;
+  std::string own = "get_peft_model";
+  if (passed && !passed->value.is_none()) {
+    own = "peft_config";
+    keywords.put(own, Datum::of(truth_of(passed->value)), place = passed->written);
+    config = call_behind(passed->value);
+  } else if (!wraps.empty()) {
+    const Call& wrap = *wraps.back();
+    keywords.put_presence(own, wrap);
+    config = call_behind(wrap.argument(wrap.last() == "add_adapter" ? 0 : 1, "peft_config").value_or(Datum()));
+    place = wrap.node;
+  } else if (!loaded.empty() && calls.trains() && calls.on_model("merge_and_unload").empty()) {
+    keywords.put_presence(own, *loaded.back());
+    place = loaded.back()->node;
+  } else {
+    if (!loaded.empty())
+      keywords.surroundings.assume(text("The adapter at {} is not counted.", loaded.back()->node->where()));
+    return;
+  }
+
+  if (const auto made = calls.named("LoraConfig"); !config && !made.empty()) config = made.back();
+  if (config && config->last().ends_with("Config") && config->last() != "LoraConfig") {
+    throw NotModelled(text("{} is not modelled yet", config->last()), config->node->where());
+  }
+  keywords.settings.remove("use_lora");
+  const bool is_seen = config && config->last() == "LoraConfig";
+  if (is_seen) keywords.put_all(*config);
+  if (!is_seen || config->is_open) keywords.put_unknown("r target_modules", place);
+  keywords.put_default("r", 8);
+  keywords.put_default("lora_dropout", 0);
+  keywords.translate("use_peft", own);
+  keywords.translate("lora_r", "r");
+  for (const std::string name : {"target_modules", "target_parameters", "modules_to_save"})
+    keywords.translate("lora_" + name, name);
+}
+
+void put_checkpointing(Keywords& keywords) {
+  Settings& settings = keywords.settings;
+  const Settings::Setting* asked = settings.peek("gradient_checkpointing");
+  const bool trainer_turns_it_on = asked && asked->known && settings.is_on("gradient_checkpointing");
+  const Call* last = nullptr;
+  for (const Call* call : keywords.calls.on_model("gradient_checkpointing_enable gradient_checkpointing_disable "
+                                                  "prepare_model_for_kbit_training prepare_model_for_int8_training")) {
+    const bool prepares = call->last().starts_with("prepare");
+    if (prepares) keywords.put_presence("prepare_model_for_kbit_training", *call);
+    if (!prepares || truth_of(call->argument(1, "use_gradient_checkpointing").value_or(Datum(true))) != false)
+      last = call;
+  }
+  keywords.put_default("prepare_model_for_kbit_training", false);
+  if (!last || last->last().ends_with("disable") || trainer_turns_it_on) return;
+
+  const bool prepares = last->last().starts_with("prepare");
+  // PEFT turns it on only for a quantised model.
+  if (prepares && !settings.peek("load_in_4bit") && !settings.peek("load_in_8bit")) return;
+  const std::string own = prepares ? "use_gradient_checkpointing" : "gradient_checkpointing_enable";
+  keywords.put_presence(own, *last);
+  if (prepares) keywords.put_argument(own, *last, 1, own);
+  settings.remove("gradient_checkpointing_kwargs");
+  keywords.put_argument("gradient_checkpointing_kwargs", *last, prepares ? 2 : 0, "gradient_checkpointing_kwargs");
+  keywords.translate("gradient_checkpointing", own);
+}
+
+void put_code_changes(Keywords& keywords) {
+  const JobCalls& calls = keywords.calls;
+  for (const Call* setter : calls.on_model("use_cache=")) keywords.put_all(*setter);
+  // A generating script's cache is the keyword of `generate`.
+  if (!calls.trains()) return;
+  for (const Call* call : calls.all) {
+    if (call->last().find("apply_liger_kernel") != std::string_view::npos) {
+      keywords.put_presence("use_liger_kernel", *call);
+      keywords.put_all(*call, "model model_type", "liger_kernel_config.");
+    }
+  }
+  if (calls.loader.starts_with("AutoLigerKernel")) keywords.put_presence("use_liger_kernel", *calls.load);
+  // No reader takes this, so it is listed as not modelled.
+  for (const Call* call : calls.on_model("requires_grad= requires_grad_"))
+    keywords.put("requires_grad", Datum(true), call->node);
+  for (const Call* call : calls.on_model("merge_and_unload", true))
+    keywords.put("merge_and_unload", Datum(true), call->node);
+}
+
+}  // namespace
+
+void put_transformers_model(Keywords& keywords) {
+  const JobCalls& calls = keywords.calls;
+  Settings& settings = keywords.settings;
+  const bool is_pipeline = calls.job && calls.job->last() == "pipeline";
+  if (calls.load && calls.load->last() == "from_config") {
+    const Call* config = call_behind(calls.load->argument(0, "config").value_or(Datum()));
+    keywords.put("config_name", {}, calls.load->node);
+    if (config) keywords.put_argument("config_name", *config, 0, "pretrained_model_name_or_path");
+  } else if (calls.load) {
+    keywords.put_argument("model_name_or_path", *calls.load, 0, "pretrained_model_name_or_path");
+  } else if (calls.job) {
+    keywords.put_argument("model_name_or_path", *calls.job, is_pipeline ? 1 : 0, "model");
+  }
+  if (calls.load) {
+    put_loading(keywords, *calls.load);
+  } else {
+    put_loading_of(keywords, is_pipeline ? calls.job : calls.arguments,
+                   is_pipeline ? "model_kwargs" : "model_init_kwargs");
+    if (const Field* config = calls.job ? calls.job->field("quantization_config") : nullptr)
+      put_quantization(keywords, *config);
+    if (!is_pipeline) put_loading_of(keywords, calls.job, "model_init_kwargs");
+  }
+  keywords.put_default("bnb_4bit_compute_dtype", "float32");
+  keywords.put_default("bnb_4bit_quant_storage", "uint8");
+  if (settings.peek("dtype") && settings.peek("dtype")->known && settings.is_null("dtype")) settings.remove("dtype");
+  put_casts(keywords);
+  put_adapters(keywords);
+  if (calls.trains()) put_checkpointing(keywords);
+  put_code_changes(keywords);
+}
+
+void put_unsloth_model(Keywords& keywords) {
+  const JobCalls& calls = keywords.calls;
+  const Call& load = *calls.load;
+  keywords.put_all(load, "max_seq_length quantization_config auto_model");
+  keywords.put_argument("model_name", load, 0, "model_name");
+  keywords.put_argument("from_pretrained.max_seq_length", load, 1, "max_seq_length");
+  if (const Field* config = load.field("quantization_config")) put_quantization(keywords, *config);
+  if (load.is_open) keywords.put_unknown("load_in_4bit", load.node);
+  for (const Call* wrap : calls.on_model("get_peft_model")) {
+    keywords.put_presence("get_peft_model", *wrap);
+    keywords.put_all(*wrap, "model max_seq_length");
+    keywords.put_argument("r", *wrap, 1, "r");
+  }
+  // A save that may or may not happen is counted.
+  for (const Call* save : calls.on_model("save_pretrained_merged push_to_hub_merged", true)) {
+    if (keywords.settings.peek("save_method") && spelling_of(save->get("save_method")) == "lora") continue;
+    keywords.put("save_method", Datum("merged_16bit"), save->node);
+    keywords.put_argument("save_method", *save, 2, "save_method");
+  }
+  for (const Call* save : calls.on_model("save_pretrained_gguf push_to_hub_gguf", true))
+    keywords.put("save_gguf", Datum(true), save->node);
+  for (const Call* collator : calls.named("UnslothVisionDataCollator"))
+    keywords.put_presence("vision_collator", *collator);
+}
+
+void put_processor(Keywords& keywords) {
+  for (const Call* call : keywords.calls.all) {
+    if (!call->owner().ends_with("Processor") && !call->last().ends_with("_pixels=")) continue;
+    for (const Field& field : call->fields) {
+      if (has_word("min_pixels max_pixels", field.name) && field.written)
+        keywords.put(field.name, field.value, field.written);
+    }
+  }
+}
+
+}  // namespace willfit

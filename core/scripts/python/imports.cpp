@@ -1,0 +1,71 @@
+// An import names a library, or a file beside the script, which is followed too.
+#include <algorithm>
+
+#include "base/scoped.h"
+#include "base/text.h"
+#include "scripts/python/interpreter.h"
+
+namespace willfit::python {
+namespace {
+
+constexpr size_t most_modules = 64;
+
+// In a checkout of one of these, its own source would stand in for what is known about it.
+constexpr std::string_view libraries =
+    "accelerate argparse dataclasses datasets exllamav2 json llama_cpp math os peft sys torch transformers trl unsloth "
+    "unsloth_zoo vllm yaml";
+
+}  // namespace
+
+Object& Interpreter::run_module(const Syntax& tree, const std::string& name) {
+  Object& scope = heap_.make(Object::Kind::scope, name);
+  scope.node = &tree;
+  scope.put({"__name__", Datum(name)});
+  if (tree.file) scope.put({"__file__", Datum(*tree.file)});
+  modules_[name] = &scope;
+  Frame frame{.scope = &scope};
+  const Scoped entered(frame_, &frame);
+  run_block(tree, "body");
+  for (const Syntax* cell : tree.all("cells")) run_block(*cell, "body");
+  return scope;
+}
+
+Datum Interpreter::module_named(const std::string& name, const Syntax& importer) {
+  const std::string package = name.substr(0, name.find('.'));
+  imports_unsloth_ = imports_unsloth_ || package == "unsloth";
+  if (has_word(libraries, package) || modules_.size() >= most_modules) return library_name(name);
+  std::string path = name;
+  std::ranges::replace(path, '.', '/');
+  const std::string folder = importer.file ? folder_of(*importer.file) : ".";
+  for (const std::string& file : {join_path(folder, path + ".py"), join_path(folder, path + "/__init__.py"),
+                                  path + ".py", path + "/__init__.py"}) {
+    if (const auto known = modules_.find(name); known != modules_.end()) return Datum(*known->second);
+    if (const Syntax* tree = surroundings_.files.script(file, Language::python)) return Datum(run_module(*tree, name));
+  }
+  return library_name(name);
+}
+
+void Interpreter::run_import(const Syntax& statement) {
+  const bool is_from = statement.kind == "ImportFrom" && !statement.text().empty();
+  const Datum module = is_from ? module_named(statement.text(), statement) : Datum();
+  const Object* own = as(Object::Kind::scope, module);
+  for (const Syntax* alias : statement.all("names")) {
+    const std::string& name = alias->text();
+    const std::string& other_name = (*alias)["asname"].text();
+    const std::string bound = other_name.empty() ? name.substr(0, name.find('.')) : other_name;
+    if (name == "*") {
+      for (const Field& field : own ? own->fields : std::vector<Field>()) {
+        if (!field.name.starts_with('_')) bind(field.name, field.value, field.written);
+      }
+    } else if (!is_from) {
+      const Datum whole = module_named(name, statement);
+      bind(bound, bound == name || !other_name.empty() ? whole : module_named(bound, statement));
+    } else if (own && !own->field(name)) {
+      bind(bound, module_named(statement.text() + "." + name, statement));
+    } else {
+      bind(bound, attribute_of(module, name));
+    }
+  }
+}
+
+}  // namespace willfit::python

@@ -1,0 +1,128 @@
+#include "scripts/scripts.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "scripts/keywords.h"
+#include "scripts/python/interpreter.h"
+
+namespace willfit {
+namespace {
+
+std::string where_is(const python::Object& call) { return call.node ? call.node->where() : std::string(); }
+
+void refuse_other_jobs(const JobCalls& calls) {
+  if (calls.foreign) {
+    const bool is_loop = calls.foreign->last() == "backward";
+    throw NotModelled(is_loop ? "a training loop of the script's own is not modelled yet"
+                              : text("{} is not modelled yet", calls.foreign->name),
+                      where_is(*calls.foreign));
+  }
+  const std::string& loader = calls.loader;
+  const bool scores = loader.ends_with("ForSequenceClassification") && calls.entry == "RewardTrainer";
+  const auto is_its_end = [&](const std::string& end) { return loader.ends_with(end); };
+  const bool predicts_tokens = std::ranges::any_of(
+      split("CausalLM LMHeadModel ConditionalGeneration ImageTextToText Vision2Seq MultimodalLM", " "), is_its_end);
+  if (!loader.empty() && !calls.is_unsloth() && !scores && !predicts_tokens) {
+    throw NotModelled(text("a model loaded with {} is not modelled: it is no causal language model", loader),
+                      where_is(*calls.load));
+  }
+}
+
+// It takes TRL's ModelConfig from the command, and leaves quantisation and LoRA to TRL's helpers.
+bool loads_as_trl_does(const JobCalls& calls) {
+  const auto is_parsed = [](const python::Object* config) {
+    return config->package() == "trl" && (!config->node || config->base);
+  };
+  return std::ranges::any_of(calls.named("ModelConfig"), is_parsed) &&
+         calls.named("LoraConfig BitsAndBytesConfig").empty() && !calls.is_unsloth();
+}
+
+// A flag that only the script reads counts through the keywords that it reaches.
+void drop_own_options(const python::Options& options, Settings& settings) {
+  std::vector<std::string> keys = options.taken;
+  for (const Settings::Setting& setting : settings.all()) {
+    const auto holds = [&](const std::string& file) {
+      return setting.where.starts_with(file + ":") || setting.where == file;
+    };
+    if (std::ranges::any_of(options.loaded, holds)) keys.push_back(setting.name);
+  }
+  for (const std::string& key : keys) {
+    if (key != "max_eval_samples") settings.remove(key);
+  }
+}
+
+ModelLoading put_job(Keywords& keywords, const python::Interpreter& interpreter) {
+  const JobCalls& calls = keywords.calls;
+  if (has_word("LLM Llama ExLlamaV2", calls.entry)) {
+    put_engine(keywords);
+    return ModelLoading::by_script;
+  }
+  if (calls.trains()) put_trainer(keywords);
+  if (calls.entry == "generate") put_generation(keywords);
+  put_processor(keywords);
+  python::Contents variables = interpreter.options().declared;
+  variables.fields.insert(variables.fields.end(), interpreter.globals().fields.begin(),
+                          interpreter.globals().fields.end());
+  if (calls.is_unsloth()) {
+    put_unsloth_model(keywords);
+    return ModelLoading::by_script;
+  }
+  put_row_length(keywords, variables);
+  if (loads_as_trl_does(calls)) {
+    keywords.surroundings.assume(
+        "The script takes TRL's ModelConfig, and loads its model from it as TRL's own scripts do.");
+    return ModelLoading::by_flags;
+  }
+  put_transformers_model(keywords);
+  return calls.load || !calls.trains() ? ModelLoading::by_script : ModelLoading::by_trainer;
+}
+
+}  // namespace
+
+ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& surroundings,
+                          const std::function<Seat()>& seat) {
+  Command& command = launched.command;
+  python::Interpreter interpreter(surroundings, {launched.arguments, settings, !command.launcher.empty(), seat});
+  interpreter.run_script(*launched.script);
+  if (const JobCalls seen(interpreter.calls(), surroundings);
+      !seen.job && !seen.foreign && interpreter.launches().empty()) {
+    interpreter.run_uncalled();
+  }
+  JobCalls calls(interpreter.calls(), surroundings);
+  const bool trains_elsewhere =
+      !calls.trains() &&
+      std::ranges::any_of(interpreter.launches(), [](const Launch& launch) { return rank_of(launch.words) > 2; });
+  const bool shows_job = calls.job || calls.is_unsloth() || (launched.is_given && (calls.load || calls.arguments));
+  if (trains_elsewhere || (!shows_job && !calls.foreign && !interpreter.launches().empty()))
+    return {.launches = interpreter.launches()};
+  const bool is_known_to_be_other =
+      calls.foreign && (calls.foreign->last() == "backward" || has_word("transformers trl", calls.foreign->package()));
+  if (!shows_job && !launched.is_given && !is_known_to_be_other) return {};
+  refuse_other_jobs(calls);
+  if (!shows_job) {
+    if (!command.flags.empty()) return {};
+    throw NotModelled("the script shows no job that is modelled: no trainer, engine or from_pretrained is called",
+                      surroundings.script);
+  }
+  if (calls.entry.empty() && !calls.is_unsloth()) {
+    calls.entry = calls.named("get_peft_model").empty() ? "generate" : "Trainer";
+  }
+  if (!calls.job && !calls.entry.empty()) {
+    surroundings.assume(text("The script stops before its job, which is taken to be {}.", calls.entry));
+  }
+
+  drop_own_options(interpreter.options(), settings);
+  Keywords keywords(calls, settings, surroundings);
+  for (const python::Field& variable : interpreter.environment().fields) {
+    if (variable.written) keywords.put("env." + variable.name, variable.value, variable.written);
+  }
+  ScriptOutcome outcome{.loading = put_job(keywords, interpreter)};
+  for (const python::Field& option : interpreter.options().declared.fields) outcome.options.push_back(option.name);
+  command.entry = calls.entry;
+  command.loader = outcome.loading == ModelLoading::by_flags ? "" : calls.loader;
+  return outcome;
+}
+
+}  // namespace willfit

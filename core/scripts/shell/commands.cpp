@@ -1,0 +1,258 @@
+// What one command does: to the shell's state, to the files, or as a launch.
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/scoped.h"
+#include "base/text.h"
+#include "scripts/shell/shell.h"
+#include "scripts/shell/shell_text.h"
+
+namespace willfit {
+namespace {
+
+constexpr int deepest_script = 60;
+
+std::string joined(std::span<const Word> words) {
+  std::string line;
+  for (const Word& word : words) line += (line.empty() ? "" : " ") + without_marks(word).text;
+  return line;
+}
+
+std::vector<Word> unmarked(std::vector<Word> words) {
+  for (Word& word : words) word = without_marks(word);
+  return words;
+}
+
+}  // namespace
+
+void Shell::assign(const Syntax& node) {
+  const Syntax& target = node["name"];
+  const Syntax& value = node["value"];
+  Words items;
+  for (const Syntax& element : value.kind == "array" ? std::span(value.children) : std::span<const Syntax>()) {
+    for (const Word& word : element.kind == "token" ? Words() : expand(element)) items.push_back(word);
+  }
+  if (value.kind != "array") items = {{expand_joined({&value, 1}), {.where = node.where(), .span = value.span}}};
+  const std::string& name = target.kind == "subscript" ? target["name"].text() : target.text();
+  if (target.kind == "subscript") items = {{unknown_text(name), {.where = node.where()}}};
+  // The grammar takes `--flag=value` at the start of a line for an assignment.
+  if (name.starts_with('-') && !items.empty() && continues_launch({{name + "=" + items[0].text, items[0].provenance}}))
+    return;
+  Words& kept = state_.variables[name].items;
+  if (node.children.size() < 2 || node.children[1].text() != "+=" || kept.empty()) {
+    kept = items;
+  } else if (value.kind == "array") {
+    kept.insert(kept.end(), items.begin(), items.end());
+  } else {
+    kept.front().text += items.front().text;
+  }
+  if (!kept.empty() && (kept.front().text.size() > most_script_bytes || std::ssize(kept) > 4 * most_script_items)) {
+    kept = {{unknown_text(name), {.where = node.where()}}};
+  }
+}
+
+void Shell::declare(const Syntax& node) {
+  const std::string& keyword = node.children.front().text();
+  bool exports = keyword == "export";
+  for (const Syntax& part : std::span(node.children).subspan(1)) {
+    exports = exports || part.text() == "-x";
+    if (part.kind == "variable_assignment") assign(part);
+    std::string name = part.kind == "variable_assignment" ? part["name"].text() : part.text();
+    if (const std::string whole = part.kind == "string" ? expand_joined({&part, 1}) : "";
+        whole.find('=') != std::string::npos) {
+      name = whole.substr(0, whole.find('='));
+      state_.variables[name].items = {{whole.substr(name.size() + 1), {.where = part.where()}}};
+    }
+    if (name.empty() || name.starts_with('-')) continue;
+    if (keyword == "unset") state_.variables[name] = {};
+    if (exports) state_.variables[name].is_exported = true;
+  }
+}
+
+void Shell::redirect(const Syntax& node, Redirection& redirection) {
+  if (node.kind == "heredoc_redirect") {
+    const auto start = std::ranges::find(node.children, "heredoc_start", &Syntax::kind);
+    const auto body = std::ranges::find(node.children, "heredoc_body", &Syntax::kind);
+    for (const Syntax* inner : node.all("redirect")) redirect(*inner, redirection);
+    for (const Syntax* argument : node.all("argument"))
+      std::ranges::copy(expand(*argument), std::back_inserter(redirection.words));
+    if (start == node.children.end() || body == node.children.end()) return;
+    const bool is_literal = start->text().find_first_of("'\"\\") != std::string::npos;
+    redirection.here_document = &*body;
+    redirection.input = is_literal ? body->text() : expand_joined({&*body, 1});
+    return;
+  }
+  Words targets;
+  for (const Syntax* target : node.all("destination")) std::ranges::copy(expand(*target), std::back_inserter(targets));
+  if (targets.empty()) return;
+  // The grammar takes the arguments behind a redirection for more targets.
+  redirection.words.insert(redirection.words.end(), targets.begin() + 1, targets.end());
+  const std::string& operation = node.children.front().text();
+  if (operation != ">" && operation != ">>") return;
+  redirection.output = without_marks(targets.front()).text;
+  redirection.appends = operation == ">>";
+}
+
+Shell::Status Shell::run_redirected(const Syntax& node) {
+  Redirection redirection;
+  for (const Syntax* one : node.all("redirect")) redirect(*one, redirection);
+  const Syntax& body = node["body"];
+  if (body.kind == "pipeline") run_all(std::span(body.children).first(body.children.size() - 1));
+  const Syntax& last = body.kind == "pipeline" ? body.children.back() : body;
+  if (last.kind == "command" || last.kind == "list") pending_ = redirection;
+  const Status status = run(last);
+  pending_ = {};
+  return status;
+}
+
+Shell::Status Shell::run_command(const Syntax& node) {
+  Redirection redirection = std::exchange(pending_, {});
+  Launch launch{.folder = state_.folder};
+  for (const Syntax& part : node.children) {
+    if (part.kind == "variable_assignment") {
+      const std::string value = expand_joined({&part["value"], 1});
+      Words& words = part["name"].text().starts_with('-') ? launch.words : launch.variables;
+      words.push_back({part["name"].text() + "=" + value, {.where = part.where(), .span = part.span}});
+    } else if (part.role == "redirect") {
+      redirect(part, redirection);
+    } else {
+      std::ranges::copy(expand(part), std::back_inserter(launch.words));
+    }
+  }
+  launch.words.insert(launch.words.end(), redirection.words.begin(), redirection.words.end());
+  // A backslash with a space or a comment after it leaves a word of one space.
+  std::erase_if(launch.words, [](const Word& word) { return word.text == " " || word.text == "\t"; });
+  if (continues_launch(launch.words)) return true;
+  last_launch_ = nullptr;
+  unwrap(launch);
+  output_ = redirection.input;
+  return launch.words.empty() ? true : run_words(launch, node, redirection);
+}
+
+// A command that was pasted without some of its backslashes.
+bool Shell::continues_launch(const Words& words) {
+  if (!last_launch_ || words.empty()) return false;
+  Words& launch = launches_.back().words;
+  const auto is_script = [](const Word& word) { return word.text.ends_with(".py"); };
+  const bool lacks_script =
+      has_word("torchrun accelerate deepspeed", launch.front().text) && std::ranges::none_of(launch, is_script);
+  if (!words.front().text.starts_with('-') && !(lacks_script && is_script(words.front()))) return false;
+  surroundings_.assume(
+      text("The lines after {} belong to its command. In a shell, each needs a backslash as its last character.",
+           last_launch_->where()));
+  std::ranges::copy(unmarked(words), std::back_inserter(launch));
+  return true;
+}
+
+Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirection& redirection) {
+  const std::string program = launch.words.front().text;
+  if (const auto function = state_.functions.find(program); function != state_.functions.end()) {
+    if (!state_.arguments.empty()) launch.words.front() = state_.arguments.front();
+    const Scoped called(state_.arguments, launch.words);
+    const Status status = depth_ < deepest_script ? run(*function->second) : std::nullopt;
+    if (state_.flow != Flow::returned) return status;
+    state_.flow = Flow::next;
+    return std::nullopt;
+  }
+  if (const auto status = run_builtin(launch, node)) return *status;
+  if (has_word("source . bash sh zsh sbatch eval /bin/bash", program) || language_of(program) == Language::shell) {
+    return run_other_script(launch, node);
+  }
+  output_ = output_of(launch.words, redirection);
+  const bool is_tee = program == "tee" && launch.words.size() == 2 && redirection.input;
+  if (output_ && (redirection.output || is_tee)) {
+    const std::string path = is_tee ? without_marks(launch.words.back()).text : redirection.output.value_or("");
+    const Syntax& start = redirection.here_document ? *redirection.here_document : node;
+    surroundings_.files.write(join_path(state_.folder, path), without_marks({*output_}).text, start,
+                              redirection.appends);
+  }
+
+  launch.words = unmarked(launch.words);
+  for (const Requirement& requirement : installs_of(launch.words)) {
+    if (forks_ == 0) surroundings_.installs.push_back(requirement);
+  }
+  if (rank_of(launch.words) > 0 && std::ssize(launches_) < most_script_items) {
+    Words variables;
+    for (const auto& [name, variable] : state_.variables) {
+      if (!variable.is_exported || variable.items.empty()) continue;
+      variables.push_back({name + "=" + variable.items.front().text, variable.items.front().provenance});
+    }
+    launch.variables.insert(launch.variables.begin(), variables.begin(), variables.end());
+    launch.variables = unmarked(launch.variables);
+    if (redirection.here_document && redirection.input) {
+      launch.input = text("/dev/stdin.{}", launches_.size());
+      surroundings_.files.write(launch.input, without_marks({*redirection.input}).text, *redirection.here_document);
+    }
+    launches_.push_back(launch);
+    last_launch_ = &node;
+  }
+  // A job that runs got past its set-up. Only a command that asks a question may go either way.
+  return has_word("grep which type test hash ping curl pgrep nvidia-smi getopts", program) ? std::nullopt
+                                                                                           : Status(true);
+}
+
+std::optional<Shell::Status> Shell::run_builtin(const Launch& launch, const Syntax& node) {
+  const Words& words = launch.words;
+  const std::string& name = words.front().text;
+  if (name == "false" || (name == "getopts" && state_.arguments.size() < 2)) return Status(false);
+  if (name == "cd" || name == "pushd") {
+    if (words.size() > 1) state_.folder = join_path(state_.folder, without_marks(words.back()).text);
+  } else if (name == "shift") {
+    const auto count = static_cast<size_t>(std::clamp(parse_number(words.back().text).value_or(1), 0.0, 1e6));
+    for (size_t i = 0; i < count && state_.arguments.size() > 1; ++i)
+      state_.arguments.erase(state_.arguments.begin() + 1);
+  } else if (name == "read") {
+    const std::string& target = words.back().text;
+    const std::string input = std::exchange(output_, {}).value_or(unknown_text(target));
+    state_.variables[target].items = {{input, {.where = node.where()}}};
+    return Status();
+  } else if (name == "exit") {
+    // A script that asks for its arguments and stops still shows its job.
+    if (forks_ > 0 || !launches_.empty()) state_.flow = Flow::exited;
+  } else if (has_word("break continue return", name)) {
+    state_.flow = name == "return" ? Flow::returned : Flow::continued;
+    if (name == "break") state_.flow = Flow::broke;
+  } else {
+    return std::nullopt;
+  }
+  return Status(true);
+}
+
+Shell::Status Shell::run_other_script(const Launch& launch, const Syntax& node) {
+  const Words& words = launch.words;
+  const std::string& program = words.front().text;
+  const bool shares_state = has_word("source . eval", program);
+  auto script = words.begin() + (language_of(program) == Language::shell ? 0 : 1);
+  while (script != words.end() && script->text.starts_with('-')) ++script;
+  if (script == words.end() || depth_ > deepest_script) return true;
+
+  const Syntax* tree = nullptr;
+  if (program == "eval" || (script != words.begin() && has_word("-c -lc -xc -ec", (script - 1)->text))) {
+    tree = &surroundings_.files.snippet(joined({script, program == "eval" ? words.end() : script + 1}), Language::shell,
+                                        node);
+  } else if (!script->text.ends_with("activate") && !script->text.ends_with("conda.sh") &&
+             !script->text.ends_with("rc")) {
+    tree = surroundings_.files.script(join_path(state_.folder, without_marks(*script).text), Language::shell);
+    if (!tree && shares_state) {
+      surroundings_.assume(text("{} is not here, so it was taken to set nothing.", without_marks(*script).text));
+    }
+  }
+  if (!tree) return true;
+  surroundings_.spend(1000);
+  if (shares_state) {
+    const Status status = run(*tree);
+    if (state_.flow == Flow::returned) state_.flow = Flow::next;
+    return status;
+  }
+  const Scoped child(state_, state_);
+  std::erase_if(state_.variables, [](const auto& entry) { return !entry.second.is_exported; });
+  for (const Word& variable : launch.variables) {
+    const size_t equals = variable.text.find('=');
+    export_variable(variable.text.substr(0, equals), {variable.text.substr(equals + 1), variable.provenance});
+  }
+  state_.arguments.assign(script, words.end());
+  return run(*tree);
+}
+
+}  // namespace willfit

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "scripts/shell/launch_line.h"
+#include "scripts/surroundings.h"
+
+namespace willfit {
+
+// Follows a shell script without running it, and collects the commands that may start a job.
+class Shell {
+ public:
+  explicit Shell(Surroundings& surroundings) : surroundings_(surroundings) {}
+
+  // `arguments` start with $0.
+  void run_script(const Syntax& tree, const std::vector<Word>& arguments, bool is_certain = true);
+  void export_variable(const std::string& name, const Word& value);
+  const std::vector<Launch>& launches() const { return launches_; }
+
+ private:
+  using Status = std::optional<bool>;  // whether a command succeeds, if that can be known
+  using Words = std::vector<Word>;     // with the marks of shell_text.h
+  enum class Flow : uint8_t { next, continued, broke, returned, exited };
+
+  struct Variable {
+    Words items;
+    bool is_exported = false;
+  };
+  struct State {
+    std::map<std::string, Variable> variables;
+    std::map<std::string, const Syntax*> functions;
+    Words arguments;
+    std::string folder = ".";
+    Flow flow = Flow::next;
+  };
+  // What a redirected statement gives its command.
+  struct Redirection {
+    Words words;  // those that stand behind a redirection
+    const Syntax* here_document = nullptr;
+    std::optional<std::string> input;
+    std::optional<std::string> output;
+    bool appends = false;
+  };
+
+  // shell.cpp
+  Status run(const Syntax& node);
+  Status run_all(std::span<const Syntax> nodes);
+  Status run_list(const Syntax& node);
+  Status run_if(std::span<const Syntax> nodes);
+  Status run_case(const std::optional<std::string>& subject, std::span<const Syntax> nodes);
+  Status run_for(const Syntax& node);
+  Status run_while(const Syntax& node);
+  bool ends_loop();
+  Status branch(Status condition, const std::function<Status()>& taken, const std::function<Status()>& otherwise);
+
+  // commands.cpp
+  Status run_redirected(const Syntax& node);
+  void redirect(const Syntax& node, Redirection& redirection);
+  Status run_command(const Syntax& node);
+  Status run_words(Launch launch, const Syntax& node, const Redirection& redirection);
+  std::optional<Status> run_builtin(const Launch& launch, const Syntax& node);
+  Status run_other_script(const Launch& launch, const Syntax& node);
+  bool continues_launch(const Words& words);
+  void declare(const Syntax& node);
+  void assign(const Syntax& node);
+
+  // outputs.cpp
+  std::optional<std::string> output_of(const Words& words, const Redirection& redirection);
+  std::string substitute(const Syntax& node);
+
+  // expansion.cpp
+  Words expand(const Syntax& node);
+  std::string expand_joined(std::span<const Syntax> nodes);
+  void expand_into(const Syntax& node, bool is_quoted, Words& words, bool& is_open);
+  Words parameter(const Syntax& node);
+  Words look_up(const Syntax& name);
+  Words look_up(const std::string& name);
+
+  // conditions.cpp
+  std::optional<int64_t> calculate(const Syntax& node);
+  std::optional<int64_t> calculate_binary(const Syntax& node);
+  Status test(const Syntax& node);
+  void set_number(const std::string& name, std::optional<int64_t> number, const Syntax& node);
+
+  Surroundings& surroundings_;
+  State state_;
+  Redirection pending_;
+  std::vector<Launch> launches_;
+  const Syntax* last_launch_ = nullptr;  // while it is the latest command
+  std::optional<std::string> output_;    // of the latest command
+  int depth_ = 0;
+  int forks_ = 0;
+};
+
+// Of statements and expansions together, so that the C++ stack is bounded.
+inline constexpr int deepest_shell = 200;
+
+}  // namespace willfit

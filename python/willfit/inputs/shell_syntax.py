@@ -1,0 +1,50 @@
+"""Shell and sbatch files as syntax trees, by tree-sitter's grammar of Bash. Nothing is run."""
+
+import tree_sitter
+import tree_sitter_bash
+
+from willfit.errors import BadInputError
+from willfit.inputs.syntax import DEEPEST, Lines, Node, as_bytes
+
+# In these the grammar leaves some of the text to no child.
+HOLD_TEXT = {"string", "heredoc_body", "concatenation"}
+
+
+def first_error(node: tree_sitter.Node) -> tree_sitter.Node:
+    while not node.is_error and (broken := [child for child in node.children if child.has_error]):
+        node = broken[0]
+    return node
+
+
+def parse_shell(text: str, name: str) -> Node:
+    lines = Lines(text)
+    source = as_bytes(lines.text())
+    tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(source)
+    if tree.root_node.has_error:
+        error = first_error(tree.root_node)
+        row = min(error.start_point[0], len(lines.written) - 1)
+        cause = f"{error.type} is missing" if error.is_missing else "a quote, bracket or block is open or out of place"
+        raise BadInputError(f"broken shell at {lines.written[row].strip()[:60]!r}: {cause}", f"{name}:{row + 1}")
+
+    def between(begin: int, end: int) -> str:
+        return source[begin:end].decode(errors="replace")
+
+    def convert(node: tree_sitter.Node, role: str, depth: int) -> Node:
+        line, begin, end = node.start_point[0] + 1, lines.offset(*node.start_point), lines.offset(*node.end_point)
+        if depth > DEEPEST:
+            raise BadInputError("broken shell: it nests too deeply", f"{name}:{line}")
+        if node.child_count == 0:
+            kind = node.type if node.is_named else "token"
+            return Node(kind, role, between(node.start_byte, node.end_byte), line, begin, end, [])
+        children, position = [], node.start_byte
+        for index, child in enumerate(node.children):
+            if node.type in HOLD_TEXT and child.start_byte > position:
+                children.append(Node("string_content", "", between(position, child.start_byte), line, 0, 0, []))
+            if child.type != "comment":
+                children.append(convert(child, node.field_name_for_child(index) or "", depth + 1))
+            position = child.end_byte
+        if node.type in HOLD_TEXT and node.end_byte > position:
+            children.append(Node("string_content", "", between(position, node.end_byte), line, 0, 0, []))
+        return Node(node.type, role, None, line, begin, end, children)
+
+    return convert(tree.root_node, "", 0)
