@@ -1,6 +1,7 @@
 #include "engines/vllm.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engines/vllm_graphs.h"
 #include "engines/vllm_weights.h"
@@ -81,8 +82,9 @@ void VllmEngine::start(std::optional<int64_t> shared_weight_bytes) {
   const bool sees_cache = habits.accounting == Accounting::reserved || habits.accounting == Accounting::after_capture;
   accounts_.profile_peak = sees_cache ? peaks.reserved : peaks.requested;
   accounts_.outside_torch = late + libraries + collectives;
-  accounts_.graphs = graph_bytes(options_, model_);
-  accounts_.left = options_.pool_bytes.value_or(left_for_cache(held_before, buffers));
+  accounts_.graphs = graph_bytes(options_, model_, options_.luck);
+  accounts_.spent = spent_of_share(held_before, buffers);
+  accounts_.left = options_.pool_bytes.value_or(std::min(accounts_.share, most_usable()) - accounts_.spent);
   blocks_ = std::max<int64_t>(accounts_.left, 0) / cache_.block_bytes();
 
   process_.enter(Phase::capture);
@@ -103,22 +105,31 @@ void VllmEngine::load(bool weights_are_shared) {
   }
 }
 
-int64_t VllmEngine::left_for_cache(int64_t held_before, int64_t buffers) const {
-  const Accounts& spent = accounts_;
-  const int64_t graphs = options_.habits.graphs.within_share ? spent.graphs : 0;
-  const int64_t own = spent.weights + spent.profile_peak + spent.outside_torch + graphs;
-  switch (options_.habits.accounting) {
-    case Accounting::reserved:
-    case Accounting::own_peak: return spent.share - own;
-    case Accounting::own_total: return spent.share - own - buffers;
-    case Accounting::whole_card:
-      return spent.share - own - buffers - held_before - options_.card_in_use -
-             (card_.setup().context_bytes - late_context(options_, card_.setup()));
-    case Accounting::after_capture: break;
+int64_t VllmEngine::spent_of_share(int64_t held_before, int64_t buffers) const {
+  const Accounting accounting = options_.habits.accounting;
+  int64_t spent = accounts_.weights + accounts_.profile_peak + accounts_.outside_torch;
+  if (options_.habits.graphs.within_share) {
+    // An estimate made before they are captured may fall short.
+    const bool is_exact = options_.leanest_pool || accounting == Accounting::after_capture;
+    spent += is_exact ? accounts_.graphs : std::min(accounts_.graphs, graph_bytes(options_, model_, Luck::usual));
   }
-  // extensible_kv_cache.py: measure_kv_cache_bytes.
-  const int64_t margin = std::max(GiB, spent.profile_peak * 3 / 4);
-  return std::min(spent.share, spent.free_at_start - margin) - own - buffers;
+  if (accounting == Accounting::reserved || accounting == Accounting::own_peak) return spent;
+  if (accounting != Accounting::whole_card) return spent + buffers;
+  const int64_t early_context = card_.setup().context_bytes - late_context(options_, card_.setup());
+  return spent + buffers + held_before + options_.card_in_use + early_context;
+}
+
+// extensible_kv_cache.py: measure_kv_cache_bytes.
+int64_t VllmEngine::most_usable() const {
+  if (options_.habits.accounting != Accounting::after_capture) return options_.card_capacity;
+  return accounts_.free_at_start - std::max(GiB, accounts_.profile_peak * 3 / 4);
+}
+
+int64_t VllmEngine::least_capacity() const {
+  const int64_t wanted = checked_sum(accounts_.spent, cache_.bytes_for(options_.max_model_len));
+  const double by_share = std::ceil(static_cast<double>(wanted) / options_.utilization);
+  return std::max(static_cast<int64_t>(std::min(by_share, static_cast<double>(largest_size))),
+                  wanted + options_.card_capacity - most_usable());
 }
 
 void VllmEngine::make_pool() {

@@ -30,6 +30,7 @@ class VllmEngine {
     int64_t profile_peak = 0;
     int64_t outside_torch = 0;
     int64_t graphs = 0;  // within the share or not
+    int64_t spent = 0;   // all that is taken out of the share
     int64_t left = 0;    // for the cache. It may be negative
   };
 
@@ -53,12 +54,15 @@ class VllmEngine {
   // The engine refuses to start otherwise. The simulation carries on.
   bool holds_one_sequence() const { return blocks_ >= cache_.blocks_for(options_.max_model_len); }
   bool found_share_free() const;
+  // The least card whose share would hold one sequence.
+  int64_t least_capacity() const;
 
  private:
   Memory& lasting_memory();
   Tensor hold_directly(int64_t bytes, const char* name, Part part);
   void load(bool weights_are_shared);
-  int64_t left_for_cache(int64_t held_before, int64_t buffers) const;
+  int64_t spent_of_share(int64_t held_before, int64_t buffers) const;
+  int64_t most_usable() const;
   void make_pool();
   void capture();
 

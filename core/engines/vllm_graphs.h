@@ -11,6 +11,6 @@ namespace willfit {
 int64_t count_graphs(const Vllm& options);
 
 // What "Graph capturing finished" reports. Most of it is the driver's, so it follows logs and not tensors.
-int64_t graph_bytes(const Vllm& options, const Architecture& model);
+int64_t graph_bytes(const Vllm& options, const Architecture& model, Luck luck);
 
 }  // namespace willfit

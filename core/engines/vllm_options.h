@@ -45,6 +45,7 @@ struct Vllm {
     bool piecewise = false;  // one for each stretch between attentions, at every size
     bool whole = true;       // for decoding, up to `max_sequences`
     int64_t largest = 512;
+    int64_t listed = 0;             // how many sizes the job names itself
     bool follow_sequences = false;  // they end at twice `max_sequences`
     bool thin_out = false;          // every sixteenth size from 256
     bool twice_with_lora = false;
@@ -62,6 +63,7 @@ struct Vllm {
     bool wants_share_free = false;  // at the start
     bool profiles_filter = true;
     bool tunes_on_copies = false;  // a first compilation does, and the profiling pass sees them
+    bool unpacks_scales = false;   // of 4-bit weights, to float32
     bool counts_ranks_in_kernel = false;
     bool keeps_expert_workspace = false;
     bool groups_window_layers = false;   // so that they keep only their window
@@ -78,6 +80,7 @@ struct Vllm {
   std::optional<int64_t> pool_bytes;  // in place of what that share leaves
   int64_t block_tokens = 16;
   int64_t max_model_len = 2048;
+  int64_t rotary_rows = 0;  // of its tables of rotations, where scaling makes them more than the positions
   int64_t max_batched_tokens = 2048;
   int64_t max_sequences = 256;
   bool chunks_prompts = false;  // otherwise a step takes at least `max_model_len` tokens
@@ -96,6 +99,8 @@ struct Vllm {
   int64_t card_in_use = 0;
 
   Luck luck = Luck::usual;
+  // The unlucky pool: the compile cache is cold, and graphs are expected to be as large as they turn out.
+  bool leanest_pool = false;
   Habits habits;
 
   // The most that one step takes.
@@ -111,6 +116,7 @@ struct Sampling {
   bool penalties = false;
   bool logprobs = false;
   bool prompt_logprobs = false;
+  std::optional<int64_t> longest_prompt;
 };
 
 }  // namespace willfit

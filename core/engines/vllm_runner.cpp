@@ -88,7 +88,7 @@ void VllmRunner::make_buffers() {
 void VllmRunner::profile() {
   const int64_t tokens = options_.step_tokens();
   // Inductor times its kernels on made-up arguments, and the first kernel takes the embedding.
-  if (options_.compiles && options_.habits.tunes_on_copies && options_.luck == Luck::high) {
+  if (options_.compiles && options_.habits.tunes_on_copies && options_.leanest_pool) {
     const Tensor table = rows(ceil_div(model_.vocabulary, options_.tensor_parallel), model_.hidden, "autotuning");
     rows(2 * tokens, model_.hidden, "autotuning");
   }
@@ -103,7 +103,9 @@ void VllmRunner::step(int64_t tokens, int64_t sequences, const Sampling& samplin
   const Tensor last = rows(sampled, model_.hidden, "vLLM hidden states");
   const Tensor logits = compute_logits(sampled);
   sample(sampled, sampling);
-  if (sampling.prompt_logprobs && !scores_in_sampler) score_prompt(std::min(tokens, options_.max_model_len));
+  if (sampling.prompt_logprobs && !scores_in_sampler) {
+    score_prompt(std::min({tokens, options_.max_model_len, sampling.longest_prompt.value_or(tokens)}));
+  }
 }
 
 }  // namespace willfit

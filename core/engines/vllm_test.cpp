@@ -119,7 +119,7 @@ TEST(VllmGraphs, AreAsManyAsTheEngineCaptures) {
   options.habits.graphs.thin_out = true;
   EXPECT_EQ(count_graphs(options), 51 + 35);
   options.graphs = false;
-  EXPECT_EQ(graph_bytes(options, llama_8b()), 0);
+  EXPECT_EQ(graph_bytes(options, llama_8b(), Luck::high), 0);
 }
 
 }  // namespace

@@ -52,8 +52,9 @@ std::vector<EngineWeight> list_engine_weights(const Vllm& options, const Archite
     const bool in_layer = is_matrix && path != "lm_head" && !is_vision(path);
     if (options.bitsandbytes_4bit && in_layer && !path.ends_with(".gate")) {
       const int64_t count = shape.elements();
+      const DType scales = options.habits.unpacks_scales ? DType::float32 : DType::uint8;
       weights.push_back({name, {{ceil_div(count, 2), 1}, DType::uint8}});
-      weights.push_back({name + ".absmax", {{ceil_div(count, weights_for_a_scale)}, DType::float32}});
+      weights.push_back({name + ".absmax", {{ceil_div(count, weights_for_a_scale)}, scales}});
     } else {
       weights.push_back({.name = name, .layout = {shape, options.dtype}, .is_in_layer = in_layer});
     }
@@ -63,7 +64,7 @@ std::vector<EngineWeight> list_engine_weights(const Vllm& options, const Archite
     }
   });
   if (model.rotary_width > 0) {
-    const Layout table{{std::max(model.positions, options.max_model_len), model.rotary_width}, options.dtype};
+    const Layout table{{std::max(model.positions, options.rotary_rows), model.rotary_width}, options.dtype};
     weights.push_back({.name = "rotary_emb.cos_sin_cache", .layout = table, .is_the_models = false});
   }
   return weights;

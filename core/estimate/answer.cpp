@@ -42,6 +42,14 @@ List tensors(const Breakdown& peak) {
   return result;
 }
 
+List need_parts(const Estimate& estimate) {
+  List result;
+  for (const NeedPart& part : estimate.need_parts) {
+    result.emplace_back(Map{{"name", part.name}, {"bytes", part.bytes}, {"note", part.note}});
+  }
+  return result;
+}
+
 Map gpu(const Estimate& estimate) {
   const Gpu& card = estimate.reading.gpu;
   const Outcome& outcome = estimate.outcome;
@@ -74,6 +82,7 @@ Map gpu(const Estimate& estimate) {
       {"requested_phases", phases(peaks, &Peaks::InPhase::requested)},
       {"parts", parts},
       {"part_notes", notes},
+      {"need_parts", need_parts(estimate)},
       {"tensors", tensors(estimate.peak)},
   };
 }
@@ -110,7 +119,7 @@ Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
       "unquantized-experts kbit-upcast float32-weights engine-share large-images checkpointing-off large-rollout "
       "unsharded-gradients quadratic-attention "
-      "evaluation-peak fragmentation known-memory-fault buffers-too-large";
+      "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free vllm-no-room-beside-pool buffers-too-large";
   const bool by_host = estimate.host_verdict > estimate.gpu_verdict;
   for (const Finding& finding : estimate.findings) {
     const bool explains = by_host ? finding.code == "host-ram" : has_word(on_card, finding.code);
@@ -188,8 +197,11 @@ Value to_answer(const Estimate& estimate) {
       {"limit", short_of.empty() ? Value() : short_of.front()},
       {"why", leading_cause(estimate)},
       {"fits_up_to_tokens", or_null(estimate.fits_up_to_tokens)},
-      {"job",
-       Map{{"framework", reading.framework}, {"ranks", reading.job.parallelism.ranks}, {"summary", estimate.summary}}},
+      {"job", Map{{"framework", reading.framework},
+                  {"ranks", reading.job.parallelism.ranks},
+                  {"serves", reading.server != nullptr},
+                  {"summary", estimate.summary},
+                  {"outlook", estimate.outlook}}},
       {"model", Map{{"name", reading.model},
                     {"type", reading.job.architecture.type},
                     {"parameters", model.parameters},

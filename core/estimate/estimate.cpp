@@ -51,6 +51,8 @@ void check_server(Estimate& estimate, double doubt) {
   estimate.card_index = serving.card_index;
   estimate.summary = serving.summary;
   estimate.part_notes = serving.part_notes;
+  estimate.need_parts = serving.need_parts;
+  estimate.outlook = serving.outlook;
   reading.findings.insert(reading.findings.begin(), serving.findings.begin(), serving.findings.end());
 }
 

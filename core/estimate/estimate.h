@@ -27,6 +27,8 @@ struct Estimate {
   std::optional<int64_t> card_index;  // where the cards differ
   std::string summary;
   std::array<std::string, part_names.size()> part_notes;
+  std::vector<NeedPart> need_parts;  // see Serving
+  std::string outlook;
   std::vector<Finding> findings;
   std::optional<Ideas> ideas;  // only on request
 

@@ -253,6 +253,31 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "Unsloth leaves its LoRA kernels out.",
      .why = "They have no dropout, so PEFT's own layers run, which save more for backward.",
      .fix = "Set lora_dropout to 0."},
+    {.code = "vllm-heavy-request",
+     .severities = "warning",
+     .what = "The server starts, and a request that it admits can stop it.",
+     .why = "vLLM sizes its pool by a pass that asks for no log-probabilities. Those of a prompt are as wide as the "
+            "vocabulary for every token of a step.",
+     .fix = "Lower gpu_memory_utilization or max_num_batched_tokens, or keep such requests away."},
+    {.code = "vllm-no-room-beside-pool",
+     .severities = "warning",
+     .what = "What vLLM does not count does not fit in the rest of the card.",
+     .why = "The pool fills the share. The CUDA context, other programs, and in most releases the CUDA graphs come on "
+            "top of it.",
+     .fix = "Lower gpu_memory_utilization, or set enforce_eager."},
+    {.code = "vllm-pool-too-small",
+     .severities = "warning",
+     .what = "vLLM's share of the card leaves too little KV cache for one request of full length.",
+     .why = "The cache gets what the weights and a profiling pass leave. Unless it is set, the length is the longest "
+            "that the model allows.",
+     .fix =
+         "Lower max_model_len, raise gpu_memory_utilization, use an fp8 cache, or spread the model over more cards."},
+    {.code = "vllm-share-not-free",
+     .severities = "warning",
+     .what = "Less of the card is free than vLLM's share of it.",
+     .why =
+         "The share is one of the whole card, and from 0.9.1 to 0.33 vLLM refuses to start unless all of it is free.",
+     .fix = "Lower gpu_memory_utilization, or stop the other programs."},
     {.code = "windows-spill",
      .severities = "warning",
      .what = "Under Windows and WSL2, a job that is too large for the card may crawl instead of failing.",

@@ -12,7 +12,7 @@ namespace {
 
 // The most particular first.
 constexpr std::array frameworks{&llama_cpp,     &ollama,        &exllamav2, &axolotl,
-                                &llama_factory, &unsloth,       &vlm_r1,    &transformers_generate,
+                                &llama_factory, &unsloth,       &vlm_r1, &vllm,    &transformers_generate,
                                 &trl,           &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
@@ -32,7 +32,7 @@ constexpr std::array foreign_jobs{
     Foreign{"verl", "verl", "actor_rollout_ref"},
     Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
-    Foreign{"an inference engine", "vllm sglang", "gpu_memory_utilization"},
+    Foreign{"an inference engine", "sglang", "mem_fraction_static"},
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
             "mlm glue ner qa classification summarization translation seq2seq", "task_name"},

@@ -25,6 +25,7 @@ extern const Framework transformers_generate;
 extern const Framework trl;
 extern const Framework unsloth;
 extern const Framework vlm_r1;
+extern const Framework vllm;
 extern const Framework trainer_script;
 
 // The name of the Python file or module that a command runs, or nothing.

@@ -60,7 +60,9 @@ void list_leftovers(Reader& reader, std::string_view harmless) {
   std::vector<std::string> own_names;
   for (const std::string& name : split(memory_settings, " ")) own_names.push_back(reader.settings.named(name).name);
   for (const Settings::Setting& setting : reader.settings.unused()) {
-    if (is_among(patterns, setting.name)) continue;
+    std::string plain = setting.name;
+    std::ranges::replace(plain, '-', '_');
+    if (is_among(patterns, plain)) continue;
     const std::string hint = did_you_mean(setting.name, own_names);
     if (hint.empty() && !reader.settings.is_on(setting.name)) continue;
     reader.out.unmodelled.push_back(text("{} ({}){}{}", setting.name, setting.where, hint.empty() ? "" : ".", hint));

@@ -36,13 +36,13 @@ void note_versions(Reading& reading) {
   auto& assumptions = reading.assumptions;
   if (!pinned.empty()) assumptions.push_back(join(pinned, ", ") + ", as the script installs. For others, use --with.");
   if (!installed.empty()) {
-    assumptions.push_back(join(installed, ", ") + ", as installed here. Training elsewhere? Use --with.");
+    assumptions.push_back(join(installed, ", ") + ", as installed here. Running elsewhere? Use --with.");
   }
   if (!assumed.empty()) {
     const bool newest = std::ranges::count(reading.stack.packages, Stack::From::newest, &Stack::Package::from) > 0;
-    assumptions.push_back(text("{}: {}. Defaults and losses change between releases, so name yours with --with.",
-                               newest ? "The newest known releases" : "Releases of the same time",
-                               join(assumed, ", ")));
+    assumptions.push_back(text("{}: {}. Defaults and {} change between releases, so name yours with --with.",
+                               newest ? "The newest known releases" : "Releases of the same time", join(assumed, ", "),
+                               reading.server ? "sizes" : "losses"));
   }
   assumptions.insert(assumptions.end(), reading.stack.notes.begin(), reading.stack.notes.end());
 }

@@ -11,6 +11,13 @@
 
 namespace willfit {
 
+// One line of what a server needs.
+struct NeedPart {
+  std::string name;
+  int64_t bytes = 0;
+  std::string note;
+};
+
 // What a server comes to on the given cards.
 struct Serving {
   Outcome outcome;  // on the fullest card
@@ -21,6 +28,9 @@ struct Serving {
   std::string summary;
   std::array<std::string, part_names.size()> part_notes;
   std::vector<Finding> findings;
+  // For one that takes more than it needs: these add up to the need, and a sentence says what it makes of the card.
+  std::vector<NeedPart> need_parts;
+  std::string outlook;
 };
 
 // A program that serves a model, and sizes its memory by rules of its own. Its reader makes one.

@@ -27,13 +27,10 @@ struct VllmRelease {
   bool v1_takes_adapters = false;  // LoRA and bitsandbytes
   bool v1_takes_fp8_on_hopper = false;
   bool v1_takes_any_card = false;
-  Vllm::Habits v1{.accounting = Accounting::whole_card,
-                  .runner = Runner::v1,
-                  .graphs = {.piecewise = true,
-                             .whole = false,
-                             .fixed_gib = {0, 0.05, 0.15},
-                             .mib_for_layer = {0.15, 0.22, 0.9},
-                             .with_peers = {1, 1, 1.5}}};
+  Vllm::Habits v1{
+      .accounting = Accounting::whole_card,
+      .runner = Runner::v1,
+      .graphs = {.piecewise = true, .whole = false, .fixed_gib = {0, 0.05, 0.15}, .mib_for_layer = {0.15, 0.22, 0.9}}};
   LargeCards large_cards = LargeCards::h100_and_h200;
   int64_t small_card_sequences = 1024;
   bool serves_more_on_huge_cards = false;
@@ -82,6 +79,7 @@ constexpr std::array rules{
          }},
     Rule{"vllm", {0, 9, 1}, [](VllmRelease& r) { r.v1.groups_window_layers = true; }},
     Rule{"vllm", {0, 10, 0}, [](VllmRelease& r) { r.v1.counts_ranks_in_kernel = r.v1.graphs.follow_sequences = true; }},
+    Rule{"vllm", {0, 10, 0}, [](VllmRelease& r) { r.v1.unpacks_scales = true; }},
     Rule{"vllm", {0, 10, 2}, [](VllmRelease& r) { r.v1_takes_any_card = true; }},
     Rule{"vllm",
          {0, 11, 0},
@@ -89,14 +87,9 @@ constexpr std::array rules{
            r.has_v0 = false;
            r.looks_after_nccl = true;
          }},
-    Rule{"vllm",
-         {0, 11, 0},
-         [](VllmRelease& r) {
-           r.v1.graphs.whole = true;
-           r.v1.graphs.with_peers = {1, 1, 1};
-         }},
+    Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.graphs.whole = true; }},
     Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.graphs.fixed_gib = {0, 0.1, 0.35}; }},
-    Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.graphs.mib_for_layer = {0.1, 0.2, 0.45}; }},
+    Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.graphs.mib_for_layer = {0.1, 0.2, 0.35}; }},
     Rule{"vllm", {0, 11, 1}, [](VllmRelease& r) { r.v1.graphs.thin_out = r.v1.graphs.twice_with_lora = true; }},
     Rule{"vllm", {0, 11, 1}, [](VllmRelease& r) { r.v1.tunes_on_copies = true; }},
     Rule{"vllm", {0, 12, 0}, [](VllmRelease& r) { r.has_v2 = true; }},
@@ -108,7 +101,7 @@ constexpr std::array rules{
            r.swap_bytes = 0;
            r.can_estimate_graphs = true;
          }},
-    Rule{"vllm", {0, 18, 0}, [](VllmRelease& r) { r.v1.graphs.fixed_gib = {0, 0.05, 0.4}; }},
+    Rule{"vllm", {0, 18, 0}, [](VllmRelease& r) { r.v1.graphs.fixed_gib = {0, 0.05, 0.15}; }},
     Rule{"vllm", {0, 18, 0}, [](VllmRelease& r) { r.v1.graphs.mib_for_layer = {0.11, 0.16, 0.22}; }},
     Rule{"vllm",
          {0, 20, 0},
@@ -133,6 +126,7 @@ constexpr Spread late_context{0.03, 0.12, 0.15};
 constexpr Spread left_by_graph_estimate{0.1, 0.12, 0.33};
 constexpr Spread other_libraries{0, 0, 0.1};
 constexpr Spread hopper_graph_workspace{0.2, 0.35, 0.5};
+constexpr Spread blackwell_graph_workspace{0, 0.2, 0.45};
 constexpr Spread hopper_collectives{1.3, 1.85, 2};
 
 constexpr int64_t long_context = 32768;
@@ -154,6 +148,7 @@ bool runs_v1(const VllmRelease& release, const Gpu& gpu, const VllmAsked& asked)
 
 void set_up_v0(Vllm& engine, const VllmRelease& release, const Architecture& model, const VllmAsked& asked) {
   engine.habits.accounting = release.v0_accounting;
+  engine.habits.unpacks_scales = release.v1.unpacks_scales;
   engine.habits.graphs = {.largest = release.v0_largest_graph,
                           .fixed_gib = {0.05, 0.12, 0.2},
                           .mib_for_layer = {0.05, 0.12, 0.8},
@@ -188,6 +183,7 @@ void set_up_v1(Vllm& engine, const VllmRelease& release, const Gpu& gpu, const A
   if (release.can_estimate_graphs) {
     habits.graphs.within_share = asked.estimates_graphs.value_or(habits.graphs.within_share);
     if (gpu.compute_capability / 10 == 9) habits.graphs.fixed_gib = hopper_graph_workspace;
+    if (gpu.compute_capability >= 100) habits.graphs.fixed_gib = blackwell_graph_workspace;
   }
   const bool prefers_v2 = release.prefers_v2 || (release.prefers_v2_if_dense && model.experts.count == 0);
   if (release.extensible_cache || (release.has_v2 && asked.v2_runner.value_or(prefers_v2))) {

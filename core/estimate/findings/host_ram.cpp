@@ -38,7 +38,11 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
 void find_host_ram(const Estimate& estimate, std::vector<Finding>& found) {
   if (estimate.host_verdict == Verdict::fits) return;
   if (std::ranges::count(estimate.reading.findings, "host-ram", &Finding::code) > 0) return;  // an engine's own
-  const auto [cause, fix] = explain(estimate.reading.job, estimate.outcome.host);
+  const auto [cause, fix] =
+      estimate.reading.server
+          ? std::pair<std::string, std::string>("Swap space and offloaded weights lie in pinned RAM, for every worker",
+                                                "Lower them.")
+          : explain(estimate.reading.job, estimate.outcome.host);
   const Reading::Names& names = estimate.reading.names;
   found.push_back({.code = "host-ram",
                    .severity = Severity::warning,

@@ -62,6 +62,9 @@ def gpu_sentence(answer: Answer) -> str:
     if gpu["index"] is not None:
         return f"the fullest card, GPU {gpu['index']}, needs {need}, and that {gpu['name']} has {capacity}."
     who = "each GPU" if answer["job"]["ranks"] > 1 else "the job"
+    if gpu["need_parts"]:
+        cards = "cards" if answer["job"]["ranks"] > 1 else "a card"
+        return f"the engine needs {cards} of {need}, and the {gpu['name']} has {capacity}."
     return f"{who} needs {need}, and the {gpu['name']} has {capacity}."
 
 
@@ -129,6 +132,9 @@ def bars(title: str, rows: list[tuple[str, int, str]], terminal: Terminal) -> li
 
 def gpu_table(answer: Answer, terminal: Terminal) -> list[str]:
     gpu = answer["gpu"]
+    if gpu["need_parts"]:
+        title = "That need on each GPU" if answer["job"]["ranks"] > 1 else "That need"
+        return bars(title, [(part["name"], part["bytes"], part["note"]) for part in gpu["need_parts"]], terminal)
     rows = [(part_name(part), size, gpu["part_notes"][part]) for part, size in gpu["parts"].items() if size]
     rows.sort(key=lambda row: -row[1])
     # The rest of the need, so that the column adds up to the headline's figure.
@@ -212,6 +218,9 @@ def shorter_rows(answer: Answer) -> list[str]:
     if answer["limit"] != "gpu" or answer["fits_up_to_tokens"] is None:
         return []
     tokens = answer["fits_up_to_tokens"]
+    if answer["job"]["serves"]:
+        # The leading finding's fix names a context that is enough.
+        return [f"A context of up to {tokens:,} tokens would fit."] if tokens and not answer["why"] else []
     return [f"As it is, rows of up to {tokens:,} tokens would fit." if tokens else "Shorter rows would not be enough."]
 
 
@@ -219,8 +228,9 @@ def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> s
     errors = [finding for finding in answer["findings"] if finding["severity"] == "error"]
     leading = with_code(answer, answer["why"] or "layers-on-cpu")
     rest = [finding for finding in answer["findings"] if finding not in errors and finding is not leading]
+    outlook = [terminal.paragraph(answer["job"]["outlook"])] if answer["job"]["outlook"] else []
     sections = [
-        [headline(answer, terminal), *cause(answer, leading, terminal), *shorter_rows(answer)],
+        [headline(answer, terminal), *outlook, *cause(answer, leading, terminal), *shorter_rows(answer)],
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
         gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
