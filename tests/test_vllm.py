@@ -136,3 +136,26 @@ def test_a_quantised_checkpoint_is_refused(willfit, tmp_path):
     run = serve(willfit, "./config.json")
     assert run.status == 3
     assert "awq" in run.json["error"]["message"]
+
+
+def test_videos_take_from_the_pool_of_a_vision_model(willfit):
+    def tokens(flags):
+        return serve(willfit, f"Qwen/Qwen2.5-VL-7B-Instruct {flags}").json["engine"]["kv_tokens"]
+
+    no_videos = tokens("""--limit-mm-per-prompt '{"video": 0}'""")
+    assert tokens("") < no_videos == tokens("--limit-mm-per-prompt image=1,video=0") < tokens("--language-model-only")
+
+
+def test_a_script_s_sampling_counts_in_the_verdict(willfit, tmp_path):
+    def check(sampling):
+        (tmp_path / "score.py").write_text(
+            "from vllm import LLM, SamplingParams\n"
+            f"llm = LLM({LLAMA!r}, max_model_len=8192)\n"
+            f"llm.generate(['a'], SamplingParams({sampling}))\n"
+        )
+        return willfit("check score.py --json --gpus RTX4090 --with vllm==0.19.0").json
+
+    plain, scoring = check("temperature=0"), check("prompt_logprobs=0")
+    assert (plain["verdict"], plain["findings"]) == ("fits", [])
+    assert (scoring["verdict"], scoring["gpu"]["failing_phase"]) == ("oom", "serve")
+    assert "max_num_batched_tokens=" in scoring["findings"][0]["fix"]

@@ -86,6 +86,7 @@ struct Vllm {
   bool chunks_prompts = false;  // otherwise a step takes at least `max_model_len` tokens
   int64_t tensor_parallel = 1;
   int64_t pipeline_parallel = 1;  // the last stage is simulated, since it samples
+  int64_t media_tokens = 0;       // of the largest image or video that it takes
   bool compiles = false;
   bool graphs = true;
   int64_t lora_rank = 0;  // 0 for no slots

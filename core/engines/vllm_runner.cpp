@@ -76,6 +76,25 @@ Tensor VllmRunner::forward(int64_t tokens) {
   return hidden;
 }
 
+// As many of the largest items as a step's tokens hold, and at least one, go through the tower at once.
+Tensor VllmRunner::encode_media(const Architecture::Vision& vision) {
+  const int64_t item = options_.media_tokens;
+  const int64_t tokens = item * std::clamp<int64_t>(options_.step_tokens() / item, 1, options_.step_sequences());
+  const int64_t patches = checked_product(
+      tokens, vision.tokens > 0 ? ceil_div(vision.patches, vision.tokens) : vision.merge * vision.merge);
+  const int64_t width = ceil_div(vision.intermediate, options_.tensor_parallel);
+  const bool is_gated = vision.window > 0;  // Qwen2.5-VL's
+  {
+    const Tensor pixels = rows(patches, vision.patch_width(), "vLLM pixels");
+    const Tensor input = rows(patches, vision.hidden, "vLLM tower");
+    const Tensor residual = rows(patches, vision.hidden, "vLLM tower");
+    const Tensor normed = rows(patches, vision.hidden, "vLLM tower");
+    const Tensor wide = rows(patches, is_gated ? 2 * width : width, "vLLM tower's MLP");
+    rows(patches, width, "vLLM tower's MLP");
+  }
+  return rows(tokens, model_.hidden, "vLLM encoder cache");
+}
+
 void VllmRunner::make_buffers() {
   const Label label{.op = "vLLM's buffers", .part = Part::workspace};
   if (options_.habits.runner == Vllm::Runner::v1) {
@@ -92,6 +111,7 @@ void VllmRunner::profile() {
     const Tensor table = rows(ceil_div(model_.vocabulary, options_.tensor_parallel), model_.hidden, "autotuning");
     rows(2 * tokens, model_.hidden, "autotuning");
   }
+  const Tensor features = model_.vision && options_.media_tokens > 0 ? encode_media(*model_.vision) : Tensor();
   step(tokens, options_.step_sequences(), {.filters = options_.habits.profiles_filter});
 }
 

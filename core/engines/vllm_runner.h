@@ -26,6 +26,7 @@ class VllmRunner {
   Tensor project(int64_t tokens, int64_t in, int64_t out, int64_t widest_part, const char* name);
   Tensor reduce(Tensor partial);
   Tensor forward(int64_t tokens);
+  Tensor encode_media(const Architecture::Vision& vision);
   Tensor dense_mlp(int64_t tokens);
   Tensor expert_mlp(int64_t tokens);
 

@@ -119,7 +119,8 @@ Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
       "unquantized-experts kbit-upcast float32-weights engine-share large-images checkpointing-off large-rollout "
       "unsharded-gradients quadratic-attention "
-      "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free vllm-no-room-beside-pool buffers-too-large";
+      "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
+      "vllm-no-room-beside-pool buffers-too-large";
   const bool by_host = estimate.host_verdict > estimate.gpu_verdict;
   for (const Finding& finding : estimate.findings) {
     const bool explains = by_host ? finding.code == "host-ram" : has_word(on_card, finding.code);

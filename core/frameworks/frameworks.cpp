@@ -11,9 +11,9 @@ namespace willfit {
 namespace {
 
 // The most particular first.
-constexpr std::array frameworks{&llama_cpp,     &ollama,        &exllamav2, &axolotl,
-                                &llama_factory, &unsloth,       &vlm_r1, &vllm,    &transformers_generate,
-                                &trl,           &trainer_script};
+constexpr std::array frameworks{
+    &llama_cpp, &ollama,        &exllamav2, &axolotl, &llama_factory, &unsloth, &vlm_r1, &vllm, &transformers_generate,
+    &trl,       &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {

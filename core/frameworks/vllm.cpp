@@ -25,7 +25,8 @@ constexpr std::string_view harmless =
     "distributed_executor_backend "
     "download_dir enable_auto_tool_choice enable_log_* enable_prefix_caching enable_prompt_tokens_details "
     "enable_reasoning enable_request_id_headers generation_config guided_decoding_backend headless hf_token host "
-    "input_file lora_modules master_* max_log_len node_rank output_file override_generation_config* port "
+    "input_file lora_modules mm_processor_kwargs.min_pixels master_* max_log_len node_rank output_file "
+    "override_generation_config* port "
     "reasoning_parser response_role revision root_path sampling_params.* scheduling_policy served_model_name ssl_* "
     "structured_outputs_config* tokenizer* tool_* use_tqdm* uvicorn_* worker_use_ray";
 
@@ -45,7 +46,7 @@ std::string word_at(const Command& command, size_t index) {
 bool is_trls(const Command& command) { return word_at(command, 0) == "trl" && word_at(command, 1) == "vllm-serve"; }
 
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {
-  if (!command.entry.empty()) return command.entry == "LLM";
+  if (!command.entry.empty() || !command.loader.empty()) return command.entry == "LLM";
   if (word_at(command, 0) == "vllm" || is_trls(command) || script.starts_with("vllm.entrypoints")) return true;
   const bool may_be = command.program.empty() || !script.empty();
   return may_be && !settings.named(own_keys).where.empty() && settings.named(training_keys).where.empty();
@@ -124,7 +125,13 @@ void state_assumptions(Reader& reader, const VllmJob& job) {
     reader.assume("No request asks for prompt_logprobs. If one may, add --set sampling_params.prompt_logprobs=1.");
   }
   if (job.pipeline_parallel > 1) reader.assume("The last pipeline stage, which samples, is the fullest.");
-  if (model.vision) reader.out.unmodelled.emplace_back("the vision tower's own pass over images");
+  if (const int64_t tokens = job.engine(reader.out).media_tokens;
+      tokens > 0 && model.vision && model.vision->tokens == 0) {
+    reader.assume(
+        text("vLLM profiles the largest input that it takes, {} tokens of images or video. "
+             "limit_mm_per_prompt and mm_processor_kwargs' max_pixels lower that.",
+             with_commas(tokens)));
+  }
   if (model.experts.count > 0 && job.asked.lora_rank > 0) reader.out.unmodelled.emplace_back("LoRA slots of experts");
 }
 

@@ -106,6 +106,21 @@ void read_graphs(Settings& settings, VllmJob& job) {
   job.listed_graphs = std::ssize(split(settings.spelling(in_either("cudagraph_capture_sizes")), ",[]"));
 }
 
+void read_media(Settings& settings, VllmAsked& asked) {
+  // Older releases take "image=2,video=0".
+  const Named limits = settings.named("limit_mm_per_prompt");
+  for (const std::string& entry : split(settings.spelling(limits.name), ",")) {
+    const auto sides = split(entry, "=");
+    if (sides.size() != 2) throw BadInput(text("{} must be JSON, or as in image=2,video=0", limits.name), limits.where);
+    settings.add("limit_mm_per_prompt." + sides[0], sides[1], limits.where);
+  }
+  const bool only_text = settings.flag("language_model_only").value_or(false);
+  const int64_t images = settings.count("limit_mm_per_prompt.image", 0, most_rows).value_or(1);
+  asked.images = only_text ? 0 : images;
+  asked.videos = settings.count("limit_mm_per_prompt.video", 0, most_rows) != 0 && !only_text;
+  asked.max_pixels = settings.count("mm_processor_kwargs.max_pixels", 1, int64_t{1} << 32).value_or(asked.max_pixels);
+}
+
 void read_sampling(Reader& reader, VllmJob& job) {
   Settings& settings = reader.settings;
   const auto differs = [&](std::string_view name, double usual) {
@@ -160,6 +175,7 @@ void read_vllm_arguments(Reader& reader, VllmJob& job) {
   }
   read_cache(settings, job);
   read_graphs(settings, job);
+  read_media(settings, job.asked);
   read_sampling(reader, job);
 
   job.batched_tokens = read_readable_count(settings, "max_num_batched_tokens", most_tokens);

@@ -32,6 +32,7 @@ class Explainer {
       found.try_shorter_context(longest);
       found.try_more_cards();
       found.try_shares(1);
+      found.try_without_videos();
       found.try_chunks();
       found.try_fp8_cache();
       found.try_fewer_sequences();

@@ -72,6 +72,13 @@ void VllmFixes::try_chunks() {
   if (!options_.chunks_prompts) keep(changed, job_.names.chunking, "");
 }
 
+void VllmFixes::try_without_videos() {
+  VllmJob changed = job_;
+  changed.asked.videos = false;
+  if (changed.engine(trial_.reading()).media_tokens == options_.media_tokens) return;
+  keep(changed, {.name = "limit_mm_per_prompt"}, job_.is_command_line ? R"('{"video": 0}')" : R"({"video": 0})");
+}
+
 void VllmFixes::try_eager() {
   VllmJob changed = job_;
   changed.asked.eager = true;

@@ -25,6 +25,7 @@ class VllmFixes {
   void try_fewer_tokens();
   void try_fewer_sequences();
   void try_chunks();
+  void try_without_videos();
   void try_eager();
   void try_fp8_cache();
   void try_more_cards();

@@ -210,6 +210,20 @@ DType auto_dtype(const VllmRelease& release, const Gpu& gpu, const Architecture&
   return model.checkpoint_dtype == DType::float16 ? DType::float16 : DType::bfloat16;
 }
 
+// qwen2_vl.py: a video has up to 14 frames of the largest image, as far as the context holds them. V0 profiles a
+// whole prompt's items at once.
+int64_t media_tokens(const Vllm& engine, const Architecture::Vision& vision, const VllmAsked& asked) {
+  constexpr int64_t most_frames = 14;
+  const int64_t side = vision.patch * vision.merge;
+  const int64_t image = vision.tokens > 0 ? vision.tokens : std::max<int64_t>(asked.max_pixels / (side * side), 1);
+  const int64_t in_video =
+      asked.videos && vision.frames > 1
+          ? std::max<int64_t>(std::min(engine.max_model_len / image, most_frames / vision.frames), 1)
+          : 0;
+  if (engine.habits.runner == Runner::v0) return checked_product(image, asked.images + in_video);
+  return image * std::max(std::min<int64_t>(asked.images, 1), in_video);
+}
+
 // Before it looks at the card after NCCL, all of NCCL counts here. Later, only what its first collective adds.
 Spread collectives(const VllmRelease& release, const Gpu& gpu) {
   const bool has_nvlink = gpu.nccl.usual >= nvlink_nccl.usual;
@@ -236,6 +250,7 @@ Vllm vllm_defaults(const Stack& stack, const Gpu& gpu, const Architecture& model
   } else {
     set_up_v0(engine, release, model, asked);
   }
+  if (model.vision) engine.media_tokens = media_tokens(engine, *model.vision, asked);
   const bool estimates = release.can_estimate_graphs && engine.graphs && engine.habits.runner == Runner::v1;
   engine.habits.late_context_gib = late_context;
   engine.habits.libraries_gib = estimates ? left_by_graph_estimate : other_libraries;

@@ -17,6 +17,9 @@ struct VllmAsked {
   bool bitsandbytes_4bit = false;
   bool fp8_cache = false;
   bool eager = false;
+  int64_t images = 1;  // in one prompt
+  bool videos = true;
+  int64_t max_pixels = 12'845'056;  // as Qwen's processors ship
   std::optional<int64_t> pool_bytes;
   std::optional<bool> chunks_prompts;
   std::optional<bool> v1_engine;
