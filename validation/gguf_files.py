@@ -1,5 +1,7 @@
-"""Small GGUF files that the real llama.cpp loads. Their weights are zeros."""
+"""Small GGUF files that the real llama.cpp loads. Their weights are zeros, and take no room on the disk."""
 
+import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -77,8 +79,8 @@ def add_metadata(writer: Any, config: dict[str, Any]) -> None:
     writer.add_token_list(tokens + [f"word{i}" for i in range(config["vocab_size"] - len(tokens))])
 
 
-def write(path: Path, config: dict[str, Any], parts: int = 1) -> None:
-    """In 16 bits, as llama.cpp's converter would. Several parts get their numbers added to the name."""
+def write(path: Path, config: dict[str, Any]) -> None:
+    """In 16 bits, as llama.cpp's converter would."""
     import gguf
     import numpy
 
@@ -90,12 +92,16 @@ def write(path: Path, config: dict[str, Any], parts: int = 1) -> None:
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in layer_shapes(config).items()}
 
     architecture = ARCHITECTURES.get(config["model_type"], config["model_type"])
-    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=-(-len(shapes) // parts) if parts > 1 else 0)
+    writer = gguf.GGUFWriter(path, architecture)
     add_metadata(writer, config)
+    data_bytes = 0
     for name, shape in shapes.items():
-        is_small = len(shape) == 1 or "gate_inp" in name
-        writer.add_tensor(name, numpy.zeros(shape, "float32" if is_small else "float16"))
+        dtype = numpy.dtype("float32" if len(shape) == 1 or "gate_inp" in name else "float16")
+        size = math.prod(shape) * dtype.itemsize
+        writer.add_tensor_info(name, shape, dtype, size)
+        data_bytes += gguf.GGUFWriter.ggml_pad(size, gguf.GGUF_DEFAULT_ALIGNMENT)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    writer.write_ti_data_to_file()
     writer.close()
+    os.truncate(path, gguf.GGUFWriter.ggml_pad(path.stat().st_size, gguf.GGUF_DEFAULT_ALIGNMENT) + data_bytes)

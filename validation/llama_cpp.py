@@ -48,6 +48,16 @@ MIXES = [
     *(("llama", mix) for mix in ("Q2_K", "Q3_K_M", "Q3_K_L", "IQ3_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K", "Q8_0")),
     *((family, "Q4_K_M") for family in FAMILIES),
 ]
+# --fit reads only the header, so these files can be large. A longer context's mask would pass the driver's limit.
+LARGE = {
+    "hidden_size": 2048,
+    "num_attention_heads": 32,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 24,
+    "max_position_embeddings": 32768,
+}
+# Each is a family, its cards and the MiB that it may take of each.
+FITS = [("llama", 1, 3050), ("llama", 1, 1500), ("qwen2", 2, 900), ("gemma3_text", 1, 2000), ("qwen3_moe", 1, 800)]
 
 
 def install(build: int) -> Path | None:
@@ -64,7 +74,7 @@ def install(build: int) -> Path | None:
 
 
 def hide_blas(prefix: Path) -> Path:
-    """This build has a BLAS backend, which takes the host's matmuls. A CUDA build has none, and sends them to a card."""
+    """This build has a BLAS backend, which takes the host's matmuls. A CUDA build sends them to a card."""
     library = prefix / "lib" / "without-blas.so"
     if not library.exists():
         source = b'extern "C" void* ggml_backend_blas_reg() { return nullptr; }'
@@ -72,20 +82,25 @@ def hide_blas(prefix: Path) -> Path:
     return library
 
 
-def real_buffers(prefix: Path, cards: int, words: list[str]) -> dict[str, dict[str, float]]:
-    """MiB by device and part. It loads the model and computes nothing."""
+def run_real(prefix: Path, program: str, cards: int, words: list[str]) -> tuple[str, str]:
+    """Its output and its log."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_", "GGML_"))} | {
         "VK_DRIVER_FILES": str(next((prefix / "share" / "vulkan" / "icd.d").glob("lvp*"))),
         "GGML_VK_VISIBLE_DEVICES": ",".join("0" * max(cards, 1)),
         "GGML_VK_DISABLE_GRAPH_OPTIMIZE": "1",  # CUDA's backend keeps the order of the ops
         "LD_PRELOAD": str(hide_blas(prefix)),
     }
-    idle = ["-n", "0", "-no-cnv", "--no-warmup", "--no-repack", "--verbose"]
-    program = prefix / "bin" / "llama-completion"
-    ran = subprocess.run([program, *words, *idle], env=variables, capture_output=True, input=b"", check=False)
+    ran = subprocess.run([prefix / "bin" / program, *words], env=variables, capture_output=True, input=b"", check=False)
     log = ran.stderr.decode(errors="replace")
-    if "compute buffer size" not in log:
-        raise SystemExit(f"llama.cpp stopped:\n{log[-3000:]}")
+    if ran.returncode:
+        raise SystemExit(f"{program} stopped:\n{log[-3000:]}")
+    return ran.stdout.decode(errors="replace"), log
+
+
+def real_buffers(prefix: Path, cards: int, words: list[str]) -> dict[str, dict[str, float]]:
+    """MiB by device and part. It loads the model and computes nothing."""
+    idle = ["-n", "0", "-no-cnv", "--no-warmup", "--no-repack", "--verbose"]
+    _, log = run_real(prefix, "llama-completion", cards, [*words, *idle])
     found: dict[str, dict[str, float]] = {}
     for device, part, size in re.findall(r"(\S+) +(model|KV|compute) buffer size = +([\d.]+) MiB", log):
         sizes = found.setdefault(device if device[-1].isdigit() else "host", {})
@@ -93,19 +108,19 @@ def real_buffers(prefix: Path, cards: int, words: list[str]) -> dict[str, dict[s
     return found
 
 
-def ask(build: int, cards: int, words: list[str], models: dict[str, Any] | None = None) -> dict[str, Any]:
+def ask(build: int, gpus: str, words: list[str], models: dict[str, Any] | None = None) -> dict[str, Any]:
     request = Request(
         command=["llama-completion", *words],
         model=next(iter(models or {}), ""),
         versions=[f"llama.cpp==b{build}"],
-        gpus=f"{max(cards, 1)}x24GiB",
+        gpus=gpus,
         use_environment=False,
     )
     return _core.check(request, OfflineSources(models))
 
 
 def compare_job(prefix: Path, build: int, cards: int, words: list[str]) -> tuple[str, bool]:
-    real, answer = real_buffers(prefix, cards, words), ask(build, cards, words)
+    real, answer = real_buffers(prefix, cards, words), ask(build, f"{max(cards, 1)}x24GiB", words)
     sides = {"host": answer["host"]["parts"]}
     if cards:
         sides = {f"Vulkan{answer['gpu']['index'] or 0}": answer["gpu"]["parts"], **sides}
@@ -126,11 +141,26 @@ def compare_mix(prefix: Path, build: int, source: Path, family: str, mix: str) -
     subprocess.run([prefix / "bin" / "llama-quantize", source, target, mix], capture_output=True, check=True)
     words = ["-m", str(target), "-ngl", "99"]
     read, named = (
-        ask(build, 1, words, models)["gpu"]["parts"]["weights"]
+        ask(build, "24GiB", words, models)["gpu"]["parts"]["weights"]
         for models in (None, {"small": gguf_files.config_of(family)})
     )
     target.unlink()
     return f"  {read:,} B from the file, {named:,} from its name", read == named
+
+
+def compare_fit(prefix: Path, build: int, path: Path, cards: int, room_mib: int) -> tuple[str, bool]:
+    """What --fit chooses with that much room on each card. The driver's free memory is the machine's, and drifts."""
+    free = r"\(\d+ MiB, (\d+) MiB free"
+    listed = re.findall(free, run_real(prefix, "llama-cli", 1, ["--list-devices"])[0])
+    words = ["-m", str(path), "--fit-target", str(max(int(listed[0]) - room_mib, 0))]
+    chosen, log = run_real(prefix, "llama-fit-params", cards, [*words, "--verbose"])
+    context, layers = (int(re.findall(rf"{flag} (\S+)", chosen)[0]) for flag in ("-c", "-ngl"))
+    free_mib = int(re.findall(r"Vulkan0 .*\| *\d+ = *(\d+) ", log)[0])
+    context_mib = ask(build, "24GiB", words)["gpu"]["context_bytes"] // MIB
+    engine = ask(build, f"{cards}x{free_mib + context_mib}MiB", words)["engine"]
+    layers = layers if layers >= 0 else LARGE["num_hidden_layers"] + 1
+    agrees = abs(engine["kv_tokens"] - context) <= 256 and abs(engine["gpu_layers"] - layers) <= 1
+    return f"  context {context}/{engine['kv_tokens']}, layers {layers}/{engine['gpu_layers']}", agrees
 
 
 def run(build: int) -> bool:
@@ -152,6 +182,11 @@ def run(build: int) -> bool:
         for family, mix in MIXES:
             line, agrees = compare_mix(prefix, build, files[family], family, mix)
             print(f"{family + ' ' + mix:<24}{line}{'' if agrees else ' !'}")
+            results.append(agrees)
+        for family, cards, room_mib in FITS:
+            gguf_files.write(files[family], gguf_files.config_of(family) | LARGE)
+            line, agrees = compare_fit(prefix, build, files[family], cards, room_mib)
+            print(f"{f'{family} --fit in {cards} x {room_mib} MiB':<36}{line}{'' if agrees else ' !'}")
             results.append(agrees)
     print(f"{sum(results)} of {len(results)} agree")
     return all(results)

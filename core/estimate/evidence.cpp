@@ -52,6 +52,8 @@ constexpr auto table = std::to_array<Evidence>({
     {"optimizer AdamW fused", Basis::traced},
     {"optimizer Adafactor", Basis::traced},
     {"optimizer SGD", Basis::traced},
+    {"ggml buffers", Basis::measured},
+    {"ggml attention", Basis::measured},
     {"FSDP1", Basis::measured},
     {"FSDP2", Basis::traced},
 });

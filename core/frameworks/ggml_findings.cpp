@@ -27,9 +27,9 @@ class Adviser {
       return {text("{}{} puts all on the GPU", job_.layers_flag, whole.layers.size())};
     }
     std::vector<std::string> ways;
-    const int64_t context = 1024 * largest_that_fits(0, job_.run.context / 1024, [&](int64_t thousands) {
+    const int64_t context = 256 * largest_that_fits(0, job_.run.context / 256, [&](int64_t blocks) {
                               GgmlRun shorter = job_.run;
-                              shorter.context = 1024 * thousands;
+                              shorter.context = 256 * blocks;
                               return fits(shorter, whole);
                             });
     if (context >= shortest_useful_context) {

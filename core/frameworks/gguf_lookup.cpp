@@ -89,11 +89,19 @@ GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shape
                    name.setting.where);
   }
   const std::string mix = choose_mix(reader, name, written);
-  reader.job.architecture = architecture_of(*base);
-  GgufHeader header = quantized_header(reader.job.architecture, mix);
+  GgufHeader header;
+  try {
+    reader.job.architecture = architecture_of(*base);
+    header = quantized_header(reader.job.architecture, mix);
+  } catch (const NotModelled&) {
+    throw NotModelled(text("{} has an architecture that cannot be sized from its name yet. Give its GGUF with --model: "
+                           "a file, or OWNER/NAME-GGUF on the hub",
+                           base->name),
+                      name.setting.where);
+  }
   header.name = text("{} in {}", base->name, capitals(mix));
-  reader.assume(text("{} sized as {}. For its exact size, give the GGUF file with --model.",
-                     written.empty() ? "The model was" : written + " is not here, so it was", header.name));
+  const std::string subject = written.empty() || has_shapes ? "The model was" : written + " is not here, so it was";
+  reader.assume(text("{} sized as {}. For its exact size, give the GGUF file with --model.", subject, header.name));
   return header;
 }
 
