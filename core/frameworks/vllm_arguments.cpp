@@ -81,7 +81,7 @@ void read_cache(Settings& settings, VllmJob& job) {
     throw NotModelled(text("a KV cache in '{}' is not modelled. These are: auto, fp8, fp8_e4m3, fp8_e5m2", dtype),
                       job.names.cache_dtype.where);
   }
-  job.asked.pool_bytes = read_readable_count(settings, "kv_cache_memory_bytes", 1024 * 1024 * GiB);
+  job.asked.pool_bytes = read_readable_count(settings, "kv_cache_memory_bytes", GiB << 20);
   job.asked.extensible_cache = settings.flag("enable_extensible_kv_cache");
   job.blocks = settings.count("num_gpu_blocks_override", 1, int64_t{1} << 30);
   if (job.blocks) job.asked.extensible_cache = false;

@@ -11,6 +11,8 @@
 namespace willfit {
 namespace {
 
+constexpr int64_t most_cards_tried = 16;
+
 class Explainer {
  public:
   Explainer(const VllmTrial& trial, const VllmJob& job, const VllmRun& run, Verdict verdict)
@@ -25,12 +27,17 @@ class Explainer {
         accounts.left > 0 ? format_bytes(accounts.left) : "nothing", with_commas(options_.max_model_len),
         format_bytes(run_.one_request),
         run_.holds_one_request ? ", and vLLM refuses to start if less is left." : ", so vLLM refuses to start.");
+    if (accounts.weights > accounts.share) {
+      message =
+          text("{} The weights alone take {}, and one request of {} tokens another {}.", share(),
+               format_bytes(accounts.weights), with_commas(options_.max_model_len), format_bytes(run_.one_request));
+    }
     if (run_.holds_one_request && options_.compiles && options_.habits.tunes_on_copies) {
       message += " A first start, which compiles, may be left with less than later ones.";
     }
     const std::string fix = fixes([&](VllmFixes& found) {
       found.try_shorter_context(longest);
-      found.try_more_cards();
+      found.try_more_cards(job_.cards);
       found.try_shares(1);
       found.try_without_videos();
       found.try_chunks();
@@ -124,6 +131,11 @@ class Explainer {
     VllmFixes likely(trial_, job_, VllmFixes::Aim::likely);
     if (!run_.starts_and_serves()) search(likely);
     if (!likely.empty()) return text("It should run, though it is tight, with {}.", likely.list());
+    if (!run_.holds_one_request && !options_.pool_bytes) {
+      if (const int64_t cards = likely.try_more_cards(most_cards_tried); cards > 0) {
+        return text("No one setting is enough here. It should run on {} such cards, with {}.", cards, likely.list());
+      }
+    }
     return verdict_ == Verdict::tight
                ? "No one setting makes it certain. Try it, and read the sizes in vLLM's log."
                : "No one setting is enough. Change several, use more or larger cards, or serve a quantised checkpoint.";

@@ -92,14 +92,17 @@ void VllmFixes::try_fp8_cache() {
   keep(changed, job_.names.cache_dtype, job_.is_command_line ? "fp8" : "\"fp8\"");
 }
 
-void VllmFixes::try_more_cards() {
+int64_t VllmFixes::try_more_cards(int64_t cards_in_all) {
   const Architecture& model = trial_.reading().job.architecture;
-  const int64_t most = std::min(job_.cards / job_.pipeline_parallel, model.heads);
+  const int64_t most = std::min(cards_in_all / job_.pipeline_parallel, model.heads);
   for (int64_t cards = job_.tensor_parallel + 1; cards <= most; ++cards) {
     VllmJob changed = job_;
     changed.tensor_parallel = cards;
-    if (splits_evenly(model, cards) && keep(changed, job_.names.tensor_parallel, std::to_string(cards))) return;
+    if (splits_evenly(model, cards) && keep(changed, job_.names.tensor_parallel, std::to_string(cards))) {
+      return cards * job_.pipeline_parallel;
+    }
   }
+  return 0;
 }
 
 std::string VllmFixes::list() const {

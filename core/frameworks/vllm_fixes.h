@@ -28,7 +28,8 @@ class VllmFixes {
   void try_without_videos();
   void try_eager();
   void try_fp8_cache();
-  void try_more_cards();
+  // Returns how many of them that takes, or 0.
+  int64_t try_more_cards(int64_t cards_in_all);
 
   bool empty() const { return found_.empty(); }
   // "a", or "any one of a, b or c".

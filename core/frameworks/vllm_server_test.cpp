@@ -67,9 +67,19 @@ TEST(VllmServer, PartsAddUpToThePeakAndItsTableToTheNeed) {
 
 TEST(VllmServer, NeedsTheCardOnWhichItJustStarts) {
   const std::string flags = "--max-model-len 32768 --enforce-eager";
-  const double need = gib(serve(flags, "0.19.0", "1x40GiB").need.best);
-  EXPECT_FALSE(serve(flags, "0.19.0", text("1x{:.2f}GiB", need + 0.02)).outcome.failure);
-  EXPECT_TRUE(serve(flags, "0.19.0", text("1x{:.2f}GiB", need - 0.02)).outcome.failure);
+  for (const char* version : {"0.6.4", "0.19.0", "0.35.0"}) {
+    const double need = gib(serve(flags, version, "1x40GiB").need.best);
+    EXPECT_FALSE(serve(flags, version, text("1x{:.2f}GiB", need + 0.02)).outcome.failure) << version;
+    EXPECT_TRUE(serve(flags, version, text("1x{:.2f}GiB", need - 0.02)).outcome.failure) << version;
+  }
+}
+
+TEST(VllmServer, SaysHowManyCardsAModelTakesThatIsTooLargeForOne) {
+  const Estimate estimate = serve("--max-model-len 4096", "0.19.0", "RTX3060");
+  ASSERT_THAT(codes(estimate), ElementsAre("vllm-pool-too-small"));
+  EXPECT_THAT(estimate.findings[0].message, HasSubstr("weights alone"));
+  EXPECT_THAT(estimate.findings[0].fix, HasSubstr("2 such cards"));
+  EXPECT_FALSE(serve("--max-model-len 4096 -tp 2", "0.19.0", "2xRTX3060").outcome.failure);
 }
 
 TEST(VllmServer, AnFp8CacheHoldsTwiceTheTokens) {
@@ -130,7 +140,7 @@ TEST(VllmServer, OtherProgramsShrinkAnOldPoolAndStopANewEngine) {
     request.in_use = "10GiB";
     return willfit::check(request, sources);
   };
-  EXPECT_NEAR(kv_tokens(serve("", "0.8.5")) - kv_tokens(beside_others("vllm==0.8.5")), 10 * GiB / (128 * KiB), 16);
+  EXPECT_NEAR(kv_tokens(serve("", "0.8.5")) - kv_tokens(beside_others("vllm==0.8.5")), 10 * 8192, 16);
   EXPECT_THAT(codes(beside_others("vllm==0.9.1")), ElementsAre("vllm-share-not-free"));
 }
 
@@ -219,6 +229,7 @@ TEST(VllmReader, RefusesWhatItCannotReadOrModel) {
 TEST(VllmReader, ListsOnlyTheSettingsThatMayMatter) {
   EXPECT_THAT(read("vllm serve 8b --port 8000 --served-model-name x --enable-prefix-caching --enable-dbo").unmodelled,
               ElementsAre(HasSubstr("enable_dbo")));
+  EXPECT_THAT(read("vllm serve 8b --max-model-length 64").unmodelled, ElementsAre(HasSubstr("mean max_model_len?")));
 }
 
 TEST(VllmReader, IsNotAmongTheVersionsOfATrainingJob) {

@@ -86,7 +86,10 @@ int64_t VllmTrial::least_capacity(const VllmJob& job, Odds odds) const {
 
   const int64_t without_pool = used - on_card.pool;
   const int64_t beside = without_pool - accounts.spent;
-  const int64_t serving = used > card.capacity ? used : std::min(with_room_beside_share(beside), card.capacity);
+  // A pool that is sized last leaves room for the rest on any card.
+  const bool leaves_room = options.habits.accounting == Vllm::Accounting::after_capture;
+  int64_t serving = leaves_room ? 0 : std::min(with_room_beside_share(beside), card.capacity);
+  if (used > card.capacity) serving = used;
   return std::max({at_start, serving, without_pool + on_card.one_request, on_card.least_capacity});
 }
 
