@@ -47,7 +47,7 @@ def test_the_pool_is_what_the_server_logged(willfit, line, version, tokens, weig
     flags = "--max-model-len 8192 --gpu-memory-utilization 0.95"
     answer = serve(willfit, f"{line} {flags}", f"--gpus 4xH100 --with vllm=={version}").json
     assert answer["verdict"] != "oom"
-    assert answer["engine"]["kv_tokens"] == pytest.approx(tokens, rel=0.015)
+    assert answer["engine"]["kv_tokens"] == pytest.approx(tokens, rel=0.01)
     assert answer["gpu"]["parts"]["weights"] / GIB == pytest.approx(weights, rel=0.01)
     assert graphs is None or answer["gpu"]["parts"]["graphs"] / GIB == pytest.approx(graphs, abs=0.25)
 

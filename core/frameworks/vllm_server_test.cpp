@@ -184,7 +184,7 @@ TEST(VllmGraphs, RangeHoldsTheLogs) {
                             Log{"0.8.5", "L4", 12, 256, 0.20},          Log{"0.9.2", "A100-80GB", 28, 256, 1.56},
                             Log{"0.9.2", "A100-40GB", 36, 256, 2.24},   Log{"0.10.0", "H20", 64, 1024, 1.30},
                             Log{"0.11.0", "L4", 12, 256, 0.21},         Log{"0.11.0", "L4", 48, 256, 1.88, false, 128},
-                            Log{"0.11.0", "H100", 36, 288, 2.28, true}, Log{"0.32.0", "RTX4090", 36, 256, 0.43}};
+                            Log{"0.11.0", "RTX4090", 36, 288, 2.28, true}, Log{"0.32.0", "RTX4090", 36, 256, 0.43}};
   for (const Log& log : logs) {
     const Reading reading = read("vllm serve 8b", text("vllm=={}", log.version), log.gpu);
     Architecture model = reading.job.architecture;
