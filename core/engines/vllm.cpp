@@ -18,7 +18,7 @@ struct ProfilePeaks {
 
 // On a card of its own, so that the pool does not depend on the Device that the engine is being tried on.
 ProfilePeaks measure_profile(const Vllm& options, const Architecture& model, const CudaSetup& setup) {
-  Device device(largest_size);
+  Device device(1024 * GiB);  // any will do: a pass carries on past the capacity
   Context context(device, setup, nullptr);
   Runtime runtime(context);
   VllmRunner(options, model, runtime).profile();

@@ -154,6 +154,12 @@ TEST(VllmServer, PromptLogprobsAreAWarningUntilTheJobAsksForThem) {
   EXPECT_EQ(serve("--sampling_params.prompt_logprobs 1", "0.32.0").verdict(), Verdict::fits);  // in chunks
 }
 
+TEST(VllmServer, RunsUnderExpandableSegments) {
+  const Estimate expanding = check("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True vllm serve 8b", "vllm==0.19.0");
+  EXPECT_EQ(expanding.verdict(), Verdict::fits);
+  EXPECT_EQ(kv_tokens(expanding), kv_tokens(check("vllm serve 8b", "vllm==0.19.0")));
+}
+
 TEST(VllmServer, AGivenPoolReplacesTheShare) {
   const Estimate estimate = serve("--kv-cache-memory-bytes 2G --max-model-len 8k");
   EXPECT_EQ(kv_tokens(estimate), 2 * GiB / (128 * KiB));
@@ -180,11 +186,16 @@ TEST(VllmGraphs, RangeHoldsTheLogs) {
     bool adapters = false;
     int64_t experts = 0;
   };
-  constexpr std::array logs{Log{"0.6.5", "H100", 16, 256, 0.21},        Log{"0.7.2", "T4", 32, 160, 0.58, true},
-                            Log{"0.8.5", "L4", 12, 256, 0.20},          Log{"0.9.2", "A100-80GB", 28, 256, 1.56},
-                            Log{"0.9.2", "A100-40GB", 36, 256, 2.24},   Log{"0.10.0", "H20", 64, 1024, 1.30},
-                            Log{"0.11.0", "L4", 12, 256, 0.21},         Log{"0.11.0", "L4", 48, 256, 1.88, false, 128},
-                            Log{"0.11.0", "RTX4090", 36, 288, 2.28, true}, Log{"0.32.0", "RTX4090", 36, 256, 0.43}};
+  constexpr std::array logs{Log{"0.6.5", "H100", 16, 256, 0.21},
+                            Log{"0.7.2", "T4", 32, 160, 0.58, true},
+                            Log{"0.8.5", "L4", 12, 256, 0.20},
+                            Log{"0.9.2", "A100-80GB", 28, 256, 1.56},
+                            Log{"0.9.2", "A100-40GB", 36, 256, 2.24},
+                            Log{"0.10.0", "H20", 64, 1024, 1.30},
+                            Log{"0.11.0", "L4", 12, 256, 0.21},
+                            Log{"0.11.0", "L4", 48, 256, 1.88, false, 128},
+                            Log{"0.11.0", "RTX4090", 36, 288, 2.28, true},
+                            Log{"0.32.0", "RTX4090", 36, 256, 0.43}};
   for (const Log& log : logs) {
     const Reading reading = read("vllm serve 8b", text("vllm=={}", log.version), log.gpu);
     Architecture model = reading.job.architecture;
