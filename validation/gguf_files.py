@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-ARCHITECTURES = {"mixtral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe"}
+ARCHITECTURES = {"mixtral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -26,6 +26,8 @@ def config_of(family: str) -> dict[str, Any]:
         return config | {"sliding_window": 512}
     if family == "mixtral":
         return config | {"num_local_experts": 8, "num_experts_per_tok": 2, "intermediate_size": 512}
+    if family == "gpt_oss":
+        return config | {"num_experts": 6, "num_experts_per_tok": 4, "sliding_window": 128}
     if family == "qwen3_moe":
         return config | {"num_experts": 6, "num_experts_per_tok": 4, "moe_intermediate_size": 512}
     return config
@@ -45,14 +47,20 @@ def layer_shapes(config: dict[str, Any]) -> Shapes:
         fused = {"attn_qkv.weight": (sum(widths.values()), hidden), "ffn_up.weight": (2 * inner, hidden)}
         return shapes | fused | {"ffn_down.weight": (hidden, inner)}
     shapes |= {f"attn_{name}.weight": (width, hidden) for name, width in widths.items()}
-    if family == "qwen2":
+    if family in ("qwen2", "gpt_oss"):
         shapes |= {f"attn_{name}.bias": (width,) for name, width in widths.items()}
     if family.startswith(("qwen3", "gemma3")):
         shapes |= {"attn_q_norm.weight": (head,), "attn_k_norm.weight": (head,)}
     if family.startswith("gemma"):
         shapes |= {"post_attention_norm.weight": (hidden,), "post_ffw_norm.weight": (hidden,)}
     matrices = {"gate": (inner, hidden), "up": (inner, hidden), "down": (hidden, inner)}
-    if experts := experts_of(config):
+    experts = experts_of(config)
+    if family == "gpt_oss":
+        shapes["post_attention_norm.weight"] = shapes.pop("ffn_norm.weight")
+        shapes |= {"attn_sinks.weight": (config["num_attention_heads"],), "attn_output.bias": (hidden,)}
+        shapes |= {f"ffn_{name}_exps.bias": (experts, shape[0]) for name, shape in matrices.items()}
+        shapes["ffn_gate_inp.bias"] = (experts,)
+    if experts:
         shapes["ffn_gate_inp.weight"] = (experts, hidden)
         return shapes | {f"ffn_{name}_exps.weight": (experts, *shape) for name, shape in matrices.items()}
     return shapes | {f"ffn_{name}.weight": shape for name, shape in matrices.items()}
@@ -96,7 +104,7 @@ def write(path: Path, config: dict[str, Any]) -> None:
     add_metadata(writer, config)
     data_bytes = 0
     for name, shape in shapes.items():
-        dtype = numpy.dtype("float32" if len(shape) == 1 or "gate_inp" in name else "float16")
+        dtype = numpy.dtype("float32" if len(shape) == 1 or "gate_inp" in name or name.endswith("bias") else "float16")
         size = math.prod(shape) * dtype.itemsize
         writer.add_tensor_info(name, shape, dtype, size)
         data_bytes += gguf.GGUFWriter.ggml_pad(size, gguf.GGUF_DEFAULT_ALIGNMENT)

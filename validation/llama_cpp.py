@@ -39,6 +39,8 @@ JOBS = [
     ("llama", 1, "-c 4096 -ngl 99 -fa on -b 2048 -ub 2048"),
     ("qwen3_moe", 1, "-c 1024 -ngl 99 -fa on --n-cpu-moe 5"),
     ("llama", 1, "-c 1024 -ngl 99 -fa on -ot ffn_(up|down)=CPU"),
+    ("gpt_oss", 1, "-c 8192 -ngl 99 -fa on"),
+    ("gpt_oss", 1, "-c 1024 -ngl 99 -fa on --cpu-moe -ub 1024"),
     ("llama", 2, "-c 8192 -ngl 99 -fa off -ts 1,1"),
     ("qwen3", 2, "-c 8192 -ngl 99 -fa on -ts 3,1"),
     ("qwen2", 2, "-c 4096 -ngl 6 -fa on -ts 1,2"),
@@ -170,7 +172,7 @@ def run(build: int) -> bool:
         return True
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        files = {family: Path(folder, f"{family}.gguf") for family in FAMILIES}
+        files = {family: Path(folder, f"{family}.gguf") for family, _, _ in JOBS}
         for family, path in files.items():
             gguf_files.write(path, gguf_files.config_of(family))
         print(f"llama.cpp b{build}. Model, cache and compute buffers in MiB, as real/willfit, on the fullest card")

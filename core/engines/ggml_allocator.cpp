@@ -2,6 +2,7 @@
 #include "engines/ggml_allocator.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
@@ -39,8 +40,9 @@ class Arena {
       bytes += next->second;
       holes_.erase(next);
     }
-    if (auto before = holes_.lower_bound(offset);
-        before != holes_.begin() && (--before)->first + before->second == offset) {
+    const auto after = holes_.lower_bound(offset);
+    const auto before = after == holes_.begin() ? holes_.end() : std::prev(after);
+    if (before != holes_.end() && before->first + before->second == offset) {
       offset = before->first;
       bytes += before->second;
       holes_.erase(before);

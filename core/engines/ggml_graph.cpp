@@ -64,12 +64,11 @@ class Splitter {
         graph_[id].sources, [&](Id source) { return is_foreign(source) && graph_[source].kind == Kind::weight; });
     if (graph_[id].backend != backend_ || (copies_weights && !inputs_.empty())) finish_run();
     backend_ = graph_[id].backend;
-    for (size_t i = 0; i < graph_[id].sources.size(); ++i) {
-      const Id source = graph_[id].sources[i];
-      if (!is_foreign(source)) continue;
-      const Id copy = copy_of(source);
-      graph_[id].sources[i] = copy;
+    auto sources = graph_[id].sources;  // a copy adds a node, which may move this one
+    for (Id& source : sources) {
+      if (is_foreign(source)) source = copy_of(source);
     }
+    graph_[id].sources = sources;
   }
 
   Id copy_of(Id source) {

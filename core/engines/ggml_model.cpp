@@ -123,7 +123,7 @@ int64_t GgmlLayer::bytes() const {
 }
 
 bool GgmlModel::has_known_graph() const {
-  return has_word("gemma2 gemma3 llama phi3 qwen2 qwen3 qwen3moe", architecture);
+  return has_word("gemma2 gemma3 gpt-oss llama phi3 qwen2 qwen3 qwen3moe", architecture);
 }
 
 GgmlModel describe_model(const GgufHeader& header) {

@@ -121,7 +121,7 @@ Placement fit_layers(const GgmlModel& model, const GgmlRun& run, const std::vect
   Placement empty{.cards = static_cast<int>(budgets.size()), .layers = std::vector<Backend>(layers + 1, on_host)};
   parts_experts = parts_experts && model.experts_chosen > 0;
   if (parts_experts) keep_experts_on_host(model, 0, layers, empty);
-  Placement placement = fill_backwards(model, run, budgets, empty, layers + 1);
+  const Placement placement = fill_backwards(model, run, budgets, empty, layers + 1);
   if (placement.offloaded() > layers) return parts_experts ? return_experts(model, run, budgets, placement) : placement;
   return run.code.head_goes_first ? placement : fill_backwards(model, run, budgets, empty, layers);
 }

@@ -38,7 +38,7 @@ Named find_option(Reader& reader, const EngineOption& option) {
       if (name != change.key) settings.remove(name);
     }
   }
-  const Named setting = settings.named(option.names);
+  Named setting = settings.named(option.names);
   if (settings.has(setting.name) || option.variable.empty()) return setting;
   const std::string key = text("env.{}", option.variable);
   const auto value = reader.variable(std::string(option.variable));

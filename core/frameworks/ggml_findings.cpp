@@ -92,7 +92,8 @@ Finding on_cpu(const GgmlJob& job, const GgmlLoad& load, const Adviser& adviser)
   const auto layers = std::ssize(job.placement.layers);
   const int64_t left = layers - job.placement.offloaded();
   const std::string weights = format_bytes(load.host.weights - job.model.input.bytes());
-  const auto ways = job.placement.cards > 0 ? adviser.ways_to_hold_all() : std::vector<std::string>();
+  const auto ways = job.placement.cards > 0 ? adviser.ways_to_hold_all()
+                                            : std::vector<std::string>{"To use a card, name it in --device"};
   return {.code = "layers-on-cpu",
           .severity = Severity::warning,
           .settings = {job.layers, job.context},

@@ -60,7 +60,7 @@ std::optional<GgufHeader> find_header(const GgufName& name, Sources& sources) {
 }
 
 std::string choose_mix(Reader& reader, const GgufName& name, const std::string& written) {
-  const std::string asked = reader.settings.loose_choice("quantization", join(quant_mix_names(), " "));
+  std::string asked = reader.settings.loose_choice("quantization", join(quant_mix_names(), " "));
   if (!asked.empty()) return asked;
   if (!name.mix.empty()) return name.mix;
   const auto mix = mix_named_in(written);

@@ -112,6 +112,7 @@ std::vector<int64_t> read_budgets(Reader& reader, const std::vector<size_t>& ind
   std::vector<double> margins = read_numbers(reader, find_option(reader, {"fit_target fitt", "LLAMA_ARG_FIT_TARGET"}));
   margins.resize(std::max(margins.size(), indices.size()), margins.size() == 1 ? margins.front() : 1024);
   std::vector<int64_t> budgets;
+  budgets.reserve(indices.size());
   for (size_t i = 0; i < indices.size(); ++i) {
     budgets.push_back(free_for_buffers(reader.out.cards[indices[i]]) - static_cast<int64_t>(margins[i]) * MiB);
   }

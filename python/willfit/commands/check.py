@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--framework",
         default="",
         metavar="NAME",
-        help="axolotl, llamafactory, trl or trainer, if the job does not show it",
+        help="such as trl, axolotl, llama.cpp, ollama or exllamav2, if the job does not show it",
     )
     add("--with", dest="versions", action="append", default=[], metavar="trl==0.23.0",
         help="a package version, or a requirements or lock file; repeatable")  # fmt: skip
