@@ -13,6 +13,7 @@ from validation import (
     differential,
     examples,
     llama_cpp,
+    notebooks,
     record,
     rows,
     self_check,
@@ -110,6 +111,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("folder", type=Path, help="a checkout of Axolotl or LLaMA-Factory")
     sub.add_argument("--with", dest="versions", action="append", default=[], metavar="axolotl==0.18.0")
+
+    sub = command("notebooks", lambda options: notebooks.run(options.folder, options.match), "read notebooks", False)
+    sub.add_argument("folder", type=Path, help="nb/ in a checkout of unslothai/notebooks")
+    sub.add_argument("--match", default="*.ipynb", help="a shell pattern for their names")
 
     sub = command("trace", run_trace, "trace one job, and print its peaks")
     sub.add_argument("--row", metavar="NAME", help="print a reference row of this name instead")

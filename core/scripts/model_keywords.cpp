@@ -183,6 +183,7 @@ void put_unsloth_model(Keywords& keywords) {
   keywords.put_argument("from_pretrained.max_seq_length", load, 1, "max_seq_length");
   if (const Field* config = load.field("quantization_config")) put_quantization(keywords, *config);
   if (load.is_open) keywords.put_unknown("load_in_4bit", load.node);
+  if (const Object* head = load.get("auto_model").object()) keywords.put("auto_model", Datum(head->last()), load.node);
   for (const Call* wrap : calls.on_model("get_peft_model")) {
     keywords.put_presence("get_peft_model", *wrap);
     keywords.put_all(*wrap, "model max_seq_length");

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import warnings
 
 from willfit.errors import BadInputError
@@ -11,12 +12,15 @@ from willfit.inputs.syntax import DEEPEST, Lines, Node
 MAGIC = re.compile(r"(\s*(?:(?:if|elif|else|try|except)\b[^!%]*:\s*)?(?:[\w, ]+=\s*)?)([!%])(.*)")
 HELP = re.compile(r"(\s*)(\?+[\w.]+|[\w.]+\?+|(pip|conda|cd|ls|pwd)( .*)?)\s*")
 CELL_MAGIC = re.compile(r"%%(\w+)\s*(.*)")
+NESTED_QUOTES = re.compile(r"""\b[rR]?[fF][rR]?(["'])(?:(?!\1)[^{}]|\{[^{}]*\})*\1""")
 MAGICS_OVER_PYTHON = {"capture", "time", "timeit", "prun"}
 MOST_REPAIRS = 200
 
 
 def rewrite_magic(lines: Lines, row: int) -> bool:
     """Writes a line of IPython's as the call that IPython makes of it."""
+    while row > 0 and lines.parsed[row - 1].endswith("\\"):
+        row -= 1
     if plain := HELP.fullmatch(lines.parsed[row]):
         lines.parsed[row] = plain[1] + ("!" + plain[2] if plain[3] else "pass")
         if not plain[3]:
@@ -51,6 +55,23 @@ def dedent_fragment(lines: Lines, row: int) -> bool:
     return True
 
 
+def hide_new_string(lines: Lines, row: int) -> bool:
+    """From Python 3.12 an f-string may hold its own quotes. On an older one, its value becomes unknown."""
+    before = lines.parsed[row]
+    lines.parsed[row] = NESTED_QUOTES.sub(
+        lambda found: 'f"{_}"'.ljust(len(found[0])) if found[0].count(found[1]) > 2 else found[0], before
+    )
+    return lines.parsed[row] != before
+
+
+def repair(lines: Lines, row: int, cause: str) -> bool:
+    if rewrite_magic(lines, row):
+        return True
+    if cause == "unexpected indent":
+        return dedent_fragment(lines, row)
+    return sys.version_info < (3, 12) and hide_new_string(lines, row)
+
+
 def parse_lines(lines: Lines, name: str) -> ast.Module:
     for _ in range(MOST_REPAIRS):
         try:
@@ -61,7 +82,7 @@ def parse_lines(lines: Lines, name: str) -> ast.Module:
             if not error.lineno:
                 raise BadInputError(f"broken Python: {error.msg}", name) from None
             row = min(error.lineno, len(lines.parsed)) - 1
-            if not rewrite_magic(lines, row) and not (error.msg == "unexpected indent" and dedent_fragment(lines, row)):
+            if not repair(lines, row, error.msg):
                 quoted = lines.written[row].strip()[:60]
                 raise BadInputError(f"broken Python at {quoted!r}: {error.msg}", f"{name}:{row + 1}") from None
         except (RecursionError, MemoryError):
