@@ -1,11 +1,18 @@
+import argparse
+import dataclasses
 import json
 import os
 import shlex
 import subprocess
 import sys
+import textwrap
 from typing import NamedTuple
 
 import pytest
+
+from willfit import _core
+from willfit.commands.check import parse
+from willfit.inputs.sources import Sources
 
 
 class Run(NamedTuple):
@@ -43,3 +50,34 @@ def willfit(tmp_path):
         return Run(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@dataclasses.dataclass
+class Job:
+    """What willfit made of a script, before any framework read it."""
+
+    entry: str
+    loader: str
+    program: list
+    settings: dict
+    installs: list
+    assumptions: list
+
+    def __getitem__(self, key):
+        return self.settings[key]["value"] if self.settings[key]["known"] else ...
+
+
+@pytest.fixture
+def gather(tmp_path, monkeypatch):
+    """Writes files, dedented, and reads the first as FILE. A value that cannot be known is `...`."""
+    monkeypatch.chdir(tmp_path)
+
+    def read(files, line="", gpus="A100-80GB"):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(textwrap.dedent(content).removeprefix("\n").encode())
+        given = [] if line.startswith("-- ") else [next(iter(files))]
+        request, _ = parse(argparse.ArgumentParser(), [*given, "--gpus", gpus, "--no-environment", *shlex.split(line)])
+        return Job(**_core.gather(request, Sources()))
+
+    return read

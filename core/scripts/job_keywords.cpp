@@ -107,7 +107,7 @@ void put_trainer(Keywords& keywords) {
     if (call->parent != calls.job) continue;
     if (call->last() == "evaluate") keywords.put("evaluate", Datum(true), call->node);
     const Datum resumes = call->argument(0, "resume_from_checkpoint").value_or(Datum());
-    if (call->last() == "train" && truth_of(resumes) == true)
+    if (call->last() == "train" && calls.is_certain(*call) && truth_of(resumes) == true)
       keywords.put("resume_from_checkpoint", resumes, call->node);
   }
 }
@@ -148,6 +148,12 @@ void put_generation(Keywords& keywords) {
   put_sampling(keywords, *calls.job);
   for (const Call* use : calls.named("__call__")) {
     if (use->parent == calls.job) put_sampling(keywords, *use);
+    // The tokenizer's last list of prompts is the batch.
+    const python::Object* prompts = as(python::Object::Kind::list, use->argument(0, "text").value_or(Datum()));
+    const bool is_tokenizer = use->parent && use->parent->last() == "from_pretrained";
+    if (prompts && is_tokenizer && !prompts->is_open && !prompts->items.empty() && calls.is_before_job(*use)) {
+      keywords.put("batch_size", Datum(std::ssize(prompts->items)), use->node);
+    }
   }
 }
 

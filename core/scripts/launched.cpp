@@ -54,8 +54,7 @@ void attach_script(Launched& launched, const Launch& launch, Surroundings& surro
   const Language language = language_of(named->text).value_or(Language::python);
   // "$ROOT/train.py" is looked for without what cannot be known.
   const std::string path = named->provenance.known ? named->text : named->text.substr(named->text.find('/') + 1);
-  launched.script = files.script(join_path(launch.folder, path), language);
-  if (!launched.script) launched.script = files.script(path, language);
+  launched.script = files.script(path, language);
   if (launched.script) surroundings.script = path;
 }
 
@@ -103,7 +102,7 @@ std::string find_shell_script(const Request& request, Launch& launch) {
 
 Launched follow_launch(const Launch& launch, Surroundings& surroundings) {
   Launched launched{.command = command_of(launch, surroundings)};
-  if (launch.folder != ".") surroundings.files.look_in(launch.folder);
+  surroundings.files.enter(launch.folder);
   attach_script(launched, launch, surroundings);
   return launched;
 }

@@ -60,6 +60,7 @@ void put_adapters(Keywords& keywords) {
   const Field* passed = calls.trains() && calls.job ? calls.job->field("peft_config") : nullptr;
   auto loaded = calls.on_model("from_pretrained");
   std::erase_if(loaded, [](const Call* call) { return !call->owner().starts_with("PeftModel"); });
+  if (!calls.named("get_peft_config").empty() && !calls.named("ModelConfig").empty()) return;  // TRL's flags decide
   const Call* config = nullptr;
   const Syntax* place = nullptr;
   std::string own = "get_peft_model";
@@ -97,6 +98,11 @@ void put_adapters(Keywords& keywords) {
     keywords.translate("lora_" + name, name);
 }
 
+bool may_be_on(const Settings& settings, std::string_view key) {
+  const Settings::Setting* setting = settings.peek(key);
+  return setting && (!setting->known || settings.is_on(key));
+}
+
 void put_checkpointing(Keywords& keywords) {
   Settings& settings = keywords.settings;
   const Settings::Setting* asked = settings.peek("gradient_checkpointing");
@@ -114,7 +120,7 @@ void put_checkpointing(Keywords& keywords) {
 
   const bool prepares = last->last().starts_with("prepare");
   // PEFT turns it on only for a quantised model.
-  if (prepares && !settings.peek("load_in_4bit") && !settings.peek("load_in_8bit")) return;
+  if (prepares && !may_be_on(settings, "load_in_4bit") && !may_be_on(settings, "load_in_8bit")) return;
   const std::string own = prepares ? "use_gradient_checkpointing" : "gradient_checkpointing_enable";
   keywords.put_presence(own, *last);
   if (prepares) keywords.put_argument(own, *last, 1, own);

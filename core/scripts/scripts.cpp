@@ -30,13 +30,16 @@ void refuse_other_jobs(const JobCalls& calls) {
   }
 }
 
+bool parses_model_config(const JobCalls& calls) {
+  return std::ranges::any_of(calls.named("ModelConfig"), [](const python::Object* config) {
+    return config->package() == "trl" && (!config->node || config->base);
+  });
+}
+
 // It takes TRL's ModelConfig from the command, and leaves quantisation and LoRA to TRL's helpers.
 bool loads_as_trl_does(const JobCalls& calls) {
-  const auto is_parsed = [](const python::Object* config) {
-    return config->package() == "trl" && (!config->node || config->base);
-  };
-  return std::ranges::any_of(calls.named("ModelConfig"), is_parsed) &&
-         calls.named("LoraConfig BitsAndBytesConfig").empty() && !calls.is_unsloth();
+  return parses_model_config(calls) && calls.named("LoraConfig BitsAndBytesConfig").empty() &&
+         (!calls.load || !calls.named("get_quantization_config").empty());
 }
 
 // A flag that only the script reads counts through the keywords that it reaches.
@@ -74,6 +77,11 @@ ModelLoading put_job(Keywords& keywords, const python::Interpreter& interpreter)
     keywords.surroundings.assume(
         "The script takes TRL's ModelConfig, and loads its model from it as TRL's own scripts do.");
     return ModelLoading::by_flags;
+  }
+  if (parses_model_config(calls) && calls.load) {  // these flags count only where the script passes them on
+    for (const char* key : {"dtype", "torch_dtype", "attn_implementation", "load_in_4bit", "load_in_8bit"}) {
+      keywords.settings.remove(key);
+    }
   }
   put_transformers_model(keywords);
   return calls.load || !calls.trains() ? ModelLoading::by_script : ModelLoading::by_trainer;

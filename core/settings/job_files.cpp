@@ -59,6 +59,7 @@ void JobFiles::write(const std::string& path, const std::string& content, const 
 
 std::vector<std::string> JobFiles::places_of(const std::string& path) const {
   std::vector<std::string> places{path};
+  if (start_ != ".") places.insert(places.begin(), join_path(start_, path));
   for (const std::string& folder : folders_) places.push_back(join_path(folder, path));
   return places;
 }

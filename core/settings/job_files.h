@@ -17,6 +17,8 @@ class JobFiles {
 
   // `start` is the node that holds the text, so that its lines are named as those of the script.
   void write(const std::string& path, const std::string& content, const Syntax& start, bool appends = false);
+  // Where the job starts. It is looked in first.
+  void enter(const std::string& folder) { start_ = folder; }
   // A folder to look in after the working folder. The newest comes first.
   void look_in(const std::string& folder) { folders_.insert(folders_.begin(), folder); }
 
@@ -38,6 +40,7 @@ class JobFiles {
 
   Sources& sources_;
   std::vector<Written> written_;
+  std::string start_ = ".";
   std::vector<std::string> folders_;
   std::deque<Syntax> trees_;
 };

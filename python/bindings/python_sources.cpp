@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/error.h"
 #include "syntax_trees.h"
 #include "values.h"
 
@@ -53,7 +54,12 @@ std::optional<std::string> PythonSources::script_text(const std::string& path) {
 Syntax PythonSources::parse_script(const std::string& written, Language language, const std::string& name) {
   const char* spelt = std::array{"python", "notebook", "shell"}[static_cast<size_t>(language)];
   const nb::object parse = sources_.attr("parse_script");
-  return from_python_tree(parse(to_python_string(written), spelt, to_python_string(name)), name);
+  try {
+    return from_python_tree(parse(to_python_string(written), spelt, to_python_string(name)), name);
+  } catch (const nb::python_error& error) {  // the core goes on after some broken code
+    if (!error.matches(nb::module_::import_("willfit.errors").attr("BadInputError"))) throw;
+    throw BadInput(from_python_string(error.value().attr("message")), from_python_string(error.value().attr("where")));
+  }
 }
 
 std::optional<std::vector<std::string>> PythonSources::requirements(const std::string& path) {

@@ -10,7 +10,7 @@ namespace {
 using Kind = Object::Kind;
 
 // Lists can hold themselves, so a value has a size.
-constexpr int most_values = 1000;
+constexpr int most_values = 2000;
 
 std::optional<std::string> dtype_of(const Object& object) {
   if (object.kind != Kind::name || object.owner() != "torch") return std::nullopt;
@@ -22,7 +22,8 @@ std::optional<std::string> dtype_of(const Object& object) {
 }
 
 std::optional<Value> convert(const Datum& datum, int& room) {
-  if (--room < 0) return std::nullopt;
+  room -= 1 + (datum.string() ? static_cast<int>(datum.string()->size() / 64) : 0);
+  if (room < 0) return std::nullopt;
   if (datum.constant()) return *datum.constant();
   const Object* object = datum.object();
   if (!object || object->is_open) return std::nullopt;

@@ -80,7 +80,7 @@ std::optional<Datum> Interpreter::call_reflection(std::string_view name, const C
   if (has_word("copy.copy copy.deepcopy", name)) {
     return is_own || as(Kind::dict, first) || as(Kind::list, first) ? call_method(heap_, first, "copy", {}) : first;
   }
-  if (has_word("dataclasses.field pydantic.Field", name)) {
+  if (has_word("dataclasses.field field pydantic.Field", name)) {
     if (arguments.field("default_factory")) return call(arguments.get("default_factory"), {.node = arguments.node});
     return arguments.argument(0, "default").value_or(Datum());
   }

@@ -44,7 +44,8 @@ Datum Interpreter::library_name(const std::string& name, Object* parent) {
 Datum Interpreter::look_up(const std::string& name) {
   for (const Object* scope = frame_->scope; scope; scope = scope->parent) {
     surroundings_.spend(std::ssize(scope->fields) / 64);
-    if (const Field* found = scope->field(name)) return found->value;
+    const Field* found = scope->field(name);
+    if (found) return found->value.string() ? heap_.string(*found->value.string()) : found->value;
   }
   return library_name(name);
 }
@@ -87,7 +88,11 @@ Datum Interpreter::attribute_of(const Datum& owner, const std::string& name) {
     case Kind::call:
       if (const auto usual = usual_argument(*object, name)) return *usual;
       return library_name(text("{}().{}", object->last(), name), object);
-    case Kind::name: return library_name(object->name + "." + name, object->parent);
+    case Kind::name:
+      if (const auto dtype = name == "is_floating_point" ? spelling_of(owner) : std::nullopt) {
+        return Datum(dtype->find("float") != std::string::npos);
+      }
+      return library_name(object->name + "." + name, object->parent);
     case Kind::scope:  // a package, whose modules are loaded by their own imports
       return modules_.contains(object->name + "." + name) ? Datum(*modules_[object->name + "." + name]) : Datum();
     default: return {};

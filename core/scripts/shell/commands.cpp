@@ -26,86 +26,6 @@ std::vector<Word> unmarked(std::vector<Word> words) {
 
 }  // namespace
 
-void Shell::assign(const Syntax& node) {
-  const Syntax& target = node["name"];
-  const Syntax& value = node["value"];
-  Words items;
-  for (const Syntax& element : value.kind == "array" ? std::span(value.children) : std::span<const Syntax>()) {
-    for (const Word& word : element.kind == "token" ? Words() : expand(element)) items.push_back(word);
-  }
-  if (value.kind != "array") items = {{expand_joined({&value, 1}), {.where = node.where(), .span = value.span}}};
-  const std::string& name = target.kind == "subscript" ? target["name"].text() : target.text();
-  if (target.kind == "subscript") items = {{unknown_text(name), {.where = node.where()}}};
-  // The grammar takes `--flag=value` at the start of a line for an assignment.
-  if (name.starts_with('-') && !items.empty() && continues_launch({{name + "=" + items[0].text, items[0].provenance}}))
-    return;
-  Words& kept = state_.variables[name].items;
-  if (node.children.size() < 2 || node.children[1].text() != "+=" || kept.empty()) {
-    kept = items;
-  } else if (value.kind == "array") {
-    kept.insert(kept.end(), items.begin(), items.end());
-  } else {
-    kept.front().text += items.front().text;
-  }
-  if (!kept.empty() && (kept.front().text.size() > most_script_bytes || std::ssize(kept) > 4 * most_script_items)) {
-    kept = {{unknown_text(name), {.where = node.where()}}};
-  }
-}
-
-void Shell::declare(const Syntax& node) {
-  const std::string& keyword = node.children.front().text();
-  bool exports = keyword == "export";
-  for (const Syntax& part : std::span(node.children).subspan(1)) {
-    exports = exports || part.text() == "-x";
-    if (part.kind == "variable_assignment") assign(part);
-    std::string name = part.kind == "variable_assignment" ? part["name"].text() : part.text();
-    if (const std::string whole = part.kind == "string" ? expand_joined({&part, 1}) : "";
-        whole.find('=') != std::string::npos) {
-      name = whole.substr(0, whole.find('='));
-      state_.variables[name].items = {{whole.substr(name.size() + 1), {.where = part.where()}}};
-    }
-    if (name.empty() || name.starts_with('-')) continue;
-    if (keyword == "unset") state_.variables[name] = {};
-    if (exports) state_.variables[name].is_exported = true;
-  }
-}
-
-void Shell::redirect(const Syntax& node, Redirection& redirection) {
-  if (node.kind == "heredoc_redirect") {
-    const auto start = std::ranges::find(node.children, "heredoc_start", &Syntax::kind);
-    const auto body = std::ranges::find(node.children, "heredoc_body", &Syntax::kind);
-    for (const Syntax* inner : node.all("redirect")) redirect(*inner, redirection);
-    for (const Syntax* argument : node.all("argument"))
-      std::ranges::copy(expand(*argument), std::back_inserter(redirection.words));
-    if (start == node.children.end() || body == node.children.end()) return;
-    const bool is_literal = start->text().find_first_of("'\"\\") != std::string::npos;
-    redirection.here_document = &*body;
-    redirection.input = is_literal ? body->text() : expand_joined({&*body, 1});
-    return;
-  }
-  Words targets;
-  for (const Syntax* target : node.all("destination")) std::ranges::copy(expand(*target), std::back_inserter(targets));
-  if (targets.empty()) return;
-  // The grammar takes the arguments behind a redirection for more targets.
-  redirection.words.insert(redirection.words.end(), targets.begin() + 1, targets.end());
-  const std::string& operation = node.children.front().text();
-  if (operation != ">" && operation != ">>") return;
-  redirection.output = without_marks(targets.front()).text;
-  redirection.appends = operation == ">>";
-}
-
-Shell::Status Shell::run_redirected(const Syntax& node) {
-  Redirection redirection;
-  for (const Syntax* one : node.all("redirect")) redirect(*one, redirection);
-  const Syntax& body = node["body"];
-  if (body.kind == "pipeline") run_all(std::span(body.children).first(body.children.size() - 1));
-  const Syntax& last = body.kind == "pipeline" ? body.children.back() : body;
-  if (last.kind == "command" || last.kind == "list") pending_ = redirection;
-  const Status status = run(last);
-  pending_ = {};
-  return status;
-}
-
 Shell::Status Shell::run_command(const Syntax& node) {
   Redirection redirection = std::exchange(pending_, {});
   Launch launch{.folder = state_.folder};
@@ -145,15 +65,21 @@ bool Shell::continues_launch(const Words& words) {
   return true;
 }
 
+Shell::Status Shell::run_function(const Syntax& body, Words arguments) {
+  if (!state_.arguments.empty()) arguments.front() = state_.arguments.front();
+  const Scoped called(state_.arguments, arguments);
+  const Scoped locals(shadowed_, {});
+  const Status status = depth_ < deepest_script ? run(body) : std::nullopt;
+  for (const auto& [name, variable] : shadowed_) state_.variables[name] = variable;
+  if (state_.flow != Flow::returned) return status;
+  state_.flow = Flow::next;
+  return std::nullopt;
+}
+
 Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirection& redirection) {
   const std::string program = launch.words.front().text;
   if (const auto function = state_.functions.find(program); function != state_.functions.end()) {
-    if (!state_.arguments.empty()) launch.words.front() = state_.arguments.front();
-    const Scoped called(state_.arguments, launch.words);
-    const Status status = depth_ < deepest_script ? run(*function->second) : std::nullopt;
-    if (state_.flow != Flow::returned) return status;
-    state_.flow = Flow::next;
-    return std::nullopt;
+    return run_function(*function->second, launch.words);
   }
   if (const auto status = run_builtin(launch, node)) return *status;
   if (has_word("source . bash sh zsh sbatch eval /bin/bash", program) || language_of(program) == Language::shell) {

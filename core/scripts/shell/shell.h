@@ -59,13 +59,16 @@ class Shell {
   Status branch(Status condition, const std::function<Status()>& taken, const std::function<Status()>& otherwise);
 
   // commands.cpp
-  Status run_redirected(const Syntax& node);
-  void redirect(const Syntax& node, Redirection& redirection);
   Status run_command(const Syntax& node);
   Status run_words(Launch launch, const Syntax& node, const Redirection& redirection);
+  Status run_function(const Syntax& body, Words arguments);
   std::optional<Status> run_builtin(const Launch& launch, const Syntax& node);
   Status run_other_script(const Launch& launch, const Syntax& node);
   bool continues_launch(const Words& words);
+
+  // assignments.cpp
+  Status run_redirected(const Syntax& node);
+  void redirect(const Syntax& node, Redirection& redirection);
   void declare(const Syntax& node);
   void assign(const Syntax& node);
 
@@ -89,6 +92,7 @@ class Shell {
 
   Surroundings& surroundings_;
   State state_;
+  std::map<std::string, Variable> shadowed_;  // by the running function's `local`
   Redirection pending_;
   std::vector<Launch> launches_;
   const Syntax* last_launch_ = nullptr;  // while it is the latest command

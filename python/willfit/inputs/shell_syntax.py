@@ -10,6 +10,10 @@ from willfit.inputs.syntax import DEEPEST, Lines, Node, as_bytes
 HOLD_TEXT = {"string", "heredoc_body", "concatenation"}
 
 
+def parse_tree(source: bytes) -> tree_sitter.Node:
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(source).root_node
+
+
 def first_error(node: tree_sitter.Node) -> tree_sitter.Node:
     while not node.is_error and (broken := [child for child in node.children if child.has_error]):
         node = broken[0]
@@ -18,10 +22,13 @@ def first_error(node: tree_sitter.Node) -> tree_sitter.Node:
 
 def parse_shell(text: str, name: str) -> Node:
     lines = Lines(text)
+    for row, following in enumerate([*lines.parsed[1:], ""]):
+        if not following.strip():  # the shell ends the command there, and the grammar does not
+            lines.parsed[row] = lines.parsed[row].removesuffix(" \\")
     source = as_bytes(lines.text())
-    tree = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse(source)
-    if tree.root_node.has_error:
-        error = first_error(tree.root_node)
+    root = parse_tree(source)
+    if root.has_error:
+        error = first_error(root)
         row = min(error.start_point[0], len(lines.written) - 1)
         cause = f"{error.type} is missing" if error.is_missing else "a quote, bracket or block is open or out of place"
         raise BadInputError(f"broken shell at {lines.written[row].strip()[:60]!r}: {cause}", f"{name}:{row + 1}")
@@ -36,6 +43,11 @@ def parse_shell(text: str, name: str) -> Node:
         if node.child_count == 0:
             kind = node.type if node.is_named else "token"
             return Node(kind, role, between(node.start_byte, node.end_byte), line, begin, end, [])
+        if node.type == "command_substitution" and source.startswith(b"$((", node.start_byte):
+            # In a here-document the grammar takes arithmetic for a subshell. As an argument it does not.
+            command = parse_tree(b": " + source[node.start_byte : node.end_byte]).children[0]
+            if not command.has_error and command.children[-1].type == "arithmetic_expansion":
+                return parse_shell(": " + between(node.start_byte, node.end_byte), name).children[0].children[-1]
         children, position = [], node.start_byte
         for index, child in enumerate(node.children):
             if node.type in HOLD_TEXT and child.start_byte > position:
@@ -47,4 +59,4 @@ def parse_shell(text: str, name: str) -> Node:
             children.append(Node("string_content", "", between(position, node.end_byte), line, 0, 0, []))
         return Node(node.type, role, None, line, begin, end, children)
 
-    return convert(tree.root_node, "", 0)
+    return convert(root, "", 0)
