@@ -189,7 +189,7 @@ def test_a_notebook_runs_its_cells_in_order_with_their_magics(gather):
         "%%capture\nimport os\nv = '4.56.2'\nif 'COLAB_' in ''.join(os.environ.keys()):\n    !pip install peft==0.9.0\n"
         "!uv pip install -q transformers=={v} \\\n   git+https://example.org/x.git@0ab\n%pip install 'trl<0.20'"
     )
-    cells = install, "%env A=1\nrows = (7\n  % 4)\n!echo it's", "%%html\n<b>", "\n" + TRAIN.format("x=rows")
+    cells = install, "%env A = 1\nrows = (7\n  % 4)\n!echo it's", "%%html\n<b>", "\n" + TRAIN.format("x=rows")
     job = gather({"job.ipynb": notebook(*cells)})
     assert job.installs == ["transformers==4.56.2", "git+https://example.org/x.git@0ab", "trl<0.20"]
     assert (job["x"], job["env.A"], job.settings["x"]["where"]) == (3, "1", "job.ipynb:cell 5:2")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from validation.simulation import OfflineSources
 from willfit import _core
-from willfit.errors import BadInputError, NotModelledError, WillfitError
+from willfit.errors import WillfitError
 from willfit.request import Request
 
 # A notebook is chosen without the reader, so that one that it cannot follow still counts.
@@ -36,9 +36,9 @@ def outcome_of(path: Path) -> tuple[str, str]:
     model = "Qwen/Qwen2.5-VL-7B-Instruct" if sees_images else "Qwen/Qwen2.5-7B-Instruct"
     try:
         _core.check(request._replace(model=model), sources)
-    except BadInputError as error:
-        return "needs --set", " ".join(re.findall(r"--set ([\w.]+)", error.message)) or error.message
-    except NotModelledError as error:
+    except WillfitError as error:
+        if asked := re.findall(r"--set ([\w.]+)=[A-Z]", error.message):
+            return "needs --set", " ".join(asked)
         # The reader stopped early, so any unknown setting may be one that it would have asked for.
         unknown = [name for name, setting in job["settings"].items() if not setting["known"]]
         return ("needs --set", " ".join(unknown)) if unknown else ("resolved", f"declined: {error.message}")

@@ -60,10 +60,10 @@ void Interpreter::run_magic(std::string_view method, const Contents& arguments) 
     surroundings_.files.write(words.back(), given[2], start, words.front() == "-a");
   } else if (has_word("pip uv cd run", name)) {
     run_shell(text("{} {}", name == "run" ? "python" : name, interpolate(given[1])), holder);
-  } else if (const size_t end = given[1].find_first_of("= ");
+  } else if (const size_t end = given[1].find(given[1].find('=') == std::string::npos ? ' ' : '=');
              has_word("env set_env", name) && end != std::string::npos) {
     const std::string value = interpolate(std::string(trim(given[1].substr(end + 1))));
-    set_item(Datum(*environment_), Datum(given[1].substr(0, end)), Datum(value), &holder);
+    set_item(Datum(*environment_), Datum(trim(given[1].substr(0, end))), Datum(value), &holder);
   }
 }
 
