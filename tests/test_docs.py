@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 from willfit import _core
@@ -34,3 +35,10 @@ def test_the_readme_shows_what_the_example_prints(willfit):
     example = ROOT / shown[1].split()[1]
     run = willfit(shown[1].replace(shown[1].split()[1], "-"), stdin=example.read_text())
     assert run.out.replace("standard input", shown[1].split()[1]).split() == shown[2].split()
+
+
+def test_the_commands_of_the_page_on_scripts_run(willfit, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    lines = re.findall(r"^willfit (.+?) +#", (ROOT / "docs" / "scripts.md").read_text(), re.M)
+    peaks = [willfit(line.replace("check", "check --json")).json["gpu"]["peak_requested_bytes"] for line in lines]
+    assert peaks[0] < peaks[1] == peaks[2]

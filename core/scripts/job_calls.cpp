@@ -88,7 +88,8 @@ void JobCalls::find_trainer(Surroundings& surroundings) {
   std::vector<const Call*> trainers;
   for (const Call* call : all) {
     if (!entry_of(*call, "Trainer").empty()) trainers.push_back(call);
-    const bool is_others = call->last().ends_with("Trainer") && !call->last().starts_with("Patch") && entry_of(*call, "Trainer").empty();
+    const bool is_others =
+        call->last().ends_with("Trainer") && !call->last().starts_with("Patch") && entry_of(*call, "Trainer").empty();
     if (is_others || (call->last() == "backward" && !foreign)) foreign = call;
   }
   const auto runs = named("train");
