@@ -61,6 +61,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {4, 52}, [](H& h) { h.cache_is_an_output = false; }, "gpt2"},
     {"transformers", {4, 54}, [](H& h) { h.cache_is_an_output = false; }},
     {"transformers", {4, 56}, [](H& h) { h.code.cache_copies = true; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.cache_widens_values = false; }},
     {"transformers", {5, 0},  [](H& h) { h.caches_in_training = true; h.config_sets_cache = false; }},
     {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "gemma3"},  // Trainer misses its text_config
 
@@ -73,7 +74,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.generates_with_fixed_cache = true; }, "gemma2 gemma3 gemma3_text"},
     {"transformers", {4, 56}, [](H& h) { h.generates_with_fixed_cache = false; h.code.cache_trims_windows = true; }},
 
-    // Images. The changes of 5.17 came somewhere after 5.0.
+    // Images. Of transformers 5, only 5.0, 5.17 and 5.27 were compared.
     {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.loss.shifts_logits = true; }, "qwen2_vl qwen2_5_vl"},
     {"transformers", {4, 52}, [](H& h) { h.loss.widening = Widening::in_loss; h.loss.shifts_logits = false; }, "qwen2_vl qwen2_5_vl"},
     {"transformers", {},      [](H& h) { h.cache_is_an_output = false; h.code.stores_rope_tables = false; }, "qwen2_vl qwen2_5_vl"},
@@ -84,6 +85,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.counts_image_features = true; }, "gemma3"},
     {"transformers", {4, 55}, [](H& h) { h.code.counts_image_features = true; }},
     {"transformers", {5, 17}, [](H& h) { h.code.counts_image_features = false; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.returns_tower_outputs = true; }},
     {"transformers", {5, 0},  [](H& h) { h.code.towers_take_input_gradients = true; }},
 
     // Experts: integrations/moe.py.

@@ -86,6 +86,10 @@ void read_batches(Reader& reader, const H& habits, Grpo& grpo) {
   if (habits.batching == H::Batching::completions) grpo.rollouts_kept = job.accumulation;
   if (habits.scores_in_chunks) grpo.scored_rows = job.batch_size;
   require_whole_groups(reader, grpo, grpo.rollout.rows, decisive);
+  if (habits.batching != H::Batching::prompts && job.batch_size > grpo.group) {
+    const std::string& name = reader.out.names.batch_size.name;
+    reader.out.ideas.push_back({text("{}: {}", name, grpo.group), {{name, grpo.group}}});
+  }
   if (job.evaluation && habits.batching == H::Batching::prompts) job.evaluation->batch_size *= grpo.group;
   if (job.evaluation) require_whole_groups(reader, grpo, job.evaluation->batch_size, reader.out.names.eval_batch_size);
 }

@@ -114,10 +114,12 @@ struct ModelCode {
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
   bool scales_inside_embedding = false;
   bool cache_copies = false;
+  bool cache_widens_values = true;  // to the keys' dtype
   bool cache_trims_windows = false;
   bool trims_logits = false;           // it has `logits_to_keep`
   bool rotates_axes_once = false;      // otherwise each layer picks its rotation from the three axes
   bool counts_image_features = false;  // by indexing the embeddings with their mask
+  bool returns_tower_outputs = false;
   bool towers_take_input_gradients = false;
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;

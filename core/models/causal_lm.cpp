@@ -41,7 +41,10 @@ Tensor CausalLm::logits(const Tensor& hidden, Pass& pass) const {
 
 Tensor CausalLm::image_features(Pass& pass) const {
   Tensor features = pass.batch.pixels;
-  for (auto child = children.begin(); &child->slot != &body; ++child) features = (*child->slot)(features, pass);
+  for (auto child = children.begin(); &child->slot != &body; ++child) {
+    features = (*child->slot)(features, pass);
+    if (pass.tower_outputs) pass.tower_outputs->push_back(features);
+  }
   return features;
 }
 

@@ -43,6 +43,7 @@ struct Pass {
   std::vector<Tensor>* cache = nullptr;          // keys and values, if they are kept
   std::vector<Tensor>* router_logits = nullptr;  // if a loss asks for them
   std::vector<Tensor>* hidden_states = nullptr;  // each layer's input and the last output, if asked for
+  std::vector<Tensor>* tower_outputs = nullptr;  // its last hidden states and the features, where they are returned
   Tensor scores;                                 // eager attention returns them to its decoder layer
   Tensor logits;
 

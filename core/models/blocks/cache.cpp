@@ -15,8 +15,8 @@ Tensor with_length(const Tensor& states, int64_t tokens, DType dtype) {
 void start_growing(const Blueprint& plan, Heads& heads) {
   if (!plan.code.cache_copies) return;
   const Tensor key = cat(heads.key, {}, 2);
-  // The empty cache has the keys' dtype, to which joining promotes the values.
-  heads.value = heads.value.dtype() == key.dtype() ? cat(heads.value, {}, 2) : to(contiguous(heads.value), key.dtype());
+  const bool widens = plan.code.cache_widens_values && heads.value.dtype() != key.dtype();
+  heads.value = widens ? to(contiguous(heads.value), key.dtype()) : cat(heads.value, {}, 2);
   heads.key = key;
 }
 

@@ -140,6 +140,7 @@ class QwenTower : public Tower {
     pass.full.cos = plan.runtime.empty(rotation, "cos");
     pass.full.sin = plan.runtime.empty(rotation, "sin");
     for (const Child& layer : blocks_->children) x = (*layer.slot)(x, pass);
+    if (outer.tower_outputs) outer.tower_outputs->push_back(x);
     x = (*merger_)(x, pass);
     return has_windows_ ? clone(x) : x;
   }
