@@ -54,9 +54,11 @@ int64_t read_qwen_image(Reader& reader, const Architecture::Vision& vision) {
   const int64_t most = settings.count(cap.name, 1, most_pixels).value_or(usual_most_pixels);
   const int64_t least = settings.count("min_pixels", 1, most_pixels).value_or(usual_least_pixels);
   const int64_t step = vision.patch * vision.merge;
-  if (reader.request.image_size.empty()) return std::max<int64_t>(most / (step * step), 1);
-  return resized_tokens(parse_size(reader.request.image_size), static_cast<double>(step), static_cast<double>(least),
-                        static_cast<double>(most));
+  // Axolotl makes every image a square of this side.
+  const auto side = static_cast<double>(settings.count("image_size", 1, 1 << 16).value_or(0));
+  if (side == 0 && reader.request.image_size.empty()) return std::max<int64_t>(most / (step * step), 1);
+  return resized_tokens(side > 0 ? Size{side, side} : parse_size(reader.request.image_size), static_cast<double>(step),
+                        static_cast<double>(least), static_cast<double>(most));
 }
 
 }  // namespace
@@ -76,7 +78,7 @@ void read_images(Reader& reader) {
   }
   if (vision->tokens == 0) {
     reader.job.rows.image_tokens = read_qwen_image(reader, *vision);
-  } else if (!given.empty() || reader.settings.is_on("vision_collator")) {
+  } else if (!given.empty() || reader.settings.is_on(reader.settings.named("vision_collator processor_type").name)) {
     reader.job.rows.image_tokens = vision->tokens;
   }
 }
@@ -99,7 +101,7 @@ void fit_image_in_row(Reader& reader, const Named& length) {
   reader.assume(text("Each row has one image of {} tokens{}", with_commas(rows.image_tokens),
                      is_given ? "."
                               : text(", the most that {}. Give --image-size WxH, or none.",
-                                     fills_row ? "it holds" : "the processor allows")));
+                                     fills_row ? "it holds" : "the job allows")));
 }
 
 }  // namespace willfit

@@ -158,6 +158,8 @@ void read_rows(Reader& reader, const H& habits, std::string_view stage) {
   rows.packed = is_neat;
   rows.may_differ = !rows.fill_cap;
   if (stage != "pt") rows.pad_to_multiple_of = 8;
+  reader.settings.translate("max_pixels", "image_max_pixels");
+  if (!reader.settings.has("image_max_pixels")) reader.settings.add("image_max_pixels", 768 * 768, "");
   read_row_length(reader, settings.named("cutoff_len"),
                   settings.count("cutoff_len", 1, most_tokens).value_or(habits.cutoff));
 }

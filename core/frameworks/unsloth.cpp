@@ -121,6 +121,9 @@ void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_
               .card_bytes = reader.out.gpu.capacity - reader.out.gpu.in_use};
   if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || settings.flag("compute_metrics").value_or(false))
     job.loss.kind = Loss::Kind::whole_logits;
+  if (settings.is_on("vision_collator") && job.architecture.vision && !settings.has("max_pixels")) {
+    settings.add("max_pixels", 512 * 512, "");  // it shrinks an image to that width
+  }
   job.rows.fill_cap = settings.flag("packing").value_or(false);
   settings.skip("padding_free");
 
@@ -208,13 +211,14 @@ void report_rewrite(Reader& reader, const Named& setting, std::string message, s
                  .fix = std::move(fix)});
 }
 
-const Framework unsloth{.name = "unsloth",
-                        .harmless =
-                            "beta bias embedding_learning_rate fix_tokenizer float8_kv_cache gpu_memory_utilization "
-                            "init_lora_weights local_files_only loftq_config "
-                            "max_lora_rank max_prompt_length max_seq_length random_state revision rope_scaling "
-                            "task_type temporary_location unsloth_num_chunks vision_collator",
-                        .recognises = recognises,
-                        .read = read};
+const Framework unsloth{
+    .name = "unsloth",
+    .harmless =
+        "beta bias embedding_learning_rate fix_tokenizer float8_kv_cache gpu_memory_utilization "
+        "init_lora_weights local_files_only loftq_config "
+        "max_lora_rank max_pixels max_prompt_length max_seq_length random_state revision rope_scaling "
+        "task_type temporary_location unsloth_num_chunks vision_collator",
+    .recognises = recognises,
+    .read = read};
 
 }  // namespace willfit
