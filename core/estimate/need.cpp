@@ -50,10 +50,12 @@ Job with_engine_luck(Job job, Luck luck) {
   return job;
 }
 
-// An engine refuses to start unless its share holds one sequence.
+// An engine refuses to start unless its share holds one sequence. 0 if it does so on the given card.
 int64_t capacity_for_engine(const Job& job, const Outcome& outcome) {
   if (!job.grpo || !job.grpo->engine || !outcome.engine) return 0;
-  return static_cast<int64_t>(static_cast<double>(outcome.engine->least_share) / job.grpo->engine->utilization);
+  const Vllm& engine = *job.grpo->engine;
+  const auto least = static_cast<int64_t>(static_cast<double>(outcome.engine->least_share) / engine.utilization);
+  return least > engine.card_capacity ? least : 0;
 }
 
 // A 16-bit weight takes a byte and a half more than a packed one.

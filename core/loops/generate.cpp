@@ -28,9 +28,11 @@ class Decoder {
       if (pass.cache) pass.batch.pixels.reset();
       if (pass.cache) pass.past = prompt + done - 1;
     }
-    const Tensor logits = call_model(model_, job_, pass).logits;
+    Tensor logits = call_model(model_, job_, pass).logits;
     const auto part = counted_as(runtime_, Part::logits);
     const Scoped owner(runtime_.scope.owner, model_.head->trace_name);
+    // Vision models do it only for a loss.
+    if (job_.loss.widening == Loss::Widening::in_model && !job_.architecture.vision) logits = to(logits, DType::float32);
     choose(done);
     if (generation_.has_beams) reorder_cache();
   }

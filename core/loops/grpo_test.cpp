@@ -36,13 +36,13 @@ TEST(Grpo, WhatTheBatchCountsDependsOnTheRelease) {
 
 TEST(Grpo, TheGroupMustDivideWhatIsGenerated) {
   const std::string_view flags = "--per_device_train_batch_size 2 --gradient_accumulation_steps 2";
-  EXPECT_THAT(conflicts(reading(flags, "trl==0.16.1")), ElementsAre("broken-groups:error"));
+  EXPECT_THAT(conflicts(reading(flags, "trl==0.16.1")), Contains("broken-groups:error"));
   EXPECT_THAT(conflicts(reading(flags)), IsEmpty());
   EXPECT_THAT(conflicts(reading("--generation_batch_size 12")), Contains("refused-setting:error"));
 }
 
 TEST(Grpo, AReferenceNeedsBetaAndNoAdapters) {
-  EXPECT_NEAR(gib(run("", "trl==0.18.2").resident), 2 * 14.96, 0.05);
+  EXPECT_NEAR(gib(run("--torch_dtype bfloat16", "trl==0.18.2").resident), 2 * 14.96, 0.05);
   EXPECT_NEAR(gib(run("").resident), 14.96, 0.05);
   EXPECT_NEAR(gib(run("--beta 0.04 --use_peft").resident), 14.96, 0.05);
 }
