@@ -29,8 +29,8 @@ Block* CachingAllocator::find_gap(BlockPool& pool, int64_t size) {
     Block* start = gap->previous && !gap->previous->active ? gap->previous : gap;
     if (has_room(start, size)) return start;
   }
-  // PyTorch takes 9/8 of the card. A job that is over capacity carries on here, so the range must hold it too.
-  const int64_t range = round_up(std::max({driver_.capacity() / 8 * 9, size, 1024 * GiB}), page_size(pool));
+  // PyTorch takes 9/8 of the card. A job that is over capacity carries on here, so the range is longer than any card.
+  const int64_t range = round_up(std::max(size, 1024 * GiB), page_size(pool));
   Block* gap =
       blocks_.make(Block{.address = driver_.next_address(range), .size = range, .pool = &pool, .mapped = false});
   add_gap(gap);

@@ -18,7 +18,7 @@ bool has_own_kernels(Reader& reader, const Command& command) {
          !reader.settings.is_on("load_in_8bit");
 }
 
-void read_code(Reader& reader, const TrainerHabits& trainer, bool own_kernels) {
+void read_code(Reader& reader, const UnslothHabits& habits, const TrainerHabits& trainer, bool own_kernels) {
   Job& job = reader.job;
   ModelCode& code = job.code = trainer.code;
   const bool is_ampere = reader.out.gpu.compute_capability >= 80;
@@ -38,6 +38,9 @@ void read_code(Reader& reader, const TrainerHabits& trainer, bool own_kernels) {
   // xformers, which gets a copy of the keys for each head. It cannot cap scores.
   code.attention = job.architecture.caps_scores && !is_ampere ? AttentionKind::eager : AttentionKind::flash;
   code.flash_repeats_heads = code.trims_logits = true;
+  if (habits.shares_rope_tables) return;
+  code.stores_rope_tables = true;
+  job.architecture.positions = std::min<int64_t>(job.architecture.positions, 32768);  // as far as the tables reach
 }
 
 void read_targets(Reader& reader, const TrainerHabits& trainer, Lora& lora) {
@@ -111,13 +114,14 @@ void read_allocator(Reader& reader, const UnslothHabits& habits) {
   }
 }
 
-void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_length) {
+void read_supervised(Reader& reader, const UnslothHabits& habits, bool own_kernels, int64_t model_length) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   job.loss = {.kind = habits.loss,
               .widening = Loss::Widening::never,
               .shifts_logits = false,
               .fuses_cross_entropy = true,
+              .whole_up_to = own_kernels ? habits.whole_logits_up_to : 0,
               .card_bytes = reader.out.gpu.capacity - reader.out.gpu.in_use};
   if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || settings.flag("compute_metrics").value_or(false))
     job.loss.kind = Loss::Kind::whole_logits;
@@ -169,7 +173,7 @@ void read(Reader& reader, const Command& command) {
     trainer.optimizer = "adamw_8bit";
   }
   const bool own_kernels = has_own_kernels(reader, command);
-  read_code(reader, trainer, own_kernels);
+  read_code(reader, habits, trainer, own_kernels);
   read_lora(reader, trainer, own_kernels);
   read_training_arguments(reader, trainer, false);
   if (habits.has_trainer_defaults && !settings.has("gradient_accumulation_steps")) job.accumulation = 2;
@@ -193,7 +197,7 @@ void read(Reader& reader, const Command& command) {
   if (const auto method = preference_method(command, settings)) {
     read_preference(reader, *method, model_length);
   } else {
-    read_supervised(reader, habits, model_length);
+    read_supervised(reader, habits, own_kernels, model_length);
   }
 }
 

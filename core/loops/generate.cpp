@@ -32,7 +32,8 @@ class Decoder {
     const auto part = counted_as(runtime_, Part::logits);
     const Scoped owner(runtime_.scope.owner, model_.head->trace_name);
     // Vision models do it only for a loss.
-    if (job_.loss.widening == Loss::Widening::in_model && !job_.architecture.vision) logits = to(logits, DType::float32);
+    if (job_.loss.widening == Loss::Widening::in_model && !job_.architecture.vision)
+      logits = to(logits, DType::float32);
     choose(done);
     if (generation_.has_beams) reorder_cache();
   }

@@ -115,6 +115,13 @@ class Trainer {
       step(shorter);
     }
     repeat(options_.folds ? most_rounds : options_.steps, fewest_rounds, [&] { step(job_.rows); });
+    // Short rows can take more than long ones, where only they get whole logits.
+    if (const int64_t tokens = job_.loss.whole_up_to / job_.batch_size;
+        job_.rows.may_differ && tokens > 0 && tokens < job_.rows.tokens) {
+      Rows shorter = job_.rows;
+      shorter.tokens = tokens;
+      step(shorter);
+    }
     if (job_.evaluation && grpo_) {
       grpo_->roll_out(job_.rows, job_.evaluation->batch_size);
       process_.enter(Phase::eval);

@@ -25,7 +25,7 @@ class LossModule : public Module {
  protected:
   Tensor forward(const Tensor& hidden, Pass& pass) override {
     Tensor loss;
-    switch (options_.kind) {
+    switch (pass.batch.ids.elements() <= options_.whole_up_to ? Loss::Kind::whole_logits : options_.kind) {
       case Loss::Kind::whole_logits: loss = from_whole_logits(hidden, pass); break;
       case Loss::Kind::token_chunks: loss = from_token_chunks(hidden); break;
       case Loss::Kind::fused_chunks:  // only while it trains
