@@ -201,6 +201,7 @@ Value to_answer(const Estimate& estimate) {
       {"job", Map{{"framework", reading.framework},
                   {"ranks", reading.job.parallelism.ranks},
                   {"serves", reading.server != nullptr},
+                  {"generates", reading.job.new_tokens() > 0},
                   {"summary", estimate.summary},
                   {"outlook", estimate.outlook}}},
       {"model", Map{{"name", reading.model},

@@ -123,6 +123,7 @@ void read(Reader& reader, const Command& command) {
           text("{} loads its model as its flags say, and runs TRL's GRPOTrainer. Its code was not read.", script));
     }
     read_trl_grpo(reader, habits, is_own);
+    if (!command.entry.empty()) read_script_steps(reader, false);
     return;
   }
   const auto method = method_of(command, settings);

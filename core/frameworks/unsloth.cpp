@@ -175,6 +175,7 @@ void read(Reader& reader, const Command& command) {
   const bool own_kernels = has_own_kernels(reader, command);
   read_code(reader, habits, trainer, own_kernels);
   read_lora(reader, trainer, own_kernels);
+  job.keeps_unpacking_buffer = habits.keeps_unpacking_buffer && own_kernels && job.loading.quantization;
   read_training_arguments(reader, trainer, false);
   if (habits.has_trainer_defaults && !settings.has("gradient_accumulation_steps")) job.accumulation = 2;
   if (habits.has_trainer_defaults && job.evaluation && !settings.has("per_device_eval_batch_size"))

@@ -16,6 +16,7 @@ struct UnslothHabits {
   bool has_trainer_defaults = false;
   bool model_length_wins = false;  // over `max_length`
   bool keeps_offload_buffer = false;
+  bool keeps_unpacking_buffer = false;
   bool has_grpo = false;
   std::optional<double> beta;
   bool batch_rule_counts_whole_step = false;

@@ -103,6 +103,7 @@ Vllm read_engine(Reader& reader, const UnslothHabits& habits, int64_t model_leng
                                .lora_rank = rank,
                                .bitsandbytes_4bit = job.loading.quantization.has_value(),
                                .fp8_cache = settings.flag("float8_kv_cache").value_or(false),
+                               .videos = false,
                                .chunks_prompts = true});
   const double budget = read_utilization(reader, habits, is_standby) * static_cast<double>(free_at_load(reader));
   engine.dtype = job.loading.dtype;

@@ -14,13 +14,14 @@ constexpr std::string_view rounding = "expandable_segments:True,roundup_power2_d
 // clang-format off
 constexpr auto rules = std::to_array<VersionRule<H>>({
     {"unsloth", {2024, 11, 8}, [](H& h) { h.loss = Loss::Kind::cut; h.allocator = rounding; }},
+    {"unsloth", {2024, 12, 5}, [](H& h) { h.whole_logits_up_to = 1024; }},
     {"unsloth", {2025, 1},     [](H& h) { h.keeps_offload_buffer = h.shares_rope_tables = true; }},
-    {"unsloth", {2025, 1},     [](H& h) { h.whole_logits_up_to = 1024; }},
-    {"unsloth", {2025, 2},     [](H& h) { h.has_trainer_defaults = h.has_grpo = true; }},
+    {"unsloth", {2025, 2},     [](H& h) { h.has_trainer_defaults = h.has_grpo = h.keeps_unpacking_buffer = true; }},
     {"unsloth", {2025, 6},     [](H& h) { h.beta = 0.001; h.model_length_wins = true; }},
     {"unsloth", {2025, 8},     [](H& h) { h.loss = Loss::Kind::adaptive; }},
     {"unsloth", {2025, 10, 9}, [](H& h) { h.leaves_sleep_to_trl = true; }},
-    {"unsloth", {2025, 10, 12}, [](H& h) { h.scores_old_policy_with_engine = true; h.whole_logits_up_to = 0; }},
+    {"unsloth", {2025, 10, 10}, [](H& h) { h.whole_logits_up_to = 0; }},
+    {"unsloth", {2025, 10, 12}, [](H& h) { h.scores_old_policy_with_engine = true; }},
     {"unsloth", {2025, 11, 2}, [](H& h) { h.leaves_sleep_to_trl = false; }},
     {"unsloth", {2025, 11, 4}, [](H& h) { h.batch_rule_counts_whole_step = true; }},
     {"unsloth", {2026, 1, 3},  [](H& h) { h.grpo_head = Grpo::Head::chunked; }},

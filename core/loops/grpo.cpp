@@ -37,7 +37,7 @@ void GrpoLoop::roll_out(const Rows& prompts, int64_t count) {
 
   // Shuffling copies the rows while the last rollout is still in the buffer.
   const std::vector<Tensor> in_order = fresh.scores;
-  for (Tensor& scores : fresh.scores) scores = clone(scores);
+  for (Tensor& scores : fresh.scores) scores = runtime.empty(scores.layout(), "kept from a scoring pass");
   if (const Tensor& pixels = fresh.batch.pixels; pixels && !older_rollouts_) {
     const Shape shape = pixels.shape().with(0, checked_product(count, grpo_.rollouts_kept - 1));
     older_rollouts_ = runtime.empty({shape, pixels.dtype()}, "buffered pixel_values");

@@ -120,7 +120,8 @@ struct Job {
   Checkpointing checkpointing = Checkpointing::off;
   bool checkpoints_inside_layers = false;
   enum class Offloads : uint8_t { nothing, checkpoints, saved_tensors } offloads = Offloads::nothing;
-  bool keeps_offload_buffer = false;  // one layer's input, on the card for good
+  bool keeps_offload_buffer = false;    // one layer's input, on the card for good
+  bool keeps_unpacking_buffer = false;  // as large as the largest quantised weight
   bool inputs_require_grad = false;
   bool uses_cache = false;
   bool cache_is_an_output = false;  // a tuple, which Accelerate makes fp32 too

@@ -77,9 +77,18 @@ class Trainer {
     }
     if (job_.offloads != Job::Offloads::nothing) runtime_.offload.host = &process_.host.pinned();
     runtime_.offload.everything = job_.offloads == Job::Offloads::saved_tensors;
+    make_standing_buffers();
+  }
+
+  void make_standing_buffers() {
+    const Architecture& model = job_.architecture;
     if (job_.keeps_offload_buffer) {
-      const Shape shape{job_.rows_of(job_.batch_size), job_.rows.tokens + job_.new_tokens(), job_.architecture.hidden};
-      offload_buffer_ = runtime_.empty({shape, job_.loading.dtype}, "buffer for offloaded checkpoints");
+      const Shape shape{job_.rows_of(job_.batch_size), job_.rows.tokens + job_.new_tokens(), model.hidden};
+      buffers_.push_back(runtime_.empty({shape, job_.loading.dtype}, "buffer for offloaded checkpoints"));
+    }
+    if (job_.keeps_unpacking_buffer) {
+      const Layout largest({model.intermediate, model.hidden}, job_.loading.dtype);
+      buffers_.push_back(runtime_.empty(largest, {.op = "buffer for unpacked weights", .part = Part::weight_copies}));
     }
   }
 
@@ -148,7 +157,7 @@ class Trainer {
   }
 
   void step(const Rows& rows) {
-    process_.enter(Phase::forward);
+    process_.enter(grpo_ ? Phase::rollout : Phase::forward);
     const Batch batch = grpo_ ? Batch() : fetch_batch(job_, rows, job_.rows_of(job_.batch_size), runtime_);
     const std::array<Tensor, 2> waiting = waiting_batches(batch);
     bool is_first = true;
@@ -204,7 +213,7 @@ class Trainer {
   LoadedModel trained_;
   std::unique_ptr<LoadedModel> reference_;
   std::optional<GrpoLoop> grpo_;
-  Tensor offload_buffer_;
+  std::vector<Tensor> buffers_;
 };
 
 }  // namespace

@@ -163,7 +163,8 @@ def dead_ends(answer: Answer, terminal: Terminal) -> list[str]:
         lines += ["Not enough on their own"] + [terminal.paragraph(line, "  ") for line in [*reasons, figures] if line]
     if crashing := answer.get("would_crash"):
         name = answer["job"]["framework"]
-        lines += [f"Do not try: these crash this job on {name} {answer['versions'][name]['version']}"]
+        release = answer["versions"].get(name, {}).get("version", "")
+        lines += [f"Do not try: these crash this job on {name} {release}".rstrip()]
         lines += [terminal.paragraph(", ".join(crashing), "  ")]
     return lines
 
@@ -221,7 +222,10 @@ def shorter_rows(answer: Answer) -> list[str]:
     if answer["job"]["serves"]:
         # The leading finding's fix names a context that is enough.
         return [f"A context of up to {tokens:,} tokens would fit."] if tokens and not answer["why"] else []
-    return [f"As it is, rows of up to {tokens:,} tokens would fit." if tokens else "Shorter rows would not be enough."]
+    rows = "prompts" if answer["job"]["generates"] else "rows"
+    if tokens:
+        return [f"As it is, {rows} of up to {tokens:,} tokens would fit."]
+    return [f"Shorter {rows} would not {'make it safe' if answer['verdict'] == 'tight' else 'be enough'}."]
 
 
 def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
