@@ -56,10 +56,11 @@ def run_differential(options: argparse.Namespace) -> bool:
 def run_trace(options: argparse.Namespace) -> bool:
     stack = stack_of(options)
     command = options.words[1:] if options.words[:1] == ["--"] else options.words
+    data = options.longest_row, options.image_side
     with Tracer(stack) as tracer:
-        traced = record.trace(command, tracer)
+        traced = record.trace(command, tracer, *data)
     summary = {"phases": traced.phases, "guessed": traced.guessed}
-    print(json.dumps(record.as_row(options.row, command, traced, stack) if options.row else summary))
+    print(json.dumps(record.as_row(options.row, command, traced, stack, *data) if options.row else summary))
     return True
 
 
@@ -118,6 +119,8 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = command("trace", run_trace, "trace one job, and print its peaks")
     sub.add_argument("--row", metavar="NAME", help="print a reference row of this name instead")
+    sub.add_argument("--longest-row", type=int, metavar="N", help="the prompt's tokens, for generate and GRPO")
+    sub.add_argument("--image-side", type=int, default=0, metavar="PIXELS", help="gives run_clm.py square images")
     sub.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     sub = command("compare", run_compare, "show one job's peaks and tensors from both sides")
