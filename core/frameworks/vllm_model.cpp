@@ -86,7 +86,8 @@ void read_length(Reader& reader, VllmJob& job, const ModelConfig& config, const 
     reader.refuse(setting, text("vllm {} cannot choose {} by itself.", reader.version("vllm").str(), setting.name),
                   "Give a number.");
   }
-  const auto asked = job.fits_length ? std::nullopt : read_readable_count(settings, "max_model_len", most_tokens);
+  std::optional<int64_t> asked;
+  if (!job.fits_length) asked = read_readable_count(settings, "max_model_len", most_tokens);
   const bool starts_short = habits.starts_longrope_short && rope.type == "longrope";
   job.asked.max_model_len = asked.value_or(starts_short ? rope.original_positions : allowed);
   if (!asked && !job.fits_length) {

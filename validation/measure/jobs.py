@@ -111,38 +111,8 @@ JOBS = [
     ),
 ]
 
-# willfit ships no shapes for a model that it cannot simulate yet.
-VISION_MODELS = {
-    "Qwen/Qwen2.5-VL-3B-Instruct": {
-        "model_type": "qwen2_5_vl",
-        "architectures": ["Qwen2_5_VLForConditionalGeneration"],
-        "torch_dtype": "bfloat16",
-        "vocab_size": 151936,
-        "hidden_size": 2048,
-        "intermediate_size": 11008,
-        "num_hidden_layers": 36,
-        "num_attention_heads": 16,
-        "num_key_value_heads": 2,
-        "tie_word_embeddings": True,
-        "rope_scaling": {"type": "mrope", "mrope_section": [16, 24, 24]},
-        "vision_start_token_id": 151652,
-        "vision_end_token_id": 151653,
-        "image_token_id": 151655,
-        "video_token_id": 151656,
-        "vision_config": {
-            "depth": 32,
-            "hidden_size": 1280,
-            "intermediate_size": 3420,
-            "num_heads": 16,
-            "out_hidden_size": 2048,
-        },
-    }
-}
-
 
 def config_of(model: str) -> dict[str, Any]:
-    if model in VISION_MODELS:
-        return VISION_MODELS[model]
     if (whole := model.removeprefix("two-layers-of/")) != model:
         return config_of(whole) | {"num_hidden_layers": 2}
     lines = (ROOT / "python" / "willfit" / "inputs" / "known_models.jsonl").read_text().splitlines()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 import transformers.modeling_utils
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from validation.real.cuda_rules import flash_attention_2
 
@@ -22,8 +22,9 @@ else:
 
 def write_config(config: dict[str, Any], folder: Path) -> Path:
     usual = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}  # the synthetic tokenizer's
-    if "architectures" not in config and (name := MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"])):
-        usual["architectures"] = [name]  # type: ignore[assignment]
+    if "architectures" not in config:
+        names = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES | MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        usual["architectures"] = [names[config["model_type"]]]  # type: ignore[assignment]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config | usual))
     return folder
