@@ -132,7 +132,7 @@ std::optional<Shell::Status> Shell::run_builtin(const Launch& launch, const Synt
     const std::string& target = words.back().text;
     const std::string input = std::exchange(output_, {}).value_or(unknown_text(target));
     state_.variables[target].items = {{input, {.where = node.where()}}};
-    return Status();
+    return std::optional<Status>(std::in_place);
   } else if (name == "exit") {
     // A script that asks for its arguments and stops still shows its job.
     if (forks_ > 0 || !launches_.empty()) state_.flow = Flow::exited;
