@@ -39,6 +39,7 @@ def test_an_sbatch_file_gives_its_training_command(gather):
         module load cuda && source ~/.bashrc
         export OMP_NUM_THREADS=8 RUN=$(date +%s)
         LOCAL=1
+        command -v torchrun || exit 1
         python prepare_data.py --rows 1
         ARGS=(
           --bf16  # on
@@ -59,7 +60,7 @@ def test_an_sbatch_file_gives_its_training_command(gather):
         "per_device_train_batch_size": "4",
         "seed": "1",
     }
-    assert job.settings["per_device_train_batch_size"]["where"] == "job.sbatch:10"
+    assert job.settings["per_device_train_batch_size"]["where"] == "job.sbatch:11"
 
 
 def test_arguments_and_variables_reach_the_script(gather):

@@ -44,7 +44,7 @@ void read_preparation(Reader& reader, const TrlHabits& habits);
 // For a script of TRL's that loads the model by its name alone, until the release `mended_in`.
 void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view method, std::string_view mended_in);
 // Where a user's script was read: leaves only the habits of the trainers themselves.
-void follow_script(Reader& reader, TrlHabits& habits);
+void follow_script(const Reader& reader, TrlHabits& habits);
 
 void read_trl_sft(Reader& reader, const TrlHabits& habits);
 

@@ -26,7 +26,7 @@ constexpr auto rules = std::to_array<VersionRule<ScriptHabits>>({
 
 }  // namespace
 
-void follow_script(Reader& reader, TrlHabits& habits) {
+void follow_script(const Reader& reader, TrlHabits& habits) {
   if (reader.loading == ModelLoading::by_flags) return;
   const Stack& stack = reader.out.stack;
   const std::string_view type = reader.job.architecture.type;

@@ -104,17 +104,22 @@ void JobCalls::find_trainer(Surroundings& surroundings) {
       if (call && (call->last().ends_with("Config") || call->last().ends_with("Arguments"))) arguments = call;
     }
     foreign = nullptr;
-  } else if (!foreign) {  // a fragment may stop before its trainer
-    for (const Call* call : all) {
-      const std::string found = call->last() == "TrainingArguments" ? "Trainer" : entry_of(*call, "Config");
-      if (found.empty() || !call->node) continue;
-      entry = found;
-      arguments = call;
-    }
+  } else if (!foreign) {
+    find_lone_config();
   }
   if (trainers.size() > 1 && job->node) {
     surroundings.assume(text("The script has {} trainers. This is the last, the {} at {}.", trainers.size(), entry,
                              job->node->where()));
+  }
+}
+
+// A fragment may stop before its trainer.
+void JobCalls::find_lone_config() {
+  for (const Call* call : all) {
+    const std::string found = call->last() == "TrainingArguments" ? "Trainer" : entry_of(*call, "Config");
+    if (found.empty() || !call->node) continue;
+    entry = found;
+    arguments = call;
   }
 }
 

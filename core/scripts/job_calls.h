@@ -36,6 +36,7 @@ class JobCalls {
 
  private:
   void find_trainer(Surroundings& surroundings);
+  void find_lone_config();
   void find_inference();
   void find_load();
 };

@@ -1,5 +1,6 @@
 // Which command runs the job, and which script that command runs.
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -94,7 +95,7 @@ std::string find_shell_script(const Request& request, Launch& launch) {
   }
   if (path.empty()) return path;
   bare.words.insert(bare.words.begin(), {path});
-  launch = bare;
+  launch = std::move(bare);
   return path;
 }
 

@@ -84,7 +84,7 @@ void put_adapters(Keywords& keywords) {
 
   if (const auto made = calls.named("LoraConfig"); !config && !made.empty()) config = made.back();
   if (config && config->last().ends_with("Config") && config->last() != "LoraConfig") {
-    throw NotModelled(text("{} is not modelled yet", config->last()), config->node->where());
+    throw NotModelled(text("{} is not modelled yet", config->last()), place ? place->where() : "");
   }
   keywords.settings.remove("use_lora");
   const bool is_seen = config && config->last() == "LoraConfig";

@@ -30,6 +30,13 @@ void refuse_other_jobs(const JobCalls& calls) {
   }
 }
 
+// Unsloth's reader tells its job by the settings.
+void complete_fragment(JobCalls& calls, Surroundings& surroundings) {
+  if (calls.entry.empty() && calls.is_unsloth()) return;
+  if (calls.entry.empty()) calls.entry = calls.named("get_peft_model").empty() ? "generate" : "Trainer";
+  surroundings.assume(text("The script stops before its job, which is taken to be {}.", calls.entry));
+}
+
 bool parses_model_config(const JobCalls& calls) {
   return std::ranges::any_of(calls.named("ModelConfig"), [](const python::Object* config) {
     return config->package() == "trl" && (!config->node || config->base);
@@ -103,8 +110,9 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
       !calls.trains() &&
       std::ranges::any_of(interpreter.launches(), [](const Launch& launch) { return rank_of(launch.words) > 2; });
   const bool shows_job = calls.job || calls.is_unsloth() || (launched.is_given && (calls.load || calls.arguments));
-  if (trains_elsewhere || (!shows_job && !calls.foreign && !interpreter.launches().empty()))
+  if (trains_elsewhere || (!shows_job && !calls.foreign && !interpreter.launches().empty())) {
     return {.launches = interpreter.launches()};
+  }
   const bool is_known_to_be_other =
       calls.foreign && (calls.foreign->last() == "backward" || has_word("transformers trl", calls.foreign->package()));
   if (!shows_job && !launched.is_given && !is_known_to_be_other) return {};
@@ -114,12 +122,7 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
     throw NotModelled("the script shows no job that is modelled: no trainer, engine or from_pretrained is called",
                       surroundings.script);
   }
-  if (calls.entry.empty() && !calls.is_unsloth()) {
-    calls.entry = calls.named("get_peft_model").empty() ? "generate" : "Trainer";
-  }
-  if (!calls.job && !calls.entry.empty()) {
-    surroundings.assume(text("The script stops before its job, which is taken to be {}.", calls.entry));
-  }
+  if (!calls.job) complete_fragment(calls, surroundings);
 
   drop_own_options(interpreter.options(), settings);
   Keywords keywords(calls, settings, surroundings);

@@ -1,6 +1,7 @@
 #include "scripts/surroundings.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -12,11 +13,11 @@ constexpr int64_t budget = 1'000'000;
 }  // namespace
 
 std::optional<std::string> Surroundings::variable(const std::string& name) const {
-  for (auto change = request.set.rbegin(); change != request.set.rend(); ++change) {
-    if (change->key != "env." + name) continue;
-    if (change->value.is_null()) return std::nullopt;
-    const auto* string = change->value.get<std::string>();
-    return string ? *string : change->value.quoted();
+  for (const Value::Entry& change : std::views::reverse(request.set)) {
+    if (change.key != "env." + name) continue;
+    if (change.value.is_null()) return std::nullopt;
+    const auto* string = change.value.get<std::string>();
+    return string ? *string : change.value.quoted();
   }
   return request.use_environment ? sources.variable(name) : std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "settings/job_files.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
 
@@ -66,9 +67,9 @@ std::vector<std::string> JobFiles::places_of(const std::string& path) const {
 
 const JobFiles::Written* JobFiles::written(const std::string& path) const {
   for (const std::string& place : places_of(path)) {
-    const auto found = std::find_if(written_.rbegin(), written_.rend(),
-                                    [&](const Written& file) { return file.path == join_path(".", place); });
-    if (found != written_.rend()) return &*found;
+    for (const Written& file : std::views::reverse(written_)) {
+      if (file.path == join_path(".", place)) return &file;
+    }
   }
   return nullptr;
 }

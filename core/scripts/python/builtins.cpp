@@ -115,7 +115,7 @@ std::optional<Datum> call_builtin(Heap& heap, std::string_view name, const Conte
   }
   if (name == "isinstance") return is_instance(first, arguments.argument(1, "").value_or(Datum()));
   if (has_word("dict collections.OrderedDict", name)) {
-    const Datum dict(heap.make(Kind::dict));
+    Datum dict(heap.make(Kind::dict));
     call_method(heap, dict, "update", arguments);
     return dict;
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "base/scoped.h"
 #include "base/text.h"
@@ -156,14 +157,16 @@ Datum Interpreter::record(const Object& callee, const Contents& arguments) {
 void Interpreter::run_uncalled() {
   Frame frame{.scope = globals_};
   const Scoped entered(frame_, &frame);
-  // The last first, since that is usually the one that calls the others.
-  const std::vector<Field> defined(globals_->fields.rbegin(), globals_->fields.rend());
+
+  const std::vector<Field> defined = globals_->fields;
   const auto is_uncalled = [&](const Datum& datum) {
     const Object* function = as(Kind::function, datum);
     return function && !called_.contains(function->node);
   };
   const Datum self(heap_.make(Kind::instance));
-  for (const Field& field : defined) {
+  self.object()->is_open = true;
+  // The last first, since that is usually the one that calls the others.
+  for (const Field& field : std::views::reverse(defined)) {
     if (is_uncalled(field.value)) {
       const auto parameters = positional_parameters((*field.value.object()->node)["args"]);
       const bool is_method = !parameters.empty() && parameters.front()->text() == "self";
@@ -176,8 +179,8 @@ void Interpreter::run_uncalled() {
     }
   }
   // Methods that were pasted without their class share one `self`, in the order written.
-  for (auto field = defined.rbegin(); field != defined.rend(); ++field) {
-    if (is_uncalled(field->value)) call(field->value, {.items = {self}, .node = field->value.object()->node});
+  for (const Field& field : defined) {
+    if (is_uncalled(field.value)) call(field.value, {.items = {self}, .node = field.value.object()->node});
   }
 }
 

@@ -23,6 +23,13 @@ std::vector<const Object*> lineage_of(const Object& type) {
   return types;
 }
 
+// Its fields, as a dataclass has them.
+std::vector<const Syntax*> declarations_of(const Object& type) {
+  std::vector<const Syntax*> statements = type.node->all("body");
+  std::erase_if(statements, [](const Syntax* statement) { return statement->kind != "AnnAssign"; });
+  return statements;
+}
+
 bool is_decorated(const Syntax& definition, std::string_view name) {
   return std::ranges::any_of(definition.all("decorator_list"), [&](const Syntax* one) { return one->text() == name; });
 }
@@ -95,15 +102,16 @@ Datum Interpreter::call_above(const Object& above, const std::string& name, cons
 Datum Interpreter::fill_fields(Object& type, Object& instance, const Contents& arguments) {
   const Object* base = library_base(type);
   Object& target = base ? *record(*base, arguments).object() : instance;
-  if (base) target.base = &type;
-  if (base) instance.base = &target;
-  if (!base) target.fields = arguments.fields;
+  target.fields = arguments.fields;
+  if (base) {
+    target.base = &type;
+    instance.base = &target;
+  }
   auto types = lineage_of(type);
   std::ranges::reverse(types);
   size_t position = base ? arguments.items.size() : 0;
   for (const Object* own : types) {
-    for (const Syntax* statement : own->node->all("body")) {
-      if (statement->kind != "AnnAssign") continue;
+    for (const Syntax* statement : declarations_of(*own)) {
       const std::string& name = (*statement)["target"].text();
       Field field = own->parent->field(name) ? *own->parent->field(name) : Field{name, {}, statement};
       if (arguments.is_open) field.value = Datum();
@@ -135,8 +143,7 @@ Datum Interpreter::parse_into(const Datum& type) {
   Contents arguments = base ? options_.all_given() : Contents();
   arguments.node = own ? own->node : nullptr;
   for (const Object* declaring : own ? lineage_of(*own) : std::vector<const Object*>()) {
-    for (const Syntax* statement : declaring->node->all("body")) {
-      if (statement->kind != "AnnAssign") continue;
+    for (const Syntax* statement : declarations_of(*declaring)) {
       const std::string& name = (*statement)["target"].text();
       if (const auto given = options_.given(name, (*statement)["annotation"], !base)) arguments.put({name, *given});
       options_.note(name, arguments.field(name) ? arguments.get(name) : declaring->parent->get(name), *statement);

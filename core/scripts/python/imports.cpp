@@ -45,25 +45,35 @@ Datum Interpreter::module_named(const std::string& name, const Syntax& importer)
   return library_name(name);
 }
 
-void Interpreter::run_import(const Syntax& statement) {
-  const bool is_from = statement.kind == "ImportFrom" && !statement.text().empty();
-  const Datum module = is_from ? module_named(statement.text(), statement) : Datum();
+void Interpreter::import_from(const Syntax& statement) {
+  const Datum module = module_named(statement.text(), statement);
   const Object* own = as(Object::Kind::scope, module);
   for (const Syntax* alias : statement.all("names")) {
     const std::string& name = alias->text();
-    const std::string& other_name = (*alias)["asname"].text();
-    const std::string bound = other_name.empty() ? name.substr(0, name.find('.')) : other_name;
-    if (name == "*") {
-      for (const Field& field : own ? own->fields : std::vector<Field>()) {
+    const std::string& bound = (*alias)["asname"] ? (*alias)["asname"].text() : name;
+    if (name != "*") {
+      const bool is_submodule = own && !own->field(name);
+      bind(bound, is_submodule ? module_named(statement.text() + "." + name, statement) : attribute_of(module, name));
+    } else if (own) {
+      for (const Field& field : std::vector(own->fields)) {
         if (!field.name.starts_with('_')) bind(field.name, field.value, field.written);
       }
-    } else if (!is_from) {
-      const Datum whole = module_named(name, statement);
-      bind(bound, bound == name || !other_name.empty() ? whole : module_named(bound, statement));
-    } else if (own && !own->field(name)) {
-      bind(bound, module_named(statement.text() + "." + name, statement));
+    }
+  }
+}
+
+void Interpreter::run_import(const Syntax& statement) {
+  if (statement.kind == "ImportFrom" && !statement.text().empty()) {
+    import_from(statement);
+    return;
+  }
+  for (const Syntax* alias : statement.all("names")) {
+    const Datum whole = module_named(alias->text(), statement);
+    const std::string package = alias->text().substr(0, alias->text().find('.'));
+    if ((*alias)["asname"]) {
+      bind((*alias)["asname"].text(), whole);
     } else {
-      bind(bound, attribute_of(module, name));
+      bind(package, package == alias->text() ? whole : module_named(package, statement));
     }
   }
 }

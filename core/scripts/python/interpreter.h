@@ -64,6 +64,7 @@ class Interpreter {
   Datum look_up(const std::string& name);
   void bind(const std::string& name, const Datum& value, const Syntax* written = nullptr);
   void assign(const Syntax& target, const Datum& value, const Syntax* written);
+  void remove(const Syntax& target);
   Datum attribute_of(const Datum& owner, const std::string& name);
   void set_attribute(const Datum& owner, const Field& field);
   Datum item_of(const Datum& whole, const Datum& key);
@@ -72,6 +73,7 @@ class Interpreter {
 
   // imports.cpp
   void run_import(const Syntax& statement);
+  void import_from(const Syntax& statement);
   Datum module_named(const std::string& name, const Syntax& importer);
   Object& run_module(const Syntax& tree, const std::string& name);
 
@@ -108,6 +110,7 @@ class Interpreter {
   // library.cpp
   Datum call_library(Object& callee, const Contents& arguments);
   std::optional<Datum> call_reflection(std::string_view name, const Contents& arguments);
+  Datum reach_attribute(std::string_view name, const Contents& arguments);
   std::optional<Datum> call_parser(Object& callee, const Contents& arguments);
   std::optional<Datum> call_files(std::string_view name, const Contents& arguments);
   std::optional<Datum> ask_cards(const Object& callee, const Contents& arguments);

@@ -12,6 +12,12 @@ using Kind = Object::Kind;
 
 Datum first_of(const Contents& arguments) { return arguments.items.empty() ? Datum() : arguments.items.front(); }
 
+// An instance of the script's own class, with nothing from a library's.
+bool is_wholly_known(const Datum& datum) {
+  const Object* instance = as(Kind::instance, datum);
+  return instance && !instance->base && !instance->is_open;
+}
+
 // These hand back the model that they are given, or are called on.
 constexpr std::string_view model_methods = "to cuda half bfloat16 float eval train";
 constexpr std::string_view model_functions = "prepare_model_for_kbit_training prepare_model_for_int8_training";
@@ -62,7 +68,7 @@ std::optional<Datum> Interpreter::ask_cards(const Object& callee, const Contents
 std::optional<Datum> Interpreter::call_reflection(std::string_view name, const Contents& arguments) {
   const Datum first = first_of(arguments);
   const Object* object = first.object();
-  const bool is_own = as(Kind::instance, first) && !object->base && !object->is_open;
+  const bool is_own = is_wholly_known(first);
   if (name == "super") {
     if (!frame_->function || !frame_->function->base || !as(Kind::instance, frame_->self)) return Datum();
     Object& above = heap_.make(Kind::above);
@@ -84,10 +90,16 @@ std::optional<Datum> Interpreter::call_reflection(std::string_view name, const C
     if (arguments.field("default_factory")) return call(arguments.get("default_factory"), {.node = arguments.node});
     return arguments.argument(0, "default").value_or(Datum());
   }
-  if (!has_word("getattr hasattr setattr", name)) return std::nullopt;
+  return has_word("getattr hasattr setattr", name) ? std::optional(reach_attribute(name, arguments)) : std::nullopt;
+}
+
+Datum Interpreter::reach_attribute(std::string_view name, const Contents& arguments) {
+  const Datum first = first_of(arguments);
+  const Object* object = first.object();
+  const bool is_own = is_wholly_known(first);
   const auto attribute = spelling_of(arguments.argument(1, "").value_or(Datum()));
   const auto third = arguments.argument(2, "");
-  if (!attribute) return Datum();
+  if (!attribute) return {};
   if (name == "setattr") set_attribute(first, {*attribute, third.value_or(Datum()), arguments.node});
   const bool is_absent =
       is_own && !object->field(*attribute) && !(object->parent && member_of(*object->parent, *attribute, first));
@@ -124,7 +136,7 @@ std::optional<Datum> Interpreter::call_parser(Object& callee, const Contents& ar
 }
 
 std::optional<Datum> Interpreter::call_files(std::string_view name, const Contents& arguments) {
-  const Datum first = first_of(arguments);
+  Datum first = first_of(arguments);
   if (has_word("pathlib.Path os.path.abspath os.path.realpath os.path.expanduser", name)) return first;
   if (name == "os.path.dirname") return first.string() ? Datum(folder_of(*first.string())) : Datum();
   if (name == "os.path.join") return call_method(heap_, Datum("/"), "join", {.items = {heap_.list(arguments.items)}});

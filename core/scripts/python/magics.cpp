@@ -1,4 +1,5 @@
 // A notebook's `!command`, `%magic` and `%%magic`, which arrive as the calls that IPython makes of them.
+#include <array>
 #include <cctype>
 
 #include "base/error.h"
@@ -44,9 +45,9 @@ void Interpreter::run_shell(const std::string& code, const Syntax& holder) {
 }
 
 void Interpreter::run_magic(std::string_view method, const Contents& arguments) {
-  std::vector<std::string> given;
-  for (const Datum& argument : arguments.items) given.push_back(spelling_of(argument).value_or(""));
-  given.resize(3);
+  std::array<std::string, 3> given;
+  for (size_t i = 0; i < given.size(); ++i)
+    given[i] = spelling_of(arguments.argument(i, "").value_or(Datum())).value_or("");
   if (!arguments.node) return;
   const Syntax& holder = *arguments.node;
   const std::string& name = given[0];

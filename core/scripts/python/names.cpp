@@ -74,6 +74,13 @@ void Interpreter::assign(const Syntax& target, const Datum& value, const Syntax*
   for (size_t i = 0; i < targets.size(); ++i) assign(*targets[i], items[i], written);
 }
 
+// Only an item matters: a variable that is deleted is not read again.
+void Interpreter::remove(const Syntax& target) {
+  const Datum whole = target.kind == "Subscript" ? evaluate(target["value"]) : Datum();
+  if (as(Kind::dict, whole) || as(Kind::list, whole))
+    call_method(heap_, whole, "pop", {.items = {evaluate(target["slice"])}});
+}
+
 Datum Interpreter::attribute_of(const Datum& owner, const std::string& name) {
   if (owner.string() && name == "parent") return Datum(folder_of(*owner.string()));
   Object* object = owner.object();

@@ -41,6 +41,23 @@ bool takes_several(const Object& declaration) {
   return declaration.field("nargs") && spelling_of(declaration.get("nargs")) != "?";
 }
 
+// None unless all are known.
+std::vector<std::string> spellings_of(const Object& declaration) {
+  std::vector<std::string> spellings;
+  for (const Datum& item : declaration.items) {
+    if (!item.string()) return {};
+    spellings.push_back(*item.string());
+  }
+  return spellings;
+}
+
+// A value with no expression came from a flag, and stays.
+void set_defaults(const Object& declaration, Contents& options) {
+  for (const Field& field : declaration.fields) {
+    if (!options.field(field.name) || options.field(field.name)->written) options.put(field);
+  }
+}
+
 Field default_of(const Object& declaration, const std::string& name) {
   if (const Field* written = declaration.field("default")) return {name, written->value, written->written};
   const std::string action = action_of(declaration);
@@ -134,7 +151,7 @@ std::optional<Datum> Options::from_flags(const Object& declaration, const std::v
 
 // Only those before the first flag: after it, a word may be that flag's value.
 std::optional<Datum> Options::from_position(const Object& declaration, size_t position) {
-  const auto end = std::find_if(arguments_.begin(), arguments_.end(), is_flag);
+  const auto end = std::ranges::find_if(arguments_, is_flag);
   if (std::cmp_greater_equal(position, end - arguments_.begin())) return std::nullopt;
   return takes_several(declaration) ? Datum() : convert(declaration, arguments_[position]);
 }
@@ -143,21 +160,16 @@ Datum Options::parse(const std::vector<const Object*>& declarations) {
   Object& options = heap_.make(Object::Kind::instance);
   size_t position = 0;
   for (const Object* declaration : declarations) {
-    std::vector<std::string> spellings;
-    for (const Datum& item : declaration->items) spellings.push_back(item.string() ? *item.string() : "");
-    if (declaration->last() == "set_defaults") {
-      for (const Field& field : declaration->fields) {
-        if (!options.field(field.name) || options.field(field.name)->written) options.put(field);
-      }
-    }
-    if (spellings.empty() || spellings.front().empty()) continue;
+    if (declaration->last() == "set_defaults") set_defaults(*declaration, options);
+    const std::vector<std::string> spellings = spellings_of(*declaration);
+    if (spellings.empty()) continue;
     const auto longest = std::ranges::find_if(spellings, [](const std::string& one) { return one.starts_with("--"); });
     const std::string name = spelling_of(declaration->get("dest"))
                                  .value_or(key_of(longest == spellings.end() ? spellings.front() : *longest));
     auto value = spellings.front().starts_with('-') ? from_flags(*declaration, spellings)
                                                     : from_position(*declaration, ++position);
-    if (const auto* change = settings_.peek(name); change && change->where == "--set")
-      value = from_setting(*change, false);
+    const Settings::Setting* change = settings_.peek(name);
+    if (change && change->where == "--set") value = from_setting(*change, false);
     if (value) {
       options.put({name, *value});
     } else if (!options.field(name)) {

@@ -78,11 +78,7 @@ void Interpreter::run_simple(const Syntax& statement) {
   } else if (kind == "Global" || kind == "Nonlocal") {
     for (const Syntax* name : statement.all("names")) frame_->outer_names.push_back(name->text());
   } else if (kind == "Delete") {
-    for (const Syntax* target : statement.all("targets")) {
-      const Datum whole = target->kind == "Subscript" ? evaluate((*target)["value"]) : Datum();
-      call_method(heap_, as(Object::Kind::dict, whole) ? whole : Datum(), "pop",
-                  {.items = {evaluate((*target)["slice"])}});
-    }
+    for (const Syntax* target : statement.all("targets")) remove(*target);
   }
 }
 

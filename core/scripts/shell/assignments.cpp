@@ -1,6 +1,7 @@
 // What a command is given besides its words: variables, and redirections.
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "base/text.h"
 #include "scripts/shell/shell.h"
@@ -83,7 +84,7 @@ Shell::Status Shell::run_redirected(const Syntax& node) {
   const Syntax& body = node["body"];
   if (body.kind == "pipeline") run_all(std::span(body.children).first(body.children.size() - 1));
   const Syntax& last = body.kind == "pipeline" ? body.children.back() : body;
-  if (last.kind == "command" || last.kind == "list") pending_ = redirection;
+  if (last.kind == "command" || last.kind == "list") pending_ = std::move(redirection);
   const Status status = run(last);
   pending_ = {};
   return status;

@@ -13,6 +13,9 @@ namespace {
 
 constexpr int deepest_script = 60;
 
+// A job that runs got past its set-up. Only a command that asks a question may go either way.
+constexpr std::string_view questions = "command curl getopts grep hash nvidia-smi pgrep ping test type which";
+
 std::string joined(std::span<const Word> words) {
   std::string line;
   for (const Word& word : words) line += (line.empty() ? "" : " ") + without_marks(word).text;
@@ -98,24 +101,25 @@ Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirect
   for (const Requirement& requirement : installs_of(launch.words)) {
     if (forks_ == 0) surroundings_.installs.push_back(requirement);
   }
-  if (rank_of(launch.words) > 0 && std::ssize(launches_) < most_script_items) {
-    Words variables;
-    for (const auto& [name, variable] : state_.variables) {
-      if (!variable.is_exported || variable.items.empty()) continue;
-      variables.push_back({name + "=" + variable.items.front().text, variable.items.front().provenance});
-    }
-    launch.variables.insert(launch.variables.begin(), variables.begin(), variables.end());
-    launch.variables = unmarked(launch.variables);
-    if (redirection.here_document && redirection.input) {
-      launch.input = text("/dev/stdin.{}", launches_.size());
-      surroundings_.files.write(launch.input, without_marks({*redirection.input}).text, *redirection.here_document);
-    }
-    launches_.push_back(launch);
-    last_launch_ = &node;
+  const bool is_question = has_word(questions, program) || (launch.words.size() > 1 && launch.words[1].text == "-c");
+  if (rank_of(launch.words) > 0 && std::ssize(launches_) < most_script_items) add_launch(launch, node, redirection);
+  return is_question ? std::nullopt : Status(true);
+}
+
+void Shell::add_launch(Launch launch, const Syntax& node, const Redirection& redirection) {
+  Words variables;
+  for (const auto& [name, variable] : state_.variables) {
+    if (!variable.is_exported || variable.items.empty()) continue;
+    variables.push_back({name + "=" + variable.items.front().text, variable.items.front().provenance});
   }
-  // A job that runs got past its set-up. Only a command that asks a question may go either way.
-  return has_word("grep which type test hash ping curl pgrep nvidia-smi getopts", program) ? std::nullopt
-                                                                                           : Status(true);
+  launch.variables.insert(launch.variables.begin(), variables.begin(), variables.end());
+  launch.variables = unmarked(launch.variables);
+  if (redirection.here_document && redirection.input) {
+    launch.input = text("/dev/stdin.{}", launches_.size());
+    surroundings_.files.write(launch.input, without_marks({*redirection.input}).text, *redirection.here_document);
+  }
+  launches_.push_back(std::move(launch));
+  last_launch_ = &node;
 }
 
 std::optional<Shell::Status> Shell::run_builtin(const Launch& launch, const Syntax& node) {

@@ -57,6 +57,17 @@ std::optional<int64_t> Shell::calculate_binary(const Syntax& node) {
   return result;
 }
 
+std::optional<int64_t> Shell::calculate_unary(const Syntax& node) {
+  const bool is_postfix = node.kind == "postfix_expression";
+  const Syntax& operand = node.children[is_postfix ? 0 : 1];
+  const std::string& operation = node.children[is_postfix ? 1 : 0].text();
+  const auto before = calculate(operand);
+  if (operation.size() == 1) return apply(operation == "!" ? "==" : operation, 0, before);
+  const auto after = apply(operation.substr(0, 1), before, 1);
+  set_number(operand.text(), after, node);
+  return is_postfix ? before : after;
+}
+
 std::optional<int64_t> Shell::calculate(const Syntax& node) {
   surroundings_.spend(1);
   if (depth_ > deepest_shell) return std::nullopt;
@@ -69,16 +80,7 @@ std::optional<int64_t> Shell::calculate(const Syntax& node) {
     const auto condition = calculate(node["condition"]);
     return condition ? calculate(node[*condition != 0 ? "consequence" : "alternative"]) : std::nullopt;
   }
-  if (has_word("unary_expression postfix_expression", kind) && parts.size() == 2) {
-    const bool is_postfix = kind == "postfix_expression";
-    const Syntax& operand = parts[is_postfix ? 0 : 1];
-    const std::string& operation = parts[is_postfix ? 1 : 0].text();
-    const auto before = calculate(operand);
-    if (operation.size() == 1) return apply(operation == "!" ? "==" : operation, 0, before);
-    const auto after = apply(operation.substr(0, 1), before, 1);
-    set_number(operand.text(), after, node);
-    return is_postfix ? before : after;
-  }
+  if (has_word("unary_expression postfix_expression", kind) && parts.size() == 2) return calculate_unary(node);
   const bool is_name = has_word("variable_name word subscript", kind) && !parse_number(node.text());
   const Words items = is_name ? look_up(node) : Words{{expand_joined({&node, 1})}};
   return items.size() == 1 ? as_whole(parse_number(trim(items.front().text))) : std::nullopt;
@@ -86,19 +88,20 @@ std::optional<int64_t> Shell::calculate(const Syntax& node) {
 
 Shell::Status Shell::test(const Syntax& node) {
   const std::vector<Syntax>& parts = node.children;
-  const auto value_of = [&](const Syntax& operand) { return as_in_shell(expand_joined({&operand, 1})); };
   if (node.kind == "parenthesized_expression" && parts.size() == 3) return test(parts[1]);
-  if (node.kind != "binary_expression" || parts.size() != 3) {
-    const bool is_unary = node.kind == "unary_expression" && parts.size() == 2;
-    const std::string operation = is_unary ? parts.front().text() : "-n";
-    if (operation == "!") {
-      const Status inner = test(parts.back());
-      return inner ? Status(!*inner) : inner;
-    }
-    const auto value = has_word("-n -z", operation) ? value_of(is_unary ? parts.back() : node) : std::nullopt;
-    return value ? Status(value->empty() == (operation == "-z")) : std::nullopt;
+  if (node.kind == "binary_expression" && parts.size() == 3) return test_binary(parts);
+  const bool is_unary = node.kind == "unary_expression" && parts.size() == 2;
+  const std::string operation = is_unary ? parts.front().text() : "-n";
+  if (operation == "!") {
+    const Status inner = test(parts.back());
+    return inner ? Status(!*inner) : inner;
   }
+  if (!has_word("-n -z", operation)) return std::nullopt;
+  const auto value = as_in_shell(expand_joined({is_unary ? &parts.back() : &node, 1}));
+  return value ? Status(value->empty() == (operation == "-z")) : std::nullopt;
+}
 
+Shell::Status Shell::test_binary(std::span<const Syntax> parts) {
   const std::string& operation = parts[1].text();
   if (has_word("&& || -a -o", operation)) {
     const bool decisive = has_word("|| -o", operation);
@@ -108,8 +111,8 @@ Shell::Status Shell::test(const Syntax& node) {
     return first && second ? first : std::nullopt;
   }
   if (parts.front().kind.ends_with("_expression") || parts.back().kind.ends_with("_expression")) return std::nullopt;
-  const auto left = value_of(parts.front());
-  const auto right = value_of(parts.back());
+  const auto left = as_in_shell(expand_joined(parts.first(1)));
+  const auto right = as_in_shell(expand_joined(parts.last(1)));
   if (!left || !right) return std::nullopt;
   if (has_word("= == !=", operation)) return matches_glob(*right, *left) != (operation == "!=");
   const auto first = as_whole(parse_number(*left));

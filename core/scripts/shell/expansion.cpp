@@ -49,6 +49,23 @@ void append_split(const std::string& value, std::vector<Word>& words, bool& is_o
   }
 }
 
+void append_items(const std::vector<Word>& items, bool is_quoted, std::vector<Word>& words, bool& is_open) {
+  for (size_t i = 0; i < items.size(); ++i) {
+    is_open = is_open && i == 0;
+    is_quoted ? append(items[i].text, words, is_open) : append_split(items[i].text, words, is_open);
+    if (is_open && items.size() > 1) words.back().provenance = items[i].provenance;
+  }
+}
+
+std::string literal_of(const Syntax& token) {
+  const std::string& written = token.text();
+  if (has_word("raw_string ansi_c_string", token.kind) && written.size() >= 2) {
+    const size_t start = written.find('\'') + 1;
+    return written.substr(start, written.size() - start - 1);
+  }
+  return token.kind == "regex" ? written : unescape(written, token.kind == "word" ? "" : "$`\"\\");
+}
+
 std::string replaced(std::string value, const std::string& old_part, const std::string& new_part, bool everywhere) {
   for (size_t at = value.find(old_part); at != std::string::npos && value.size() <= most_script_bytes;
        at = value.find(old_part, at + new_part.size())) {
@@ -107,20 +124,26 @@ Shell::Words Shell::parameter(const Syntax& node) {
     if (parts.front().text() == "!") return look_up(*value);
     return {{std::to_string(parts[1].kind == "subscript" ? items.size() : value->size())}};
   }
-
-  Words items = look_up(parts.front());
-  const std::string& name = parts.front().text();
   const std::string& operation = parts[1].text();
+  return has_word(":- - := = :+ + :? ?", operation) ? with_default(parts.front(), operation, parts.subspan(2))
+                                                    : edited(parts.front(), operation, parts.subspan(2));
+}
+
+Shell::Words Shell::with_default(const Syntax& name, const std::string& operation, std::span<const Syntax> rest) {
+  Words items = look_up(name);
   const auto value = as_in_shell(joined(items));
-  const auto rest = parts.subspan(2);
-  if (has_word(":- - := = :+ + :? ?", operation)) {
-    if (!value || operation.ends_with('?')) return items;
-    const bool is_set = !value->empty() || (!operation.starts_with(':') && state_.variables.contains(name));
-    if (operation.ends_with('+')) return {{is_set ? expand_joined(rest) : ""}};
-    if (!is_set) items = {{expand_joined(rest), {.where = node.where()}}};
-    if (!is_set && operation.ends_with('=')) state_.variables[name].items = items;
-    return items;
-  }
+  if (!value || operation.ends_with('?')) return items;
+  const bool is_set = !value->empty() || (!operation.starts_with(':') && state_.variables.contains(name.text()));
+  if (operation.ends_with('+')) return {{is_set ? expand_joined(rest) : ""}};
+  if (!is_set) items = {{expand_joined(rest), {.where = name.where()}}};
+  if (!is_set && operation.ends_with('=')) state_.variables[name.text()].items = items;
+  return items;
+}
+
+Shell::Words Shell::edited(const Syntax& variable, const std::string& operation, std::span<const Syntax> rest) {
+  const Words items = look_up(variable);
+  const std::string& name = variable.text();
+  const auto value = as_in_shell(joined(items));
   const auto slash = std::ranges::find_if(rest, [](const Syntax& part) { return part.role == "operator"; });
   const auto pattern = as_in_shell(expand_joined({rest.begin(), slash}));
   if (value != joined(items) || !value || !pattern) return {{unknown_text(name)}};
@@ -133,28 +156,22 @@ Shell::Words Shell::parameter(const Syntax& node) {
   return {{unknown_text(name)}};
 }
 
+Shell::Words Shell::value_of(const Syntax& expansion) {
+  if (expansion.kind == "command_substitution") return {{substitute(expansion)}};
+  if (expansion.kind != "arithmetic_expansion") return parameter(expansion);
+  const auto number = expansion.children.size() == 3 ? calculate(expansion.children[1]) : std::nullopt;
+  return {{number ? std::to_string(*number) : unknown_text("((...))")}};
+}
+
 void Shell::expand_into(const Syntax& node, bool is_quoted, Words& words, bool& is_open) {
   surroundings_.spend(1);
-  if (depth_ > deepest_shell) return;
+  if (depth_ > deepest_shell || !node) return;
   const Scoped deeper(depth_, depth_ + 1);
   const std::string& kind = node.kind;
-  const std::string& written = node.text();
   if (is_expansion(node)) {
-    Words items;
-    if (kind == "command_substitution") {
-      items = {{substitute(node)}};
-    } else if (kind == "arithmetic_expansion") {
-      const auto number = node.children.size() == 3 ? calculate(node.children[1]) : std::nullopt;
-      items = {{number ? std::to_string(*number) : unknown_text("((...))")}};
-    } else {
-      items = parameter(node);
-    }
-    for (size_t i = 0; i < items.size(); ++i) {
-      surroundings_.spend(std::ssize(items[i].text) / 16);
-      is_open = is_open && i == 0;
-      is_quoted ? append(items[i].text, words, is_open) : append_split(items[i].text, words, is_open);
-      if (is_open && items.size() > 1) words.back().provenance = items[i].provenance;
-    }
+    const Words items = value_of(node);
+    surroundings_.spend(std::ssize(joined(items)) / 16);
+    append_items(items, is_quoted, words, is_open);
   } else if (kind == "string" && node.children.size() >= 2) {
     const auto parts = std::span(node.children).subspan(1, node.children.size() - 2);
     if (parts.empty()) append("", words, is_open);
@@ -163,13 +180,10 @@ void Shell::expand_into(const Syntax& node, bool is_quoted, Words& words, bool& 
     append(unknown_text("{...}"), words, is_open);
   } else if (!node.children.empty()) {
     for (const Syntax& part : node.children) expand_into(part, is_quoted || kind == "heredoc_body", words, is_open);
-  } else if ((kind == "raw_string" || kind == "ansi_c_string") && written.size() >= 2) {
-    const size_t start = written.find('\'') + 1;
-    append(written.substr(start, written.size() - start - 1), words, is_open);
-  } else if (written.starts_with("~/") && kind == "word" && !is_open) {
-    append(joined(look_up("HOME")) + written.substr(1), words, is_open);
-  } else if (node) {
-    append(kind == "regex" ? written : unescape(written, kind == "word" ? "" : "$`\"\\"), words, is_open);
+  } else if (node.text().starts_with("~/") && kind == "word" && !is_open) {
+    append(joined(look_up("HOME")) + node.text().substr(1), words, is_open);
+  } else {
+    append(literal_of(node), words, is_open);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -18,7 +19,7 @@ struct Wrapper {
 };
 
 constexpr std::array wrappers{
-    Wrapper{"nohup time exec sudo setsid command unbuffer", "-u -o -f"},
+    Wrapper{"nohup time exec sudo setsid unbuffer", "-u -o -f"},
     Wrapper{"env", "-u -C"},
     Wrapper{"nice stdbuf numactl", "-n -N -m -C -i -o -e"},
     Wrapper{"timeout taskset", "-s -k", "", 1},
@@ -129,7 +130,7 @@ Command command_of(const Launch& launch, Surroundings& surroundings) {
   std::ranges::transform(words, spelt.begin(), &Word::text);
   try {
     Command command = parse_command(spelt);
-    command.in_script = words;
+    command.in_script = std::move(words);
     return command;
   } catch (const BadInput& error) {
     throw BadInput(error.what(), launch.words.front().provenance.where);

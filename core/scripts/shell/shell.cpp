@@ -96,7 +96,7 @@ Shell::Status Shell::branch(Status condition, const std::function<Status()>& tak
   const Status second_status = otherwise();
   if (first.flow == Flow::exited) return second_status;
   if (state_.flow == Flow::exited) {
-    state_ = first;
+    state_ = std::move(first);
     return first_status;
   }
   for (const auto& [name, variable] : first.variables) state_.variables[name].is_exported |= variable.is_exported;

@@ -61,6 +61,7 @@ class Shell {
   // commands.cpp
   Status run_command(const Syntax& node);
   Status run_words(Launch launch, const Syntax& node, const Redirection& redirection);
+  void add_launch(Launch launch, const Syntax& node, const Redirection& redirection);
   Status run_function(const Syntax& body, Words arguments);
   std::optional<Status> run_builtin(const Launch& launch, const Syntax& node);
   Status run_other_script(const Launch& launch, const Syntax& node);
@@ -80,14 +81,19 @@ class Shell {
   Words expand(const Syntax& node);
   std::string expand_joined(std::span<const Syntax> nodes);
   void expand_into(const Syntax& node, bool is_quoted, Words& words, bool& is_open);
+  Words value_of(const Syntax& expansion);
   Words parameter(const Syntax& node);
+  Words with_default(const Syntax& name, const std::string& operation, std::span<const Syntax> rest);
+  Words edited(const Syntax& variable, const std::string& operation, std::span<const Syntax> rest);
   Words look_up(const Syntax& name);
   Words look_up(const std::string& name);
 
   // conditions.cpp
   std::optional<int64_t> calculate(const Syntax& node);
   std::optional<int64_t> calculate_binary(const Syntax& node);
+  std::optional<int64_t> calculate_unary(const Syntax& node);
   Status test(const Syntax& node);
+  Status test_binary(std::span<const Syntax> parts);
   void set_number(const std::string& name, std::optional<int64_t> number, const Syntax& node);
 
   Surroundings& surroundings_;
