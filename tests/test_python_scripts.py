@@ -138,6 +138,10 @@ def test_argparse_gets_the_flags_and_its_defaults(gather):
     assert gather({"run.py": PARSER}, "--set batch_size=5")["rows"] == 10
 
 
+def test_an_option_without_a_name_is_passed_over(value):
+    assert value("p = argparse.ArgumentParser()\np.add_argument('--')\np.parse_args()\nx = 1") == 1
+
+
 def test_dataclasses_get_their_flags_and_trainer_keeps_its_own(gather):
     script = """
         import transformers

@@ -114,7 +114,8 @@ Gathered gather_job(Surroundings& surroundings) {
       job.loading = outcome.loading;
       apply_changes(job.settings, surroundings.request);
       for (const std::string& option : outcome.options) {
-        if (job.settings.named(option).where == "--set") job.settings.skip(option);
+        const Settings::Setting* given = job.settings.peek(option);
+        if (given && given->where == "--set") job.settings.skip(option);
       }
     }
     for (const Document& document : side_files) add_side_file(job.settings, document);
