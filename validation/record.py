@@ -25,7 +25,16 @@ def as_row(name: str, command: list[str], traced: Traced, stack: Stack, prompt: 
     data = ["--longest-row", str(prompt)] if prompt else []
     data += ["--image-size", f"{image_side}x{image_side}"] if image_side else []
     data += ["--framework", "transformers"] if command[0] == "generate" else []
-    arguments = ["check", "--gpus", f"{cards}xA100-80GB", *versions, *data, "--", "CUBLAS_WORKSPACE_CONFIG=:1:1", *command]
+    arguments = [
+        "check",
+        "--gpus",
+        f"{cards}xA100-80GB",
+        *versions,
+        *data,
+        "--",
+        "CUBLAS_WORKSPACE_CONFIG=:1:1",
+        *command,
+    ]
     phase = max(traced.phases, key=traced.phases.__getitem__)
     return {
         "id": f"traced-paths/{name}/requested",

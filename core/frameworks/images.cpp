@@ -80,6 +80,12 @@ void read_images(Reader& reader) {
     reader.job.rows.image_tokens = read_qwen_image(reader, *vision);
   } else if (!given.empty() || reader.settings.is_on(reader.settings.named("vision_collator processor_type").name)) {
     reader.job.rows.image_tokens = vision->tokens;
+    if (reader.job.code.flash_refuses_image_masks && reader.job.code.attention == AttentionKind::flash) {
+      reader.refuse(
+          reader.out.names.attention,
+          "An image's tokens see each other, and this release of transformers refuses FlashAttention for such a mask.",
+          "Use sdpa.");
+    }
   }
 }
 

@@ -73,6 +73,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 0},  [](H& h) { h.code.trims_logits = true; }},
     {"transformers", {},      [](H& h) { h.generates_with_fixed_cache = true; }, "gemma2 gemma3 gemma3_text"},
     {"transformers", {4, 56}, [](H& h) { h.generates_with_fixed_cache = false; h.code.cache_trims_windows = true; }},
+    {"transformers", {5, 17}, [](H& h) { h.code.masks_fixed_cache_in_prefill = false; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.sdpa_packs_heads_to_decode = true; }},
 
     // Images. Of transformers 5, only 5.0, 5.17 and 5.27 were compared.
     {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.loss.shifts_logits = true; }, "qwen2_vl qwen2_5_vl"},
@@ -85,7 +87,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.counts_image_features = true; }, "gemma3"},
     {"transformers", {4, 55}, [](H& h) { h.code.counts_image_features = true; }},
     {"transformers", {5, 17}, [](H& h) { h.code.counts_image_features = false; }},
-    {"transformers", {5, 27}, [](H& h) { h.code.returns_tower_outputs = true; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.returns_tower_outputs = h.code.flash_refuses_image_masks = true; }},
     {"transformers", {5, 0},  [](H& h) { h.code.towers_take_input_gradients = true; }},
 
     // Experts: integrations/moe.py.

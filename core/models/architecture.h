@@ -24,6 +24,7 @@ struct Architecture {
     bool normalizes_weights = true;
     bool weighs_in_float = false;  // once they are grouped
     bool returns_router_logits = false;
+    bool come_before_router = false;  // among the parameters, once they are grouped
     std::vector<bool> in_layer;
   };
 
@@ -105,6 +106,9 @@ struct ModelCode {
 
   AttentionKind attention = AttentionKind::sdpa;
   bool sdpa_takes_grouped_heads = false;
+  bool sdpa_packs_heads_to_decode = false;  // so that a mask does not make it repeat the keys
+  bool masks_fixed_cache_in_prefill = true;
+  bool flash_refuses_image_masks = false;
   bool sdpa_makes_contiguous = false;
   bool flash_repeats_heads = true;
   bool boolean_masks = false;  // they also keep packed documents apart

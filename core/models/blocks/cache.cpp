@@ -51,8 +51,11 @@ void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& hea
     values = with_length(values, length, values.dtype());
   }
   if (keys.size(2) < heads.key.size(2)) return;  // a prompt longer than a fixed window is read as it is
-  heads.key = keys;
-  heads.value = values;
+  const bool is_trimmed = pass.past == 0 && !plan.code.masks_fixed_cache_in_prefill &&
+                          plan.code.attention == AttentionKind::sdpa && !pass.batch.padded;
+  const int64_t length = is_trimmed ? heads.key.size(2) : keys.size(2);
+  heads.key = slice(keys, 2, length);
+  heads.value = slice(values, 2, length);
 }
 
 }  // namespace willfit

@@ -102,6 +102,9 @@ class ExpertBank : public Module {
         down_(add_child("down_proj",
                         std::make_unique<ExpertWeights>(plan, model_.experts.intermediate, model_.hidden))) {}
 
+  // Of the last call. Those that were made for it live until its caller has summed the result.
+  std::array<Tensor, 2> weights_used;
+
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Tensor gate_up = (*gate_up_)(x, pass);
@@ -110,6 +113,7 @@ class ExpertBank : public Module {
     y = gated(y);
     const Tensor down = (*down_)(x, pass);
     y = grouped_linear(y, down);
+    weights_used = {gate_up, down};
     return copies_ ? mul_scalar(y) : y;
   }
 
@@ -130,7 +134,11 @@ class ExpertBank : public Module {
 class GroupedExperts : public Mixture {
  public:
   explicit GroupedExperts(const Blueprint& blueprint)
-      : Mixture(blueprint, Linear::Form::bare), bank_(add_child("experts", std::make_unique<ExpertBank>(plan))) {}
+      : Mixture(blueprint, Linear::Form::bare),
+        bank_(add_child("experts", std::make_unique<ExpertBank>(plan))),
+        weights_used_(dynamic_cast<ExpertBank&>(*bank_).weights_used) {
+    if (experts.come_before_router) children.reverse();
+  }
 
  protected:
   Tensor apply_experts(const Tensor& x, const Tensor& weights, Pass& pass) override {
@@ -140,11 +148,13 @@ class GroupedExperts : public Mixture {
     const Tensor sorted = index_rows(x, indexes(choices));
     if (plan.code.experts == ModelCode::Experts::grouped_weighted_last) {
       Tensor y = (*bank_)(sorted, pass);
+      const auto used = std::exchange(weights_used_, {});
       y = index_add(plan.runtime.empty(y.layout(), "unsorted"), order, y);  // `index_copy_` saves the same
       return to(weighted_sum_in_chunks(reshape(y, by_token), reshape(weights, by_token.with(2, 1))), x.dtype());
     }
     const Tensor sorted_weights = index_rows(reshape(weights, {choices, 1}), order);
     const Tensor output = (*bank_)(sorted, pass);
+    const auto used = std::exchange(weights_used_, {});
     Tensor y = mul(output, sorted_weights);
     y = index_rows(y, indexes(choices));
     return to(sum(reshape(y, by_token), 1), x.dtype());
@@ -152,6 +162,7 @@ class GroupedExperts : public Mixture {
 
  private:
   Slot& bank_;
+  std::array<Tensor, 2>& weights_used_;
 };
 
 }  // namespace

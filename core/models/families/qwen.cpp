@@ -93,7 +93,8 @@ Architecture read_qwen3_moe(const ModelConfig& config) {
       .chosen = config.size("num_experts_per_tok", 8),
       .intermediate = config.size("moe_intermediate_size", 768),
       .normalizes_weights = config.flag("norm_topk_prob", false),
-      .returns_router_logits = config.flag("output_router_logits", false)};
+      .returns_router_logits = config.flag("output_router_logits", false),
+      .come_before_router = true};
   const int64_t step = config.size("decoder_sparse_step", 1);
   for (int64_t i = 0; i < model.layers; ++i) model.experts.in_layer.push_back((i + 1) % step == 0);
   for (const Value& dense : config.list("mlp_only_layers")) {
