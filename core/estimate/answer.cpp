@@ -117,7 +117,8 @@ Map host(const Estimate& estimate) {
 // The code of the finding that best says why the job does not fit.
 Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
-      "unquantized-experts kbit-upcast float32-weights engine-share large-images checkpointing-off large-rollout "
+      "unquantized-experts kbit-upcast float32-weights engine-share standby-never-sleeps unquantized-weights "
+      "large-grpo-batch large-images checkpointing-off large-rollout "
       "unsharded-gradients quadratic-attention "
       "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
       "vllm-no-room-beside-pool buffers-too-large";

@@ -85,7 +85,9 @@ std::string loss_path(const Job& job) {
   return path("DPO", {"with a whole log-softmax", "by each row", "by row", "in a kernel"}, preference->log_probs);
 }
 
-void add_generation_paths(const Job& job, std::vector<std::string>& paths) {
+void add_image_and_generation_paths(const Job& job, std::vector<std::string>& paths) {
+  if (job.rows.image_tokens > 0)
+    paths.emplace_back(job.code.images == ModelCode::Images::apart ? "images" : "images under a mask");
   if (job.grpo && job.grpo->generator != Grpo::Generator::transformers) {
     paths.emplace_back(job.grpo->engine ? "vLLM beside the trainer" : "weights sent to vLLM");
   } else if (job.grpo || job.generation) {
@@ -137,9 +139,7 @@ std::vector<std::string> paths_of(const Reading& reading) {
                                path("checkpointing", {"off", "reentrant", "non-reentrant"}, job.checkpointing),
                                loss_path(job), text("optimizer {}", name_of(job.optimizer.kind))});
   }
-  add_generation_paths(job, paths);
-  if (job.rows.image_tokens > 0)
-    paths.emplace_back(job.code.images == ModelCode::Images::apart ? "images" : "images under a mask");
+  add_image_and_generation_paths(job, paths);
   if (job.architecture.experts.count > 0) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }

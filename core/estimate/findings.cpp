@@ -24,6 +24,8 @@ constexpr std::array rules{
     find_large_images,
     find_checkpointing_off,
     find_large_rollout,
+    find_large_grpo_batch,
+    find_unquantized_weights,
     find_unsharded_gradients,
     find_quadratic_attention,
     find_evaluation_peak,

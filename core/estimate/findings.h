@@ -24,6 +24,7 @@ void find_host_ram(const Estimate& estimate, std::vector<Finding>& found);
 void find_ignored_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found);
 void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& found);
+void find_large_grpo_batch(const Estimate& estimate, std::vector<Finding>& found);
 void find_large_images(const Estimate& estimate, std::vector<Finding>& found);
 void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found);
 void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& found);
@@ -32,6 +33,7 @@ void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& fo
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
+void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& found);
 void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found);
 void find_windows_limits(const Estimate& estimate, std::vector<Finding>& found);
 

@@ -91,7 +91,6 @@ void read(Reader& reader, const Command& command) {
   if (has_script || !reader.request.image_size.empty()) read_images(reader);
   read_lengths(reader, generation, has_script);
   job.generation = generation;
-  if (!job.loading.quantization) reader.out.ideas.push_back({"load_in_4bit", {{"load_in_4bit", true}}});
 }
 
 bool recognises(const Command& command, std::string_view /*script*/, const Settings& /*settings*/) {

@@ -71,6 +71,15 @@ TEST(Generate, FoldedDecodingHasThePeakOfEveryStep) {
   }
 }
 
+TEST(Generate, WeightsThatDoNotFitGetTheFigureOfFourBits) {
+  Request request = request_for("8b", {});
+  request.gpus = "RTX3060";
+  const Finding finding = generating(request).findings.at(0);
+  EXPECT_EQ(finding.code, "unquantized-weights");
+  request.set = {{"load_in_4bit", true}};
+  EXPECT_THAT(finding.fix, ::testing::HasSubstr(format_bytes(generating(request).need.best) + ", and fits"));
+}
+
 TEST(Generate, CachesThatAreNotModelledAreRefused) {
   EXPECT_THROW(generating(request_for("8b", {{"cache_implementation", "offloaded"}})), NotModelled);
   EXPECT_THROW(generating(request_for("8b", {{"cache_implementation", "statik"}})), BadInput);

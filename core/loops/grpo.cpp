@@ -42,7 +42,7 @@ void GrpoLoop::roll_out(const Rows& prompts, int64_t count) {
     const Shape shape = pixels.shape().with(0, checked_product(count, grpo_.rollouts_kept - 1));
     older_rollouts_ = runtime.empty({shape, pixels.dtype()}, "buffered pixel_values");
   }
-  rollout_ = fresh;
+  rollout_ = std::move(fresh);
 }
 
 void GrpoLoop::complete(const Batch& prompts) {

@@ -88,6 +88,19 @@ TEST(Grpo, AShareThatCannotHoldTheModelDoesNotFit) {
   EXPECT_THAT(estimate.findings.front().fix, ::testing::HasSubstr("and fits"));
 }
 
+TEST(Grpo, TheBatchThatAFindingNamesFitsAndKeepsWholeGroups) {
+  const auto check_with = [](std::string_view rows) {
+    return testing::check(
+        text("trl grpo --model_name_or_path small/llama --num_generations 6 --per_device_train_batch_size {}", rows),
+        "trl==0.23.1", "2GiB");
+  };
+  const Finding finding = check_with("96").findings.back();
+  ASSERT_EQ(finding.code, "large-grpo-batch");
+  const Estimate then = check_with(split(finding.fix, " ,")[3]);
+  EXPECT_EQ(then.verdict(), Verdict::fits);
+  EXPECT_THAT(conflicts(then.reading), IsEmpty());
+}
+
 TEST(Grpo, TheOldScriptLoadsItsModelByNameAlone) {
   const Reading old = testing::read("trl grpo --model_name_or_path 8b --dtype bfloat16");
   EXPECT_EQ(old.job.loading.dtype, DType::float32);

@@ -1,4 +1,5 @@
 // An engine beside the trainer takes a share of the card, whatever the model and the rows.
+#include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
@@ -38,6 +39,7 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const auto& grpo = reading.job.grpo;
   const auto& figures = estimate.outcome.engine;
   if (!grpo || !grpo->engine || !figures || estimate.gpu_verdict == Verdict::fits) return;
+  if (std::ranges::count(reading.findings, "standby-never-sleeps", &Finding::code) > 0) return;
   const Named& setting = reading.names.utilization;
   const auto capacity = static_cast<double>(reading.gpu.capacity);
   const double now = grpo->engine->utilization;
@@ -59,10 +61,11 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
       grpo->sleep == Grpo::Sleep::never || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
   if (!is_awake || lower < least) return;
   finding.message = why_it_is_close(reading, *grpo);
-  finding.fix =
-      text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,
-           grpo->engine_shares_weights && grpo->engine->sleep_mode ? ", with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1" : "",
-           with_share(estimate, *grpo, lower));
+  finding.fix = text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,
+                     grpo->engine_shares_weights && grpo->engine->sleep_mode
+                         ? ", with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1 (unsloth_zoo 2025.11.4 or later)"
+                         : "",
+                     with_share(estimate, *grpo, lower));
   found.push_back(finding);
 }
 

@@ -1,4 +1,5 @@
 // In GRPO the micro batch counts completions, and accumulation multiplies what is generated at once.
+#include <algorithm>
 #include <numeric>
 
 #include "base/text.h"
@@ -10,6 +11,7 @@ void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
   const Phase phase = estimate.outcome.peaks.phase;
+  if (std::ranges::count(reading.findings, "standby-never-sleeps", &Finding::code) > 0) return;
   if (!job.grpo || job.grpo->steps_per_generation == 1 || estimate.gpu_verdict == Verdict::fits) return;
   const bool scores_all_at_once = phase == Phase::score && job.grpo->scored_rows == 0;
   if (!scores_all_at_once && (phase != Phase::rollout || job.grpo->generator != Grpo::Generator::transformers)) return;
@@ -28,7 +30,7 @@ void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found) {
        .message =
            text("Accumulation is not free here: the {} rows of all {} micro batches are {} at once.",
                 job.grpo->rollout.rows, job.grpo->steps_per_generation, scores_all_at_once ? "scored" : "generated"),
-       .fix = text("Set steps_per_generation to {}, or before TRL 0.18 {}: {}.", smaller.steps_per_generation,
+       .fix = text("Set steps_per_generation (before TRL 0.18, {1}) to {0}: {2}.", smaller.steps_per_generation,
                    reading.names.accumulation.name, estimate.describe_change(changed))});
 }
 

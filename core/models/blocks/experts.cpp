@@ -77,7 +77,10 @@ class LoopedExperts : public Mixture {
 Tensor weighted_sum_in_chunks(const Tensor& rows, const Tensor& weights) {
   const DType wide = promote(rows.dtype(), weights.dtype());
   const int64_t tokens = std::max<int64_t>(256 * MiB / (rows.size(1) * rows.size(2) * size_of(wide)), 1);
-  if (rows.size(0) <= tokens || !rows.requires_grad()) return to(sum(mul(rows, weights), 1), rows.dtype());
+  if (rows.size(0) <= tokens || !rows.requires_grad()) {
+    const Tensor total = sum(mul(rows, weights), 1);
+    return to(total, rows.dtype());
+  }
 
   Op op("weighted sum", rows, weights);
   if (op.needs_grad(0)) op.save(weights);
