@@ -133,7 +133,7 @@ GrpoHabits grpo_habits(const Stack& stack) {
   return habits;
 }
 
-void read_grpo_trainer(Reader& reader, const GrpoHabits& habits) {
+Grpo& read_grpo_trainer(Reader& reader, const GrpoHabits& habits) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   reader.refuse_methods("use_transformers_paged use_transformers_continuous_batching");
@@ -151,7 +151,7 @@ void read_grpo_trainer(Reader& reader, const GrpoHabits& habits) {
   if (settings.flag("disable_dropout").value_or(false)) disable_dropout(job);
   job.uses_cache = job.fetches_whole_step = false;
   if (job.evaluation) job.evaluation->uses_cache = false;
-  job.grpo = grpo;
+  return job.grpo.emplace(grpo);
 }
 
 void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script) {
@@ -170,11 +170,11 @@ void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script) {
     habits.returns_embeddings_to_bfloat16 = false;
   }
   read_preparation(reader, habits);
-  read_grpo_trainer(reader, own);
-  read_grpo_engine(reader, own);
+  Grpo& grpo = read_grpo_trainer(reader, own);
+  read_grpo_engine(reader, own, grpo);
   if (job.checkpointing == Checkpointing::off) return;
   if (job.lora) job.inputs_require_grad = true;
-  if (own.resets_checkpointing && job.grpo && job.grpo->generator == Grpo::Generator::transformers) {
+  if (own.resets_checkpointing && grpo.generator == Grpo::Generator::transformers) {
     job.checkpointing = plain.reentrant ? Checkpointing::reentrant : Checkpointing::non_reentrant;
   }
 }

@@ -35,9 +35,9 @@ GrpoHabits grpo_habits(const Stack& stack);
 // TRL's own script, or one that calls its trainer.
 void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script);
 // Only the trainer, for a framework that forks or patches it. It leaves generation to transformers.
-void read_grpo_trainer(Reader& reader, const GrpoHabits& habits);
+Grpo& read_grpo_trainer(Reader& reader, const GrpoHabits& habits);
 // `use_vllm`, as a server or on the trainer's card.
-void read_grpo_engine(Reader& reader, const GrpoHabits& habits);
+void read_grpo_engine(Reader& reader, const GrpoHabits& habits, Grpo& grpo);
 
 // A share of the card.
 double read_share(Reader& reader, const Named& setting, double usual);

@@ -43,9 +43,8 @@ double read_share(Reader& reader, const Named& setting, double usual) {
   return share;
 }
 
-void read_grpo_engine(Reader& reader, const GrpoHabits& habits) {
+void read_grpo_engine(Reader& reader, const GrpoHabits& habits, Grpo& grpo) {
   Settings& settings = reader.settings;
-  Grpo& grpo = reader.job.grpo.value();
   const auto mode = settings.choice("vllm_mode", "server colocate");
   const bool is_on = settings.flag("use_vllm").value_or(false);
   const bool is_colocated = mode ? mode == "colocate" : habits.engine == Grpo::Generator::colocated;

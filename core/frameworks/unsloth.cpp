@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t usual_length = 2048;
 
 // FastLanguageModel has kernels of its own for these. The rest run transformers' code under torch.compile.
-bool has_own_kernels(Reader& reader, const Command& command) {
+bool has_own_kernels(const Reader& reader, const Command& command) {
   return has_word("llama mistral qwen2 qwen3 gemma2", reader.job.architecture.type) &&
          !has_word("FastModel FastVisionModel", command.loader) && !reader.settings.is_on("full_finetuning") &&
          !reader.settings.is_on("load_in_8bit");
@@ -110,7 +110,7 @@ void read_allocator(Reader& reader, const UnslothHabits& habits) {
   if (reader.variable("UNSLOTH_VLLM_STANDBY").value_or("0") != "0") {
     allocator.expandable_segments = false;
   } else if (!is_given) {
-    allocator = parse_allocator_options(std::string(habits.allocator), "", reader.out.unmodelled);
+    allocator = parse_allocator_options(habits.allocator, "", reader.out.unmodelled);
   }
 }
 

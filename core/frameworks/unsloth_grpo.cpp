@@ -113,9 +113,8 @@ Vllm read_engine(Reader& reader, const UnslothHabits& habits, int64_t model_leng
   return engine;
 }
 
-void read_fast_inference(Reader& reader, const UnslothHabits& habits, int64_t model_length) {
+void read_fast_inference(Reader& reader, const UnslothHabits& habits, int64_t model_length, Grpo& grpo) {
   Settings& settings = reader.settings;
-  Grpo& grpo = reader.job.grpo.value();
   const bool is_standby = settings.flag("unsloth_vllm_standby").value_or(false) ||
                           reader.variable("UNSLOTH_VLLM_STANDBY").value_or("0") != "0";
   grpo.generator = Grpo::Generator::colocated;
@@ -172,13 +171,12 @@ void read_unsloth_grpo(Reader& reader, const UnslothHabits& habits, int64_t mode
   trl.beta = habits.beta.value_or(trl.beta);
   trl.scores_in_chunks = trl.grpo.logits_cover_prompt = false;
   trl.grpo.head = habits.grpo_head;
-  read_grpo_trainer(reader, trl);
+  Grpo& grpo = read_grpo_trainer(reader, trl);
   if (reader.settings.flag("fast_inference").value_or(false) && !reader.out.model.empty()) {
-    read_fast_inference(reader, habits, model_length);
+    read_fast_inference(reader, habits, model_length, grpo);
   } else {
-    read_grpo_engine(reader, trl);
+    read_grpo_engine(reader, trl, grpo);
   }
-  Grpo& grpo = reader.job.grpo.value();
   if (grpo.head == Grpo::Head::chunked) grpo.scored_rows = rows_scored_at_once(reader, grpo);
 }
 

@@ -25,7 +25,7 @@ CausalLm::CausalLm(const Blueprint& plan)
 Slot& CausalLm::add_body(const Blueprint& plan) {
   if (architecture.vision && architecture.vision->tokens > 0) {
     add_child("model.vision_tower.vision_model", siglip_tower(plan));
-    add_child("model.multi_modal_projector", gemma_projector(plan));
+    add_child("model.multi_modal_projector", gemma_projector(plan, *architecture.vision));
   } else if (architecture.vision) {
     add_child("model.visual", qwen_tower(plan));
   }

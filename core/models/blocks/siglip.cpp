@@ -123,8 +123,8 @@ class GemmaProjector : public Module {
 
 Slot siglip_tower(const Blueprint& plan) { return std::make_unique<SiglipTower>(plan); }
 
-Slot gemma_projector(const Blueprint& plan) {
-  return std::make_unique<GemmaProjector>(plan, plan.model.vision.value());
+Slot gemma_projector(const Blueprint& plan, const Architecture::Vision& vision) {
+  return std::make_unique<GemmaProjector>(plan, vision);
 }
 
 }  // namespace willfit

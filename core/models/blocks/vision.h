@@ -19,7 +19,7 @@ class Tower : public Module {
 
 // SigLIP, and Gemma 3's map from its patches to tokens.
 Slot siglip_tower(const Blueprint& plan);
-Slot gemma_projector(const Blueprint& plan);
+Slot gemma_projector(const Blueprint& plan, const Architecture::Vision& vision);
 // Qwen2-VL's and Qwen2.5-VL's, which end in a projector of their own.
 Slot qwen_tower(const Blueprint& plan);
 

@@ -37,6 +37,18 @@ Architecture read_qwen_keys(const ModelConfig& config, LlamaDefaults defaults, i
 
 int64_t full_layers(const ModelConfig& config) { return config.size("max_window_layers", 28, most_layers, 0); }
 
+Architecture::Vision read_tower(const ModelConfig& tower) {
+  const int64_t hidden = tower.size("embed_dim", 1280);
+  return {.hidden = hidden,
+          .intermediate = hidden * tower.size("mlp_ratio", 4, 64),
+          .layers = tower.size("depth", 32, most_layers),
+          .heads = tower.size("num_heads", 16),
+          .patch = tower.size("patch_size", 14, 4096),
+          .activation = tower.activation("hidden_act", "quick_gelu"),
+          .frames = tower.size("temporal_patch_size", 2, 64),
+          .merge = tower.size("spatial_merge_size", 2, 64)};
+}
+
 }  // namespace
 
 Architecture read_qwen2(const ModelConfig& config) {
@@ -53,23 +65,14 @@ Architecture read_qwen2_vl(const ModelConfig& config) {
   model.rotary_axes = 3;
   model.body_name = "model.language_model";
   model.lora_targets.clear();
-  const ModelConfig tower = config.section("vision_config");
-  const int64_t hidden = tower.size("embed_dim", 1280);
-  model.vision = {.hidden = hidden,
-                  .intermediate = hidden * tower.size("mlp_ratio", 4, 64),
-                  .layers = tower.size("depth", 32, most_layers),
-                  .heads = tower.size("num_heads", 16),
-                  .patch = tower.size("patch_size", 14, 4096),
-                  .activation = tower.activation("hidden_act", "quick_gelu"),
-                  .frames = tower.size("temporal_patch_size", 2, 64),
-                  .merge = tower.size("spatial_merge_size", 2, 64)};
+  model.vision = read_tower(config.section("vision_config"));
   return model;
 }
 
 Architecture read_qwen2_5_vl(const ModelConfig& config) {
   Architecture model = read_qwen2_vl(config);
   const ModelConfig tower = config.section("vision_config");
-  Architecture::Vision& vision = model.vision.value();
+  Architecture::Vision& vision = model.vision.emplace(read_tower(tower));
   vision.hidden = tower.size("hidden_size", 3584);
   vision.intermediate = tower.size("intermediate_size", 3420);
   vision.activation = tower.activation("hidden_act", "silu");
