@@ -93,3 +93,8 @@ def test_a_rank_above_the_engines_is_an_error(check):
 def test_a_gguf_save_merges_and_converts(check):
     answer = check(SFT + "\nmodel.save_pretrained_gguf('out', tokenizer)")
     assert answer["host"]["phases"]["merge"] - answer["host"]["phases"]["load"] > 128256 * 2048 * 6
+
+
+def test_without_a_script_it_trains_adapters(willfit):
+    answer = willfit("check --framework unsloth --model Llama-3.2-1B --gpus L4 --json").json
+    assert (answer["verdict"], answer["model"]["trainable_parameters"]) == ("fits", 11_272_192)

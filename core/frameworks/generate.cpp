@@ -32,7 +32,10 @@ void read_lengths(Reader& reader, Generation& generation, bool has_script) {
   const auto limit = settings.count(setting.name, 1, most_tokens);
   settings.skip("max_length");
   if (!limit && !has_script) {  // a prompt that fills the row is the worst case
-    reader.job.rows.tokens = reader.request.longest_row.value_or(usual_row);
+    const Architecture& model = reader.job.architecture;
+    const int64_t row = model.rotary_width > 0 ? usual_row : std::clamp<int64_t>(model.positions - 1, 1, usual_row);
+    reader.job.rows.tokens = reader.request.longest_row.value_or(row + reader.job.rows.image_tokens);
+    reader.out.names.length = {"--longest-row", ""};
     reader.assume(
         text("A prompt of {} tokens. For another length, give --longest-row.", with_commas(reader.job.rows.tokens)));
     fit_image_in_row(reader, setting);
@@ -62,6 +65,7 @@ void read(Reader& reader, const Command& command) {
   TrainerHabits habits = trainer_habits(reader.out.stack, job.architecture.type);
   if (!has_script) {
     habits.dtype = "auto";
+    if (reader.out.cards.size() > 1 && !settings.has("device_map")) settings.add("device_map", "auto", "");
     reader.assume(
         "No job was given, so this is plain generation in transformers. To train or serve, add that file or command.");
   }

@@ -163,6 +163,11 @@ void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script) {
   reader.drop_unknown(setting_spans);
   if (is_own_script && own.script_is_bare) follow_bare_script(reader, habits, "GRPO", "0.26");
   read_model_flags(reader, habits.trainer);
+  if (is_own_script && own.script_is_bare) {
+    reader.out.names.dtype.where = "the command";  // so that no finding advises a setting that would do nothing
+    reader.assume(text("This release's script loads {} weights, whatever is set. TRL 0.26 takes a dtype.",
+                       name_of(job.loading.dtype)));
+  }
   read_training_arguments(reader, habits.trainer, false);
   read_cuda_setup(reader, habits.trainer);
   if (!own.upcasts) {

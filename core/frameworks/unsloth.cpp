@@ -65,12 +65,12 @@ void read_targets(Reader& reader, const TrainerHabits& trainer, Lora& lora) {
   set_lora_targets(reader, trainer, targets, lora);
 }
 
-void read_lora(Reader& reader, const TrainerHabits& trainer, bool own_kernels) {
+void read_lora(Reader& reader, const TrainerHabits& trainer, bool own_kernels, bool has_script) {
   Settings& settings = reader.settings;
   Reading::Names& names = reader.out.names;
   names.lora = settings.named("get_peft_model");
   names.lora_dropout = settings.named("lora_dropout");
-  const bool is_called = settings.flag("get_peft_model").value_or(settings.has("r"));
+  const bool is_called = settings.flag("get_peft_model").value_or(!has_script);
   Lora lora = trainer.lora;
   lora.adapters_in_float = lora.offloads_originals = true;
   lora.rank = settings.count("r", 1, 1 << 16).value_or(16);
@@ -174,7 +174,7 @@ void read(Reader& reader, const Command& command) {
   }
   const bool own_kernels = has_own_kernels(reader, command);
   read_code(reader, habits, trainer, own_kernels);
-  read_lora(reader, trainer, own_kernels);
+  read_lora(reader, trainer, own_kernels, !command.loader.empty());
   job.keeps_unpacking_buffer = habits.keeps_unpacking_buffer && own_kernels && job.loading.quantization;
   read_training_arguments(reader, trainer, false);
   if (habits.has_trainer_defaults && !settings.has("gradient_accumulation_steps")) job.accumulation = 2;

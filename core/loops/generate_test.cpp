@@ -28,6 +28,19 @@ TEST(Generate, AModelAloneIsOneRowOf2048TokensInItsOwnDtype) {
   EXPECT_EQ(estimate.outcome.model.trained_parameters, 0);
 }
 
+TEST(Generate, AModelAloneUsesAllCardsAndStaysWithinItsPositions) {
+  Request request = request_for("8b", {});
+  request.gpus = "2xRTX3060";
+  EXPECT_EQ(generating(request).verdict(), Verdict::fits);
+  EXPECT_THAT(generating(request_for("gpt2", {})).findings, ::testing::IsEmpty());
+}
+
+TEST(Generate, AnImageComesOnTopOfThePrompt) {
+  Request request = request_for("small/qwen2_vl", {});
+  request.image_size = "1920x1080";
+  EXPECT_EQ(generating(request).reading.job.rows.tokens, 2048 + (69 * 39));
+}
+
 TEST(Generate, TheCacheGrowsToTheLastToken) {
   const Estimate estimate = generating(request_for("8b", {{"max_new_tokens", 7681}, {"batch_size", 4}}));
   EXPECT_EQ(estimate.outcome.peaks.phase, Phase::decode);
