@@ -89,7 +89,7 @@ TEST(Generate, WeightsThatDoNotFitGetTheFigureOfFourBits) {
   request.gpus = "RTX3060";
   const Finding finding = generating(request).findings.at(0);
   EXPECT_EQ(finding.code, "unquantized-weights");
-  request.set = {{"load_in_4bit", true}};
+  request.set = {{"load_in_4bit", true}, {"bnb_4bit_compute_dtype", "bfloat16"}};
   EXPECT_THAT(finding.fix, ::testing::HasSubstr(format_bytes(generating(request).need.best) + ", and fits"));
 }
 

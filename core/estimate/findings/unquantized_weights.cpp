@@ -23,9 +23,10 @@ void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& fo
                    .settings = {reading.names.quantization},
                    .message = text("In {} the weights alone take {}.", name_of(job.loading.dtype),
                                    format_bytes(estimate.outcome.model.weight_bytes)),
-                   .fix = text("Set load_in_4bit to true: {}. Or check a GGUF of it under llama.cpp or Ollama, which "
+                   .fix = text("Set load_in_4bit to true and bnb_4bit_compute_dtype to {}: {}. Or check a GGUF of it "
+                               "under llama.cpp or Ollama, which "
                                "can leave layers in RAM.",
-                               estimate.describe_change(changed))});
+                               name_of(job.loading.dtype), estimate.describe_change(changed))});
 }
 
 }  // namespace willfit
