@@ -64,7 +64,7 @@ void read(Reader& reader, const Command& command) {
   reader.read_model("model_name_or_path");
   TrainerHabits habits = trainer_habits(reader.out.stack, job.architecture.type);
   if (!has_script) {
-    habits.dtype = "auto";
+    habits.dtype = habits.quantized_dtype = "auto";
     if (reader.out.cards.size() > 1 && !settings.has("device_map")) settings.add("device_map", "auto", "");
     reader.assume(
         "No job was given, so this is plain generation in transformers. To train or serve, add that file or command.");
