@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "device/context.h"
@@ -17,6 +18,10 @@
 #include "tensor/autograd.h"
 
 namespace willfit {
+
+namespace megatron {
+struct Options;
+}
 
 // How the model reaches the card, and what is done to it before training.
 struct Loading {
@@ -115,6 +120,9 @@ struct Job {
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;
   std::optional<Generation> generation;  // in place of training
+  // In place of transformers' model and Trainer. Only the architecture, the rows and the batches count beside it.
+  std::shared_ptr<const megatron::Options> megatron;
+  int64_t stage = 0;  // of its pipeline: the one that is simulated
 
   std::optional<DType> autocast;  // Accelerate's: around the model, whose outputs it then makes fp32
   Checkpointing checkpointing = Checkpointing::off;
