@@ -45,7 +45,7 @@ void check_server(Estimate& estimate, double doubt) {
   const Serving serving = reading.server->serve(reading, trace, doubt);
   estimate.outcome = serving.outcome;
   estimate.need = serving.need;
-  estimate.host_need = serving.host_need.value_or(find_host_need(reading.job, serving.outcome.host.bytes));
+  estimate.host_need = serving.host_need.value_or(find_host_need(reading.job, serving.outcome.host));
   judge(estimate, trace);
   if (estimate.verdict() != Verdict::fits) estimate.fits_up_to_tokens = serving.fits_up_to_tokens;
   estimate.card_index = serving.card_index;
@@ -64,7 +64,7 @@ void check_job(Estimate& estimate, double doubt) {
   estimate.outcome = run_on(job, gpu, &trace);
   require_adapters(estimate.reading, estimate.outcome.model);
   estimate.need = find_need(job, gpu, estimate.outcome, doubt);
-  estimate.host_need = find_host_need(job, estimate.outcome.host.bytes);
+  estimate.host_need = find_host_need(job, estimate.outcome.host);
   judge(estimate, trace);
   if (estimate.verdict() != Verdict::fits) {
     estimate.fits_up_to_tokens = estimate.host_verdict == Verdict::fits ? longest_row_that_fits(job, gpu, doubt) : 0;

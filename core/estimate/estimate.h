@@ -21,8 +21,10 @@ struct Estimate {
   Basis basis = Basis::source;
   Need need;
   Need host_need;
+  Need shm_need;
   Verdict gpu_verdict = Verdict::fits;
   Verdict host_verdict = Verdict::fits;  // also where its RAM is not known
+  Verdict shm_verdict = Verdict::fits;   // likewise
   std::optional<int64_t> fits_up_to_tokens;
   std::optional<int64_t> card_index;  // where the cards differ
   std::string summary;
@@ -32,7 +34,7 @@ struct Estimate {
   std::vector<Finding> findings;
   std::optional<Ideas> ideas;  // only on request
 
-  Verdict verdict() const { return std::max(gpu_verdict, host_verdict); }
+  Verdict verdict() const { return std::max({gpu_verdict, host_verdict, shm_verdict}); }
 
   // The verdict and the need of a variant of the job, for a finding that says what a change would bring.
   std::string describe_change(const Job& changed) const;

@@ -19,8 +19,8 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
 // One run's worth of that: its estimate is at the low end.
 Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt);
 
-// A node's RAM: the simulated tensors, and the processes themselves.
-Need find_host_need(const Job& job, int64_t tensor_bytes);
+// A node's RAM: the simulated tensors, the processes themselves, and the data loaders.
+Need find_host_need(const Job& job, const HostPeaks& tensors);
 
 // The longest row at which the verdict is `fits`, to a few percent, for a job that does not fit as it is. 0 if there is
 // none.

@@ -79,6 +79,9 @@ Reading read_job(const Request& request, Sources& sources) {
   reader.loading = loading;
   const Hardware hardware = resolve_hardware(request, sources);
   reading.host_ram = hardware.host_ram;
+  reading.shm = hardware.shm;
+  reading.shm_where = hardware.shm_where;
+  reading.job.loaders.file_cache = hardware.file_cache;
   reading.stack = resolve_stack(request, sources, framework.name, surroundings.installs);
   try {
     read_ranks(reader, command, hardware, launches_itself(framework, command));
@@ -98,8 +101,6 @@ Reading read_job(const Request& request, Sources& sources) {
     reader.assume(
         text("The {} in use on the card now stay in use. If not, add --in-use 0.", format_bytes(reading.gpu.in_use)));
   }
-
-  if (hardware.shm > 0) reading.unmodelled.emplace_back("/dev/shm");
   return reading;
 }
 

@@ -54,9 +54,11 @@ struct Reading {
     Named lora_targets;
     Named mixed_precision;
     Named optimizer;
+    Named prefetch;
     Named quantization;
     Named sharding;
     Named utilization;  // of an engine on the same card
+    Named workers;
   };
 
   Job job;
@@ -65,12 +67,15 @@ struct Reading {
   std::vector<Gpu> cards;                // those that the job uses on each node
   int64_t nccl_bytes = 0;                // part of the context
   int64_t host_ram = 0;                  // 0 where it is not known
+  int64_t shm = 0;                       // likewise
+  std::string shm_where;
   Stack stack;
   std::string framework;
   std::string model;
   Names names;
   bool asks_for_checkpointing = false;
   std::string_view flash_name = "flash_attention_2";  // the value of its setting
+  std::string way_to_fork;  // where the loaders' workers are not forked: what to change so that they are
   bool evaluation_batch_is_fixed = false;
   bool checkpointing_is_negated = false;                   // its setting turns it off
   Checkpointing checkpointing_if_on = Checkpointing::off;  // the kind that turning it on would give

@@ -117,6 +117,7 @@ const Machine& find_machine(const std::string& written) {
 void probe(Sources& sources, Hardware& hardware) {
   hardware.is_this_machine = true;
   hardware.host_ram = sources.host_ram();
+  hardware.shm = sources.shm();
   for (const ProbedCard& probed : sources.cards()) {
     const Card* card = find_card(probed.name);
     hardware.gpus.push_back({.name = probed.name,

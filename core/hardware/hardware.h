@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "hardware/cards.h"
+#include "host/file_cache.h"
 #include "settings/request.h"
 #include "settings/sources.h"
 
@@ -26,8 +28,10 @@ struct Gpu {
 struct Hardware {
   std::vector<Gpu> gpus;  // on each node
 
-  int64_t host_ram = 0;  // 0 where it is not known
-  int64_t shm = 0;
+  int64_t host_ram = 0;   // 0 where it is not known
+  int64_t shm = 0;        // likewise
+  std::string shm_where;  // the place in the user's files that sets it, or leaves it at a default
+  std::optional<FileCache> file_cache;
   bool is_this_machine = false;
   std::vector<std::string> assumptions;
 };

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "device/context.h"
+#include "host/loaders.h"
 #include "loops/generation.h"
 #include "methods/log_probs.h"
 #include "methods/lora.h"
@@ -139,6 +140,7 @@ struct Job {
   bool clips = true;
 
   Rows rows;
+  Loaders loaders;
   int64_t batch_size = 8;
   int64_t accumulation = 1;
   bool fetches_whole_step = false;  // all micro batches of a step come to the card at once

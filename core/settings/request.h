@@ -26,6 +26,8 @@ struct Request {
   std::string system;     // --os
   std::string wslconfig;  // its path, if one is among the files
   std::string image_size;
+  std::string dataset_tokens;
+  std::string dataset_size;
   std::optional<int64_t> nodes;
   std::optional<int64_t> longest_row;
   bool use_environment = true;

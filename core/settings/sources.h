@@ -69,6 +69,8 @@ class Sources {
   virtual std::vector<ProbedCard> cards() = 0;
   // This machine's RAM, or 0.
   virtual int64_t host_ram() = 0;
+  // The size of its /dev/shm, or 0.
+  virtual int64_t shm() = 0;
   // "linux", "windows" or "wsl".
   virtual std::string system() = 0;
 };

@@ -83,6 +83,7 @@ class FakeSources : public Sources {
   std::optional<std::string> variable(const std::string& name) override { return lookup(variables, name); }
   std::vector<ProbedCard> cards() override { return probed; }
   int64_t host_ram() override { return 0; }
+  int64_t shm() override { return 0; }
   std::string system() override { return system_name; }
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override {
     const auto found = large_files.find(file.repository + ":" + file.path);

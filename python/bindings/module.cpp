@@ -31,6 +31,8 @@ Request to_request(nb::handle given) {
                   .system = word("system"),
                   .wslconfig = word("wslconfig"),
                   .image_size = word("image_size"),
+                  .dataset_tokens = word("dataset_tokens"),
+                  .dataset_size = word("dataset_size"),
                   .use_environment = nb::cast<bool>(given.attr("use_environment")),
                   .tries_ideas = nb::cast<bool>(given.attr("tries_ideas"))};
   if (const nb::object nodes = given.attr("nodes"); !nodes.is_none()) request.nodes = nb::cast<int64_t>(nodes);

@@ -86,6 +86,8 @@ std::optional<std::string> PythonSources::variable(const std::string& name) {
   return unless_none(ask("variable", name), from_python_string);
 }
 
+int64_t PythonSources::shm() { return nb::cast<int64_t>(sources_.attr("shm")()); }
+
 int64_t PythonSources::host_ram() { return nb::cast<int64_t>(sources_.attr("host_ram")()); }
 
 std::string PythonSources::system() { return from_python_string(sources_.attr("system")()); }

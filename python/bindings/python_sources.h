@@ -25,6 +25,7 @@ class PythonSources : public Sources {
   std::optional<std::string> variable(const std::string& name) override;
   std::vector<ProbedCard> cards() override;
   int64_t host_ram() override;
+  int64_t shm() override;
   std::string system() override;
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
   std::vector<std::string> file_names(const FilePlace& folder) override;

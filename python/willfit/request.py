@@ -20,6 +20,8 @@ class Request(NamedTuple):
     system: str = ""
     wslconfig: str = ""
     image_size: str = ""
+    dataset_tokens: str = ""
+    dataset_size: str = ""
     nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--nodes", type=count, metavar="N", help="the number of machines (default: the launcher's, else 1)")
     add("--in-use", default="", metavar="SIZE", help="memory on the card that other programs hold")
     add("--host-ram", default="", metavar="SIZE", help="RAM on each node (default: this machine's, with its cards)")
-    add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (not judged yet)")
+    add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (default: this machine's, with its cards)")
     add("--os", default="", metavar="NAME", help="linux, windows or wsl (default: this machine's, with its cards)")
 
     add = parser.add_argument_group("job").add_argument
@@ -58,6 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="replaces one setting; null removes it")
     add("--longest-row", type=count, metavar="N", help="the data's longest row in tokens (default: the job's cap)")
     add("--image-size", default="", metavar="WxH", help="its largest image, or none (default: the job's cap)")
+    add("--dataset-tokens", default="", metavar="5e12", help="tokens in all of Megatron's data (default: from .idx)")
+    add("--dataset-size", default="", metavar="20TB", help="or else its size")
 
     add = parser.add_argument_group("output").add_argument
     add("--verbose", action="store_true", help="add tensors, phases and evidence")
@@ -110,6 +112,8 @@ def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Reques
         system=options.os,
         wslconfig=next(iter(wslconfigs), ""),
         image_size=options.image_size,
+        dataset_tokens=options.dataset_tokens,
+        dataset_size=options.dataset_size,
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,

@@ -3,11 +3,14 @@
 import functools
 import os
 import platform
+import shutil
 from pathlib import Path
 
 from willfit.inputs import cards, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
 from willfit.inputs.syntax import Node
+
+SHM = Path("/dev/shm")
 
 
 def parse_script(text: str, language: str, name: str) -> Node:
@@ -92,6 +95,9 @@ class Sources:
 
     def cards(self) -> list[cards.Card]:
         return self.probe_cards()
+
+    def shm(self) -> int:
+        return shutil.disk_usage(SHM).total if SHM.is_dir() else 0
 
     def host_ram(self) -> int:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
