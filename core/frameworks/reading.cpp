@@ -50,6 +50,9 @@ void note_versions(Reading& reading) {
 void drop_unused_packages(Reading& reading) {
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
+    if (has_word("nemo megatron-lm", reading.framework)) {
+      return !has_word("nemo-toolkit megatron-core transformer-engine torch", package.name);
+    }
     const OptimizerKind optimizer = reading.job.optimizer.kind;
     if (package.name == "trl")
       return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;

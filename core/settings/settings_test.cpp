@@ -89,6 +89,32 @@ TEST(Stack, SaysWhichReleaseADevelopmentVersionCountsAs) {
               ::testing::ElementsAre(HasSubstr("nearest release, 4.57.0"), HasSubstr("newer than any known")));
 }
 
+std::string megatron_stack(std::string_view framework, const std::vector<std::string>& with) {
+  testing::FakeSources sources;
+  std::vector<std::string> found;
+  const Stack stack = resolve_stack({.with = with}, sources, framework);
+  for (const std::string_view name : {"nemo-toolkit", "megatron-core", "transformer-engine"}) {
+    if (std::ranges::count(stack.packages, name, &Stack::Package::name)) found.push_back(stack[name].version.str());
+  }
+  return join(found, " ");
+}
+
+TEST(Stack, AContainersTagStandsForItsVersions) {
+  for (const char* tag :
+       {"nemo==24.07", "nemo:24.07", "registry.example/nvidia/nemo:24.07", "nemo_toolkit==2.0.0rc1"}) {
+    EXPECT_EQ(megatron_stack("nemo", {tag}), "2.0.0 0.8.0 1.8.0") << tag;
+  }
+  EXPECT_EQ(megatron_stack("nemo", {"megatron_core==0.9.0", "nemo==24.07"}), "2.0.0 0.9.0 1.8.0");
+  EXPECT_EQ(megatron_stack("megatron-lm", {"nemo==25.04.01"}), "0.12.0 2.2.0");
+  EXPECT_EQ(megatron_stack("trl", {"nemo==24.07"}), "");
+}
+
+TEST(Stack, NemoAndMegatronCoreBringEachOther) {
+  EXPECT_EQ(megatron_stack("nemo", {"nemo==2.1.0"}), "2.1.0 0.10.0 1.13.0");
+  EXPECT_EQ(megatron_stack("nemo", {"megatron-core==0.13.1"}), "2.4.0 0.13.1 2.5.0");
+  EXPECT_EQ(megatron_stack("megatron-lm", {"megatron-core==0.14.0", "transformer-engine==2.11.0"}), "0.14.0 2.11.0");
+}
+
 TEST(ModelLookup, PrefersThisMachineAndThenTheKnownShapes) {
   testing::FakeSources sources;
   sources.hub = {{"org/Model-7B", "hub"}, {"org/Other", Value::Map{}}};

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "settings/containers.h"
 #include "settings/pins.h"
 #include "settings/releases.h"
 
@@ -53,12 +55,34 @@ bool satisfies(Version version, const std::string& clause) {
   return relation == "==" && version.major == bound->major && (same_series || std::ranges::count(clause, '.') == 1);
 }
 
+bool bears_on(std::string_view package, std::string_view framework) {
+  if (package == "nemo-toolkit") return framework == "nemo";
+  if (has_word("megatron-core transformer-engine", package)) return has_word("nemo megatron-lm", framework);
+  const std::string_view owner = package.substr(0, package.find('_'));  // unsloth_zoo comes with unsloth
+  return !pins_others(owner) || owner == framework;
+}
+
+// To pip, a dash and an underscore are the same.
+std::string with_dashes(std::string_view name) {
+  std::string result(name);
+  std::ranges::replace(result, '_', '-');
+  return result;
+}
+
+// The tag of "nemo==24.07", or of the image "nvidia/nemo:24.07" in any registry.
+std::optional<Version> container_tag(const Pin& pin) {
+  const std::string_view name = std::string_view(pin.package).substr(pin.package.rfind('/') + 1);
+  if (name.starts_with("nemo:")) return parse_version(name.substr(name.find(':') + 1));
+  const bool is_exact = has_word("nemo nemo-toolkit", with_dashes(name)) && pin.specifier.starts_with("==");
+  const auto version = is_exact ? parse_version(trim(pin.specifier.substr(2))) : std::nullopt;
+  return version && version->major >= 20 ? version : std::nullopt;
+}
+
 class Resolver {
  public:
   explicit Resolver(std::string_view framework) {
     for (const std::string_view package : tracked_packages()) {
-      const std::string_view owner = package.substr(0, package.find('_'));  // unsloth_zoo comes with unsloth
-      if (!pins_others(owner) || owner == framework) packages_.push_back(package);
+      if (bears_on(package, framework)) packages_.push_back(package);
     }
   }
 
@@ -68,7 +92,7 @@ class Resolver {
       return;
     }
     const Pin pin = parse_pin(option);
-    if (pin.specifier.empty()) {
+    if (pin.specifier.empty() && !container_tag(pin)) {
       throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
     }
     if (!add_pin(pin, "--with")) {
@@ -88,7 +112,18 @@ class Resolver {
         stack_.notes.push_back(text("{} was left out: {}.", install.where, error.what()));
       }
     }
+    open_container();
     for (Stack::Package& package : stack_.packages) package.from = Stack::From::script;
+  }
+
+  // Takes the versions of the container whose tag was named, but for those that were named beside it.
+  void open_container() {
+    if (!tagged_) return;
+    std::erase_if(stack_.packages, [](const Stack::Package& package) {
+      return package.from == Stack::From::script && std::ranges::count(Container::packages, package.name) > 0;
+    });
+    container_ = std::exchange(tagged_, nullptr);
+    fill_from(*container_, Stack::From::option);
   }
 
   void add_installed(Sources& sources) {
@@ -101,6 +136,7 @@ class Resolver {
   }
 
   Stack finish() {
+    if (tracks("nemo-toolkit")) follow_nemo();
     std::optional<int> date = anchor_date();
     for (const std::string_view package : packages_) {
       if (has(package)) continue;
@@ -122,9 +158,9 @@ class Resolver {
  private:
   // False for a package that is not tracked.
   bool add_pin(const Pin& pin, const std::string& where) {
-    std::string name = pin.package;
-    std::ranges::replace(name, '-', '_');
-    const auto package = std::ranges::find(packages_, name);
+    if (const auto tag = container_tag(pin)) return add_container(*tag);
+    const std::string name = pin.package == "nemo" ? "nemo-toolkit" : with_dashes(pin.package);
+    const auto package = std::ranges::find(packages_, name, with_dashes);
     // In a list of Python's packages, ollama is the client.
     if (has_word("llama.cpp llama-cpp llama-cpp-python llama_cpp_python exllamav2", pin.package) ||
         (pin.package == "ollama" && where == "--with")) {
@@ -145,6 +181,33 @@ class Resolver {
       add_range(*package, pin.specifier, where);
     }
     return true;
+  }
+
+  bool add_container(Version tag) {
+    if (!tracks("megatron-core")) return false;
+    tagged_ = &container_tagged(tag);
+    if (parse_version(tagged_->tag) != Version{tag.major, tag.minor}) {
+      stack_.notes.push_back(
+          text("NeMo's container {}.{:02} is not known here, and counts as {}.", tag.major, tag.minor, tagged_->tag));
+    }
+    return true;
+  }
+
+  void fill_from(const Container& container, Stack::From from) {
+    for (size_t i = 0; i < Container::packages.size(); ++i) {
+      const std::string_view package = Container::packages[i];
+      const auto version = parse_version(container.versions[i]);
+      if (version && tracks(package) && !has(package)) stack_.packages.push_back({package, *version, from});
+    }
+  }
+
+  // Each release of NeMo works with one of Megatron-Core, which its requirements do not name.
+  void follow_nemo() {
+    for (const std::string_view package : {"nemo-toolkit", "megatron-core"}) {
+      if (!container_ && has(package)) container_ = &container_with(package, stack_[package].version);
+    }
+    fill_from(container_ ? *container_ : nemo_containers().back(),
+              container_ ? Stack::From::required : Stack::From::newest);
   }
 
   // A tag names its release. A branch or a commit is nearest to the newest.
@@ -170,6 +233,11 @@ class Resolver {
 
   void take(std::string_view package, const std::string& written, Version version, Stack::From from) {
     const auto releases = releases_of(package);
+    if (package == "nemo-toolkit") {  // release candidates went into containers
+      const auto containers = nemo_containers();
+      const auto found = std::ranges::find(containers, written, [](const Container& one) { return one.versions[0]; });
+      container_ = found == containers.end() ? nullptr : &*found;
+    }
     if (version > releases.back().version) {
       stack_.notes.push_back(text("{} {} is newer than any known here, and gets the rules of {}.", package, written,
                                   releases.back().version.str()));
@@ -183,6 +251,8 @@ class Resolver {
     std::erase_if(stack_.packages, [&](const Stack::Package& known) { return known.name == package; });
     stack_.packages.push_back({package, version, from});
   }
+
+  bool tracks(std::string_view package) const { return std::ranges::count(packages_, package) > 0; }
 
   bool has(std::string_view package) const {
     return std::ranges::count(stack_.packages, package, &Stack::Package::name) > 0;
@@ -206,6 +276,8 @@ class Resolver {
   }
 
   std::vector<std::string_view> packages_;
+  const Container* tagged_ = nullptr;     // named, and not yet opened
+  const Container* container_ = nullptr;  // the one that the job's NeMo came in
   Stack stack_;
 };
 
@@ -225,6 +297,7 @@ Stack resolve_stack(const Request& request, Sources& sources, std::string_view f
   Resolver resolver(framework);
   resolver.add_installs(installs);
   for (const std::string& option : request.with) resolver.add_option(option, sources);
+  resolver.open_container();
   if (request.use_environment) resolver.add_installed(sources);
   return resolver.finish();
 }
