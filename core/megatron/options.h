@@ -39,6 +39,7 @@ struct Routing {
   bool scores_in_float = false;
   std::optional<double> capacity;  // times an even share. Without it no token is dropped
   bool pads_to_capacity = false;
+  double load = 1;  // of the simulated rank's experts, against an even share
 };
 
 enum class Attention : uint8_t {
@@ -105,8 +106,9 @@ struct Update {
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {
   bool weighs_before_second_expert_layer = true;  // otherwise when tokens are put back in order
-  bool shares_dummy_gradients = true;
-  bool frees_inputs_in_backward = true;
+  bool layers_share_dummy_gradients = true;
+  bool head_shares_dummy_gradient = true;
+  bool keeps_output_before_exchange = true;  // under all-to-all context parallelism
 };
 
 struct Options {
@@ -121,8 +123,7 @@ struct Options {
   std::optional<Latent> latent;
   Routing routing;
   bool batch_has_mask = false;  // [rows, 1, tokens, tokens], from the data loader
-  bool logs_parameter_norm = false;
-  bool counts_zero_gradients = false;
+  bool saves = false;           // a distributed checkpoint
 
   Kernels kernels;
   Recompute recompute;
