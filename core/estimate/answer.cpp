@@ -50,6 +50,20 @@ List need_parts(const Estimate& estimate) {
   return result;
 }
 
+List stages(const Estimate& estimate) {
+  List result;
+  for (const StageUse& stage : estimate.stages) {
+    result.emplace_back(Map{{"first", stage.run.first},
+                            {"last", stage.run.last},
+                            {"layers", stage.run.layers},
+                            {"in_flight", stage.run.in_flight},
+                            {"state_bytes", stage.resident},
+                            {"peak_allocated_bytes", stage.allocated},
+                            {"fullest", stage.run.first == estimate.reading.job.stage}});
+  }
+  return result;
+}
+
 Map gpu(const Estimate& estimate) {
   const Gpu& card = estimate.reading.gpu;
   const Outcome& outcome = estimate.outcome;
@@ -84,6 +98,7 @@ Map gpu(const Estimate& estimate) {
       {"part_notes", notes},
       {"need_parts", need_parts(estimate)},
       {"tensors", tensors(estimate.peak)},
+      {"stages", stages(estimate)},
   };
 }
 
@@ -119,7 +134,7 @@ Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
       "unquantized-experts kbit-upcast float32-weights engine-share standby-never-sleeps unquantized-weights "
       "large-grpo-batch large-images checkpointing-off large-rollout "
-      "unsharded-gradients quadratic-attention "
+      "unsharded-gradients quadratic-attention unsharded-optimizer recomputation-off "
       "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
       "vllm-no-room-beside-pool buffers-too-large";
   const bool by_host = estimate.host_verdict > estimate.gpu_verdict;

@@ -58,6 +58,7 @@ void check_server(Estimate& estimate, double doubt) {
 
 void check_job(Estimate& estimate, double doubt) {
   watch_fullest_card(estimate.reading);
+  estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);
   const Job& job = estimate.reading.job;
   const Gpu& gpu = estimate.reading.gpu;
   Trace trace;
@@ -69,7 +70,12 @@ void check_job(Estimate& estimate, double doubt) {
   if (estimate.verdict() != Verdict::fits) {
     estimate.fits_up_to_tokens = estimate.host_verdict == Verdict::fits ? longest_row_that_fits(job, gpu, doubt) : 0;
   }
-  if (job.architecture.experts.count > 0) {
+  if (megatron::depends_on_routing(job)) {
+    estimate.reading.assumptions.push_back(
+        text("Tokens are spread evenly over the experts. The range allows a rank {} times its share; early in training "
+             "it can get more.",
+             megatron::busy_load));
+  } else if (job.architecture.experts.count > 0 && !job.megatron) {
     estimate.reading.assumptions.emplace_back("Tokens are spread evenly over the experts.");
   }
   if (const auto* map = job.parallelism.as<DeviceMap>()) estimate.card_index = static_cast<int64_t>(map->watched);

@@ -9,6 +9,7 @@
 #include "estimate/evidence.h"
 #include "estimate/ideas.h"
 #include "estimate/need.h"
+#include "estimate/stages.h"
 #include "frameworks/server.h"
 
 namespace willfit {
@@ -27,6 +28,7 @@ struct Estimate {
   Verdict shm_verdict = Verdict::fits;   // likewise
   std::optional<int64_t> fits_up_to_tokens;
   std::optional<int64_t> card_index;  // where the cards differ
+  std::vector<StageUse> stages;
   std::string summary;
   std::array<std::string, part_names.size()> part_notes;
   std::vector<NeedPart> need_parts;  // see Serving

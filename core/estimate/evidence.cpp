@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "estimate/stages.h"
 #include "frameworks/server.h"
 
 namespace willfit {
@@ -64,6 +65,20 @@ constexpr auto table = std::to_array<Evidence>({
     {"model qwen2_vl", Basis::traced},
     {"model qwen2_5_vl", Basis::traced},
     {"images", Basis::traced},
+    {"Megatron with Transformer Engine", Basis::measured},
+    {"Megatron local layers", Basis::measured},
+    {"Megatron cuDNN attention", Basis::measured},
+    {"Megatron FlashAttention", Basis::measured},
+    {"Megatron unfused attention", Basis::measured},
+    {"Megatron optimizer", Basis::measured},
+    {"Megatron distributed optimizer", Basis::measured},
+    {"Megatron tensor parallelism", Basis::measured},
+    {"Megatron pipeline", Basis::measured},
+    {"Megatron context ring", Basis::measured},
+    {"Megatron context all to all", Basis::measured},
+    {"Megatron latent attention", Basis::measured},
+    {"Megatron padded experts", Basis::measured},
+    {"Megatron full recomputation", Basis::measured},
 });
 
 template <typename Kind>
@@ -128,6 +143,7 @@ std::span<const Evidence> evidence_table() { return table; }
 std::vector<std::string> paths_of(const Reading& reading) {
   if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
+  if (job.megatron) return megatron_paths(job);
   std::vector<std::string> paths{
       "framework " + reading.framework,
       "model " + job.architecture.type,

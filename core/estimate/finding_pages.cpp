@@ -212,6 +212,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "Eager attention makes whole scores. So does SDPA without a fused kernel, and it needs a mask for padding "
             "and windows.",
      .fix = "Use FlashAttention, or shorter rows."},
+    {.code = "recomputation-off",
+     .severities = "warning",
+     .what = "The layers of a Megatron job keep their activations until backward.",
+     .why = "The first pipeline stage holds as many micro batches as there are stages, so it keeps a whole model's "
+            "worth however many there are. Selective recomputation saves little under fused attention.",
+     .fix = "Recompute in full, or split the tokens with sequence or context parallelism."},
     {.code = "refused-setting",
      .severities = "error",
      .what = "This release raises an error at the setting.",
@@ -244,6 +250,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "The launcher starts more processes than a node has cards.",
      .why = "Each rank takes the card of its own number, and the last ones stop at an invalid device ordinal.",
      .fix = "Lower the count, or name all the cards with --gpus."},
+    {.code = "uneven-degrees",
+     .severities = "error",
+     .what =
+         "A degree of parallelism does not divide the heads, widths, layers, experts, tokens or batch that it splits.",
+     .why = "Every rank gets an equal share, so Megatron-Core checks this as it starts.",
+     .fix = "Change the degree, or the size that the message names."},
     {.code = "unquantized-experts",
      .severities = "warning",
      .what = "bitsandbytes leaves the experts unquantised.",
@@ -259,6 +271,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "FSDP keeps whole gradients on every GPU.",
      .why = "Trainer accumulates under no_sync, which puts off the reduction that shards them.",
      .fix = "Do not accumulate, or set sync_each_batch in accelerator_config's gradient_accumulation_kwargs."},
+    {.code = "unsharded-optimizer",
+     .severities = "warning",
+     .what = "Every data rank of a Megatron job holds the whole optimizer state.",
+     .why = "The master weights and Adam's moments take 12 bytes a parameter. The distributed optimizer splits them "
+            "over the data and context ranks, with the same result.",
+     .fix = "Turn the distributed optimizer on."},
     {.code = "unsloth-kernels-off",
      .severities = "note",
      .what = "Unsloth leaves its LoRA kernels out.",

@@ -39,6 +39,10 @@ constexpr std::array rules{
     find_paged_optimizer,
 };
 
+constexpr std::array megatron_rules{
+    find_refused_setting, find_unsharded_optimizer, find_recomputation_off, find_fragmentation,
+    find_host_ram,        find_conflicts,           find_ignored_setting};
+
 constexpr std::array server_rules{find_refused_setting, find_host_ram, find_conflicts, find_ignored_setting};
 
 }  // namespace
@@ -46,7 +50,8 @@ constexpr std::array server_rules{find_refused_setting, find_host_ram, find_conf
 std::vector<Finding> find_all(const Estimate& estimate) {
   std::vector<Finding> found;
   using Rules = std::span<const decltype(rules)::value_type>;
-  for (const auto rule : estimate.reading.server ? Rules(server_rules) : Rules(rules)) rule(estimate, found);
+  const Rules of_job = estimate.reading.job.megatron ? Rules(megatron_rules) : Rules(rules);
+  for (const auto rule : estimate.reading.server ? Rules(server_rules) : of_job) rule(estimate, found);
   find_windows_limits(estimate, found);
   std::ranges::stable_sort(found, {}, &Finding::severity);
   return found;

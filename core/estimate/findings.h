@@ -30,11 +30,13 @@ void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found);
 void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& found);
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
+void find_recomputation_off(const Estimate& estimate, std::vector<Finding>& found);
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& found);
 void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found);
+void find_unsharded_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_windows_limits(const Estimate& estimate, std::vector<Finding>& found);
 
 }  // namespace willfit

@@ -5,6 +5,7 @@
 
 #include "engines/vllm_options.h"
 #include "estimate/evidence.h"
+#include "megatron/pretrain.h"
 
 namespace willfit {
 namespace {
@@ -65,11 +66,12 @@ int64_t maybe_unpacked(const Job& job, const Outcome& outcome) {
                               static_cast<double>(outcome.model.packed_parameters));
 }
 
-// What cannot be known from the job goes the other way: rows differ in length, and segments lie in the opposite order.
+// What cannot be known from the job goes the other way: rows differ in length, routing is uneven, and segments lie
+// in the opposite order.
 Job with_other_luck(Job job) {
   job.cuda.prefers_oldest_segment = !job.cuda.prefers_oldest_segment;
   job.rows.uneven = job.rows.may_differ && (!job.generation || job.generation->rows > 1);
-  return with_engine_luck(job, Luck::high);
+  return with_engine_luck(megatron::with_busy_experts(job), Luck::high);
 }
 
 int64_t margin(const Outcome& outcome, double doubt) {

@@ -38,7 +38,8 @@ std::string describe_state(const Options& options) {
   const int64_t shares = options.degrees.data * options.degrees.context / options.update.instances;
   const std::string name = options.update.is_sgd ? "SGD" : "Adam";
   if (options.update.kind == Update::Kind::whole) return name + ", whole on each data rank";
-  return shares > 1 ? text("{}, split over {} ranks", name, with_commas(shares)) : name + ": no data rank to share it with";
+  return shares > 1 ? text("{}, split over {} ranks", name, with_commas(shares))
+                    : name + ": no data rank to share it with";
 }
 
 }  // namespace
@@ -72,7 +73,8 @@ std::string describe_megatron_part(const Job& job, const ModelSummary& model, Pa
   const std::string rows = text("{} x {} tokens", job.batch_size, with_commas(job.rows.tokens / degrees.context));
   switch (part) {
     case Part::weights:
-      return text("{}{:.2f}B parameters, {}", degrees.tensor * degrees.pipeline * degrees.expert > 1 ? "its share of " : "",
+      return text("{}{:.2f}B parameters, {}",
+                  degrees.tensor * degrees.pipeline * degrees.expert > 1 ? "its share of " : "",
                   static_cast<double>(model.parameters) / 1e9, name_of(options.dtype));
     case Part::weight_copies: return "in FP8, and transposed";
     case Part::gradients: return text("{}, for all of its weights", name_of(options.update.gradients));
@@ -84,7 +86,8 @@ std::string describe_megatron_part(const Job& job, const ModelSummary& model, Pa
                   is_full(options.recompute) ? "layers, recomputed" : "layers in flight");
     }
     case Part::attention: return text("scores and masks of {} squared", rows);
-    case Part::logits: return text("{} x {} vocabulary", rows, with_commas(job.architecture.vocabulary / degrees.tensor));
+    case Part::logits:
+      return text("{} x {} vocabulary", rows, with_commas(job.architecture.vocabulary / degrees.tensor));
     case Part::communication: return "buffers of collectives";
     default: return "cuBLAS";
   }
@@ -108,7 +111,8 @@ std::vector<std::string> megatron_paths(const Job& job) {
       {degrees.pipeline > 1, degrees.chunks > 1 ? "interleaved pipeline" : "pipeline"},
       {degrees.context > 1, contexts[static_cast<size_t>(kernels.context)]},
       {options.latent.has_value(), "latent attention"},
-      {has_experts, routing.pads_to_capacity && routing.grouped && !routing.gathers_tokens ? "padded experts" : "experts"},
+      {has_experts,
+       routing.pads_to_capacity && routing.grouped && !routing.gathers_tokens ? "padded experts" : "experts"},
       {is_full(options.recompute), "full recomputation"},
       {is_selective(options.recompute), "selective recomputation"},
       {kernels.fp8, "FP8"},

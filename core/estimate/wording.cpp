@@ -98,6 +98,7 @@ std::string_view describe_copies(const Job& job) {
 
 std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
+  if (job.megatron) return describe_megatron(job);
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
   if (job.generation) {
     return text("generation with {} weights, {}, {}", describe_weights(job.loading),
@@ -120,6 +121,7 @@ std::string describe_job(const Reading& reading) {
 
 std::string describe_part(const Estimate& estimate, Part part) {
   const Job& job = estimate.reading.job;
+  if (job.megatron) return describe_megatron_part(job, estimate.outcome.model, part);
   const Architecture& model = job.architecture;
   const bool evaluating = job.evaluation && estimate.outcome.peaks.phase == Phase::eval;
   const int64_t size = evaluating ? job.evaluation->batch_size : job.batch_size;

@@ -20,6 +20,7 @@ extern const Framework axolotl;
 extern const Framework exllamav2;
 extern const Framework llama_cpp;
 extern const Framework llama_factory;
+extern const Framework megatron_lm;
 extern const Framework ollama;
 extern const Framework transformers_generate;
 extern const Framework trl;

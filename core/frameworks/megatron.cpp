@@ -124,7 +124,8 @@ void read_recompute(Reader& reader, Recompute& recompute) {
   const std::string method = settings.loose_choice("recompute_method", "uniform block");
   const auto count = settings.count("recompute_num_layers", method == "uniform" ? 1 : 0, most_megatron_layers);
   const bool spreads = is_set(settings, "distribute_saved_activations");
-  const std::string modules = settings.has("recompute_modules") ? join(settings.words("recompute_modules"), " ") : "core_attn";
+  const std::string modules =
+      settings.has("recompute_modules") ? join(settings.words("recompute_modules"), " ") : "core_attn";
   recompute.experts = is_set(settings, "moe_layer_recompute");
   if (granularity == "full") {
     recompute = {.layers = method == "block" ? Recompute::Layers::block : Recompute::Layers::uniform,
@@ -169,8 +170,9 @@ void read_update(Reader& reader, Options& options) {
   update.master = read_dtype(settings, "main_params_dtype");
   update.first_moment = read_dtype(settings, "exp_avg_dtype");
   update.second_moment = read_dtype(settings, "exp_avg_sq_dtype");
-  update.keeps_remainders = is_set(settings, "store_param_remainders", reader.version("megatron-core") >= Version{0, 13}) &&
-                            options.dtype == DType::bfloat16 && update.master == DType::float32;
+  update.keeps_remainders =
+      is_set(settings, "store_param_remainders", reader.version("megatron-core") >= Version{0, 13}) &&
+      options.dtype == DType::bfloat16 && update.master == DType::float32;
 }
 
 // Each kind of parallelism has a communicator of its own, beside that of all ranks (docs/memory.md).
@@ -189,8 +191,9 @@ void add_communicators(Reader& reader, const megatron::Degrees& degrees) {
 
 Options read_megatron(Reader& reader) {
   Settings& settings = reader.settings;
-  reader.refuse_methods("use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 cpu_offloading is_hybrid_model "
-                        "hybrid_override_pattern hybrid_layer_pattern heterogeneous_layers_config_path");
+  reader.refuse_methods(
+      "use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 cpu_offloading is_hybrid_model "
+      "hybrid_override_pattern hybrid_layer_pattern heterogeneous_layers_config_path");
   require_shapes(reader);
   Options options{.habits = {false, false, false, false}};
   apply_rules<Habits>(rules, reader.out.stack, {}, options.habits);

@@ -137,7 +137,9 @@ int64_t require_multiple(Reader& reader, std::string_view key, int64_t count, st
 }
 
 std::string expand_repeats(std::string_view pattern, const Named& setting) {
-  const auto refuse = [&](std::string_view fault) { return BadInput(text("{} {}", setting.name, fault), setting.where); };
+  const auto refuse = [&](std::string_view fault) {
+    return BadInput(text("{} {}", setting.name, fault), setting.where);
+  };
   std::string result;
   std::vector<size_t> opened;
   size_t item = 0;  // where what a `*` would repeat begins

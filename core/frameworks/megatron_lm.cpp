@@ -30,9 +30,11 @@ constexpr std::array<std::array<std::string_view, 2>, 15> flags{{
 }};
 
 constexpr std::string_view harmless =
-    "adlr_* align_* apply_layernorm_1p async_* auto_detect_ckpt_format barrier_* calculate_per_token_loss check_* ckpt_* "
+    "adlr_* align_* apply_layernorm_1p async_* auto_detect_ckpt_format barrier_* calculate_per_token_loss check_* "
+    "ckpt_* "
     "clip_grad decoupled_* deterministic_mode disable_* dist_ckpt_* distributed_* embedding_init_* enable_experimental "
-    "enable_ft_package enable_one_logger end_weight_decay exit_* finetune fp8_amax_* fp8_interval fp8_margin hysteresis "
+    "enable_ft_package enable_one_logger end_weight_decay exit_* finetune fp8_amax_* fp8_interval fp8_margin "
+    "hysteresis "
     "init_method_* initial_loss_scale load load_* logging_level loss_scale* lr lr_* manual_gc* merge_file min_* "
     "moe_aux_loss_coeff moe_permute_fusion moe_per_layer_logging moe_router_* moe_token_drop_policy moe_z_loss_coeff "
     "mscale* norm_epsilon one_logger* overlap_* override_opt_param_scheduler pretrained_checkpoint profile* "
@@ -41,7 +43,9 @@ constexpr std::string_view harmless =
     "use_mcore_models use_pytorch_profiler use_rope_scaling vocab_file window_size";
 
 void set_default(Settings& settings, std::string_view key, const Value& value) {
-  if (!settings.has(key)) settings.add(settings.named(key).name, value, "");
+  if (settings.has(key)) return;
+  settings.add(settings.named(key).name, value, "");
+  settings.skip(key);
 }
 
 std::optional<int64_t> tokenizer_size(Reader& reader, const std::string& type) {
@@ -113,7 +117,8 @@ void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   const std::string script = script_of(command);
   for (const std::string& other : split("bert t5 mamba retro vlm ict vision mimo hybrid", " ")) {
-    if (script.starts_with("pretrain_" + other)) throw NotModelled(text("{} is not modelled yet", script), "the command");
+    if (script.starts_with("pretrain_" + other))
+      throw NotModelled(text("{} is not modelled yet", script), "the command");
   }
   reader.refuse_methods("use_legacy_models deepspeed perform_rl_step retro_add_retriever yaml_cfg");
   for (const auto& [field, names] : flags) settings.translate(field, settings.named(names).name);

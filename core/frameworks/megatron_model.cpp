@@ -45,7 +45,8 @@ void read_experts(Reader& reader, megatron::Options& options) {
   routing.shared_intermediate =
       round_up(settings.count("moe_shared_expert_intermediate_size", 0, widest).value_or(0), degrees.tensor);
   routing.grouped = settings.flag("moe_grouped_gemm").value_or(false);
-  const std::string dispatcher = settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
+  const std::string dispatcher =
+      settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
   routing.gathers_tokens = dispatcher.empty() || dispatcher == "allgather";
   if (dispatcher == "flex") reader.out.unmodelled.emplace_back("DeepEP's own buffers, outside the allocator");
   routing.scores_in_float = !settings.spelling("moe_router_dtype").empty();
@@ -69,7 +70,9 @@ void read_heads(Reader& reader, megatron::Options& options, int64_t heads) {
   const int64_t groups = settings.count("num_query_groups", 1, heads).value_or(heads);
   options.normalizes_heads = settings.flag("qk_layernorm").value_or(false);
   if (settings.flag("multi_latent_attention").value_or(false)) {
-    const auto width = [&](std::string_view key, int64_t usual) { return settings.count(key, 1, widest).value_or(usual); };
+    const auto width = [&](std::string_view key, int64_t usual) {
+      return settings.count(key, 1, widest).value_or(usual);
+    };
     options.latent = {.query_rank = width("q_lora_rank", 0),
                       .key_rank = width("kv_lora_rank", 512),
                       .plain_width = width("qk_head_dim", 128),
@@ -106,8 +109,9 @@ void read_megatron_model(Reader& reader, megatron::Options& options) {
   model.type = "megatron";
   model.layers = settings.count("num_layers", 1, most_megatron_layers).value_or(1);
   model.hidden = settings.count("hidden_size", 1, widest).value_or(1);
-  model.intermediate = require_multiple(
-      reader, "ffn_hidden_size", settings.count("ffn_hidden_size", 1, widest).value_or(4 * model.hidden), tensor_key, tensor);
+  model.intermediate =
+      require_multiple(reader, "ffn_hidden_size",
+                       settings.count("ffn_hidden_size", 1, widest).value_or(4 * model.hidden), tensor_key, tensor);
   const int64_t step = settings.count("make_vocab_size_divisible_by", 1, widest).value_or(128);
   model.vocabulary = round_up(settings.count("vocab_size", 1, 16 * widest).value_or(1), step * tensor);
   model.tied_head = settings.flag("share_embeddings_and_output_weights").value_or(false);
@@ -121,7 +125,8 @@ void read_megatron_model(Reader& reader, megatron::Options& options) {
   read_heads(reader, options, settings.count("num_attention_heads", 1, model.hidden).value_or(1));
   read_positions(reader);
   read_experts(reader, options);
-  if (reader.out.model.empty()) reader.out.model = text("{} layers of width {}", model.layers, with_commas(model.hidden));
+  if (reader.out.model.empty())
+    reader.out.model = text("{} layers of width {}", model.layers, with_commas(model.hidden));
 }
 
 }  // namespace willfit

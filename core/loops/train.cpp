@@ -6,6 +6,7 @@
 #include "loops/generate.h"
 #include "loops/grpo.h"
 #include "loops/preference.h"
+#include "megatron/pretrain.h"
 
 namespace willfit {
 namespace {
@@ -219,6 +220,7 @@ class Trainer {
 }  // namespace
 
 Outcome train(const Job& job, Device& device, const RunOptions& options) {
+  if (job.megatron) return megatron::pretrain(job, device, options);
   Trainer trainer(job, device, options);
   trainer.run();
   return trainer.outcome;

@@ -26,10 +26,10 @@ Tensor rotate(const Rank& rank, const Tensor& x) {
 }
 
 Slot make_projection(Rank& rank, int64_t width) {
-  return std::make_unique<Linear>(rank, Linear::Plan{.in = width,
-                                                     .out = rank.model.hidden,
-                                                     .split = Linear::Split::rows,
-                                                     .has_bias = rank.model.output_bias});
+  return std::make_unique<Linear>(
+      rank,
+      Linear::Plan{
+          .in = width, .out = rank.model.hidden, .split = Linear::Split::rows, .has_bias = rank.model.output_bias});
 }
 
 class SelfAttention final : public Module {
@@ -86,7 +86,10 @@ class SelfAttention final : public Module {
 class LatentAttention final : public Module {
  public:
   LatentAttention(Rank& rank, const Latent& latent)
-      : rank_(rank), latent_(latent), heads_(rank.model.heads / rank.degrees.tensor), rotated_(rank.model.rotary_width) {
+      : rank_(rank),
+        latent_(latent),
+        heads_(rank.model.heads / rank.degrees.tensor),
+        rotated_(rank.model.rotary_width) {
     const int64_t hidden = rank.model.hidden;
     const auto add = [&](const char* name, const Linear::Plan& plan) {
       return add_child(name, std::make_unique<Linear>(rank, plan)).get();

@@ -20,7 +20,8 @@ class Layer final : public Module {
  public:
   Layer(Rank& rank, bool is_sparse) : rank_(rank) {
     const auto& latent = rank.options.latent;
-    attention_ = add_child("self_attention", latent ? make_latent_attention(rank, *latent) : make_attention(rank)).get();
+    attention_ =
+        add_child("self_attention", latent ? make_latent_attention(rank, *latent) : make_attention(rank)).get();
     mlp_ = add_child("mlp", is_sparse ? make_experts(rank) : make_mlp(rank)).get();
   }
 
@@ -57,9 +58,8 @@ Tensor loss_of(const Tensor& logits, Kernels::Loss kind) {
   const bool widens = kind != Kernels::Loss::in_place && logits.dtype() != DType::float32;
   const Tensor kept = widens ? op.empty({logits.shape(), DType::float32}) : logits;
   op.save(kept);
-  return op.finish(op.empty({{}, DType::float32}), [dtype = kept.dtype()](Backward& step) {
-    step.pass(0, step.overwrite(0, {step.shape(0), dtype}));
-  });
+  return op.finish(op.empty({{}, DType::float32}),
+                   [dtype = kept.dtype()](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), dtype})); });
 }
 
 int64_t parameters_in(Module& module) {
@@ -77,7 +77,8 @@ Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
     return add_parameter(rank.runtime, name, {{rows, model.hidden}, rank.options.dtype}, Parameter::Kind::embedding);
   };
   if (span.is_first) words_ = add_table("embedding.word_embeddings.weight", vocabulary);
-  if (span.is_first && model.positions > 0) positions_ = add_table("embedding.position_embeddings.weight", model.positions);
+  if (span.is_first && model.positions > 0)
+    positions_ = add_table("embedding.position_embeddings.weight", model.positions);
   for (int64_t layer = span.first_layer; layer < span.first_layer + span.layers; ++layer) {
     Slot made = std::make_unique<Layer>(rank, has_experts(model, layer));
     layers_.push_back(add_child("decoder.layers." + std::to_string(layer), std::move(made)).get());
@@ -144,7 +145,8 @@ std::vector<Chunk::Span> spans_of(const Options& options, int64_t stage) {
   const auto count = std::ssize(options.layers_in_chunk);
   for (int64_t i = 0, first = 0; i < count; first += options.layers_in_chunk[i++]) {
     if (i % options.degrees.pipeline != stage) continue;
-    spans.push_back({.first_layer = first, .layers = options.layers_in_chunk[i], .is_first = i == 0, .is_last = i + 1 == count});
+    spans.push_back(
+        {.first_layer = first, .layers = options.layers_in_chunk[i], .is_first = i == 0, .is_last = i + 1 == count});
   }
   return spans;
 }

@@ -147,7 +147,8 @@ Tensor fused(const Rank& rank, Operands operands) {
   const int64_t tokens = operands[0].size(0);
   const bool is_flash = rank.kernels.attention == Attention::flash;
   // cuDNN reads keys and values in place while they lie side by side, as they do until the keys are rotated.
-  const bool in_place = !is_flash && rank.degrees.context == 1 && operands[1]->storage.get() == operands[2]->storage.get();
+  const bool in_place =
+      !is_flash && rank.degrees.context == 1 && operands[1]->storage.get() == operands[2]->storage.get();
   for (Tensor& operand : operands) {
     if (is_flash) operand = transpose(operand, 0, 1);
     if (!in_place) operand = contiguous(operand);

@@ -18,7 +18,8 @@ class FeedForward final : public Module {
                              .split = Linear::Split::columns,
                              .has_bias = model.mlp_bias,
                              .has_norm = has_norm};
-    const Linear::Plan second{.in = width, .out = model.hidden, .split = Linear::Split::rows, .has_bias = model.mlp_bias};
+    const Linear::Plan second{
+        .in = width, .out = model.hidden, .split = Linear::Split::rows, .has_bias = model.mlp_bias};
     first_ = add_child("linear_fc1", std::make_unique<Linear>(rank, first)).get();
     second_ = add_child("linear_fc2", std::make_unique<Linear>(rank, second)).get();
   }

@@ -35,7 +35,8 @@ class Stage {
         runtime_(process_.runtime),
         rank_(runtime_, job.architecture, options_),
         tokens_(ceil_div(job.rows.tokens, options_.degrees.context)),
-        hidden_({ceil_div(tokens_, rank_.sequence_shares()), job.batch_size, job.architecture.hidden}, options_.dtype) {}
+        hidden_({ceil_div(tokens_, rank_.sequence_shares()), job.batch_size, job.architecture.hidden}, options_.dtype) {
+  }
 
   Outcome run() {
     Outcome outcome;
@@ -169,7 +170,8 @@ std::string contents_of(const Job& job, int64_t stage) {
   const Architecture::Experts& experts = job.architecture.experts;
   std::string contents;
   for (const Chunk::Span& span : spans_of(*job.megatron, stage)) {
-    for (int64_t i = 0; i < span.layers; ++i) contents += experts.count > 0 && experts.in_layer[span.first_layer + i] ? 'e' : 'd';
+    for (int64_t i = 0; i < span.layers; ++i)
+      contents += experts.count > 0 && experts.in_layer[span.first_layer + i] ? 'e' : 'd';
     contents += span.is_first ? '<' : span.is_last ? '>' : '|';
   }
   return contents;
@@ -177,7 +179,9 @@ std::string contents_of(const Job& job, int64_t stage) {
 
 }  // namespace
 
-Outcome pretrain(const Job& job, Device& device, const RunOptions& options) { return Stage(job, device, options).run(); }
+Outcome pretrain(const Job& job, Device& device, const RunOptions& options) {
+  return Stage(job, device, options).run();
+}
 
 std::vector<StageRun> distinct_stages(const Job& job) {
   const Degrees& degrees = job.megatron->degrees;

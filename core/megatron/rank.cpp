@@ -23,7 +23,8 @@ Tensor Rank::global_buffer(const Layout& layout) {
 Tensor Rank::dummy_gradient(const Layout& layout) {
   const auto known = std::ranges::find(dummy_gradients_, layout.shape, &Tensor::shape);
   if (known != dummy_gradients_.end()) return detach(*known);
-  return detach(dummy_gradients_.emplace_back(runtime.empty(layout, {.op = "dummy gradient", .part = Part::gradients})));
+  return detach(
+      dummy_gradients_.emplace_back(runtime.empty(layout, {.op = "dummy gradient", .part = Part::gradients})));
 }
 
 // cpp_extensions/gemm.py

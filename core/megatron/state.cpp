@@ -32,7 +32,8 @@ TrainingState::TrainingState(Rank& rank, std::deque<Chunk>& chunks, Host& host, 
   const Degrees& degrees = rank.degrees;
   for (Chunk& chunk : chunks) {
     // Only the first chunk's reduction is on the critical path, so only it is cut into buckets.
-    const bool has_buckets = (update_.overlaps && stage == 0 && chunk.span.is_first) || update_.kind == Update::Kind::apex;
+    const bool has_buckets =
+        (update_.overlaps && stage == 0 && chunk.span.is_first) || update_.kind == Update::Kind::apex;
     const auto [dense, of_experts] = dense_and_expert(chunk, degrees);
     add_buffers(dense, degrees.data * degrees.context, has_buckets);
     add_buffers(of_experts, degrees.expert_data(), has_buckets);
@@ -80,7 +81,8 @@ void TrainingState::add_buffers(const std::vector<Parameter*>& parameters, int64
   const bool has_fp8 = rank_.kernels.stores_fp8_weights;
   const Layout whole = has_fp8 ? Layout({weight_bytes}, DType::uint8) : Layout({elements}, rank_.options.dtype);
   const Tensor buffer = is_sharded ? runtime.empty(whole, weights) : Tensor();
-  buffers_.push_back(runtime.empty({{elements}, update_.gradients}, {.op = "gradient buffer", .part = Part::gradients}));
+  buffers_.push_back(
+      runtime.empty({{elements}, update_.gradients}, {.op = "gradient buffer", .part = Part::gradients}));
   for (size_t i = parameters.size(); buffer && i-- > 0;) {
     parameters[i]->tensor.set_data(runtime.view(buffer, parameters[i]->tensor.layout()));
   }
@@ -108,7 +110,8 @@ Tensor TrainingState::make(const Shard& shard, DType dtype, const char* name) co
 void TrainingState::start(Shard& shard) const {
   const bool is_plain = shard.is_offloaded;  // torch's own Adam runs on the host
   shard.moments[0] = make(shard, is_plain ? DType::float32 : update_.first_moment, "first moment");
-  if (!update_.is_sgd) shard.moments[1] = make(shard, is_plain ? DType::float32 : update_.second_moment, "second moment");
+  if (!update_.is_sgd)
+    shard.moments[1] = make(shard, is_plain ? DType::float32 : update_.second_moment, "second moment");
   if (shard.master || !is_half(rank_.options.dtype)) return;
   const DType narrow = update_.keeps_remainders ? DType::bfloat16 : update_.master;
   shard.master = make(shard, is_plain ? DType::float32 : narrow, "master weight");
@@ -131,7 +134,8 @@ void TrainingState::step() {
   std::vector<Tensor> widened;
   for (Shard& shard : shards_) {
     if (!shard.moments[0]) start(shard);
-    for (const Tensor& state : {shard.moments[0], shard.moments[1], update_.keeps_remainders ? Tensor() : shard.master}) {
+    for (const Tensor& state :
+         {shard.moments[0], shard.moments[1], update_.keeps_remainders ? Tensor() : shard.master}) {
       if (state && state.dtype() != DType::float32) widened.push_back(make(shard, DType::float32, "widened state"));
     }
   }

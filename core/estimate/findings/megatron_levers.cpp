@@ -23,12 +23,13 @@ void find_unsharded_optimizer(const Estimate& estimate, std::vector<Finding>& fo
   }
   options.update.kind = megatron::Update::Kind::distributed;
   const Named& setting = estimate.reading.names.sharding;
-  found.push_back({.code = "unsharded-optimizer",
-                   .severity = Severity::warning,
-                   .settings = {setting},
-                   .message = text("Each of {} ranks holds the same {} of optimizer state.", with_commas(replicas),
-                                   format_bytes(estimate.peak[Part::optimizer])),
-                   .fix = text("Turn on the distributed optimizer ({}): {}.", setting.name, outcome_with(estimate, options))});
+  found.push_back(
+      {.code = "unsharded-optimizer",
+       .severity = Severity::warning,
+       .settings = {setting},
+       .message = text("Each of {} ranks holds the same {} of optimizer state.", with_commas(replicas),
+                       format_bytes(estimate.peak[Part::optimizer])),
+       .fix = text("Turn on the distributed optimizer ({}): {}.", setting.name, outcome_with(estimate, options))});
 }
 
 void find_recomputation_off(const Estimate& estimate, std::vector<Finding>& found) {

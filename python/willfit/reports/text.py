@@ -56,9 +56,15 @@ def needs(low: int, best: int, high: int) -> str:
     return f"about {gib(best)} GiB ({gib(low)} to {gib(high)})"
 
 
+def fullest_stage(gpu: Answer) -> Answer | None:
+    return next((stage for stage in gpu["stages"] if stage["fullest"]), None)
+
+
 def gpu_sentence(answer: Answer) -> str:
     gpu = answer["gpu"]
     need, capacity = needs(gpu["low_bytes"], best_need(gpu), gpu["high_bytes"]), gib(gpu["capacity_bytes"])
+    if stage := fullest_stage(gpu):
+        return f"each GPU of the fullest stage, {stage['first']}, needs {need}, and the {gpu['name']} has {capacity}."
     if gpu["index"] is not None:
         return f"the fullest card, GPU {gpu['index']}, needs {need}, and that {gpu['name']} has {capacity}."
     who = "each GPU" if answer["job"]["ranks"] > 1 else "the job"
@@ -146,7 +152,21 @@ def gpu_table(answer: Answer, terminal: Terminal) -> list[str]:
         ("Other programs", gpu["in_use_bytes"], ""),
     ]
     where = "On each GPU at" if answer["job"]["ranks"] > 1 else "At"
+    if stage := fullest_stage(gpu):
+        where = f"On stage {stage['first']} at"
     return bars(f"{where} the peak, {PHASES[gpu['peak_phase']]}", rows, terminal)
+
+
+def stage_table(answer: Answer) -> list[str]:
+    """Like stages in a row share a line, with the figures of the first and fullest of them."""
+    lines = []
+    for stage in answer["gpu"]["stages"]:
+        name = f"{stage['first']} to {stage['last']}" if stage["last"] > stage["first"] else stage["first"]
+        peak, state = stage["peak_allocated_bytes"], stage["state_bytes"]
+        figures = f"{stage['layers']:>6}{stage['in_flight']:>11}{gib(state):>8}{gib(peak - state):>13}{gib(peak):>8}"
+        lines.append(f"  {name:<9}{figures}{'  fullest' if stage['fullest'] else ''}")
+    heading = ["Pipeline stages, in GiB", "  stage    layers  in flight   state  activations    peak"]
+    return heading + lines if lines else []
 
 
 def host_table(answer: Answer, terminal: Terminal) -> list[str]:
@@ -238,6 +258,7 @@ def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> s
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
         gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
+        stage_table(answer),
         dead_ends(answer, terminal),
         other_findings(rest, terminal),
         *(details(answer, terminal) if verbose else []),
