@@ -35,7 +35,6 @@ struct Routing {
   int64_t shared_intermediate = 0;
   bool grouped = false;
   bool gathers_tokens = false;  // the `allgather` dispatcher; otherwise all to all
-  bool fuses_permutation = false;
   bool scores_in_float = false;
   std::optional<double> capacity;  // times an even share. Without it no token is dropped
   bool pads_to_capacity = false;
@@ -56,7 +55,6 @@ struct Kernels {
   Attention attention = Attention::cudnn;
   Context context = Context::ring;
   Loss loss = Loss::unfused;
-  bool deterministic = false;
   bool softmax_in_float = false;
   bool fuses_softmax = false;
   bool fuses_activation = false;  // with its bias
