@@ -18,8 +18,8 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits) {
   cuda.blas_workspace = parse_blas_workspace(deterministic ? ":16:8" : workspace.value_or(""));
   if (cuda.blas_workspace == 0) {
     // Hopper has the large one, and Blackwell from torch 2.12 (its pull request 175344).
-    const bool is_large = gpu.compute_capability >= 90 &&
-                          (gpu.compute_capability < 100 || reader.version("torch") >= Version{2, 12});
+    const bool is_large =
+        gpu.compute_capability >= 90 && (gpu.compute_capability < 100 || reader.version("torch") >= Version{2, 12});
     cuda.blas_workspace = parse_blas_workspace(is_large ? ":4096:8" : ":4096:2:16:8");
   }
 

@@ -49,7 +49,7 @@ void set_default(Settings& settings, std::string_view key, const Value& value) {
 }
 
 std::optional<int64_t> tokenizer_size(Reader& reader, const std::string& type) {
-  if (type == "GPT2BPETokenizer") return 50257;
+  if (type == "GPT2BPETokenizer" || (type.empty() && reader.settings.peek("merge_file"))) return 50257;
   if (type == "Llama2Tokenizer") return 32000;
   const Named model = reader.settings.named("tokenizer_model");
   if (type != "HuggingFaceTokenizer" || !reader.settings.has(model.name)) return std::nullopt;
@@ -127,7 +127,8 @@ void read(Reader& reader, const Command& command) {
   derive_fields(settings);
 
   megatron::Options options = read_megatron(reader);
-  options.saves = !settings.spelling("save").empty();
+  options.saves = settings.peek("save") != nullptr;  // where to does not matter, and is often a script's argument
+  settings.skip("save");
   reader.job.empties_cache_each_step = settings.count("empty_unused_memory_level", 0, 2).value_or(0) > 0;
   use_megatron(reader, options);
   if (script != "pretrain_gpt.py" && !script.empty()) {

@@ -1,9 +1,11 @@
 // Run it through scripts/benchmark, which sets it against a bare start of Python.
 #include <benchmark/benchmark.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <array>
+#include <iostream>
 
 #include "testing/fake_sources.h"
 
@@ -21,6 +23,22 @@ void simulation(benchmark::State& state, const char* checkpointing) {
 
 void whole_check(benchmark::State& state) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(testing::check(std::string(lora_8b) + "true"));
+}
+
+// Llama-3.1-405B as its paper lays it out: 16,384 GPUs, and a layer less at each end of the pipeline.
+constexpr std::string_view pretraining_405b =
+    "torchrun --nnodes 2048 --nproc_per_node 8 pretrain_gpt.py --num-layers 126 --hidden-size 16384 "
+    "--ffn-hidden-size 53248 --num-attention-heads 128 --group-query-attention --num-query-groups 8 --swiglu "
+    "--vocab-size 128256 --normalization RMSNorm --position-embedding-type rope --disable-bias-linear "
+    "--untie-embeddings-and-output-weights --attention-dropout 0 --hidden-dropout 0 --seq-length 8192 "
+    "--micro-batch-size 1 --global-batch-size 2048 --tensor-model-parallel-size 8 --pipeline-model-parallel-size 16 "
+    "--num-virtual-stages-per-pipeline-rank 8 --account-for-embedding-in-pipeline-split "
+    "--account-for-loss-in-pipeline-split --sequence-parallel --use-distributed-optimizer --bf16 --mock-data";
+
+void check_405b(benchmark::State& state) {
+  while (state.KeepRunning()) {
+    benchmark::DoNotOptimize(testing::check(pretraining_405b, "megatron-core==0.15.0", "8xH100-80GB"));
+  }
 }
 
 void python_start(benchmark::State& state, const char* python) {
@@ -44,5 +62,9 @@ int main(int argc, char** argv) {
   benchmark::RegisterBenchmark("simulation with checkpointing", willfit::simulation, "true")->UseRealTime();
   benchmark::RegisterBenchmark("simulation without checkpointing", willfit::simulation, "false")->UseRealTime();
   benchmark::RegisterBenchmark("all simulations of one check", willfit::whole_check)->UseRealTime();
+  benchmark::RegisterBenchmark("check of 405B on 16,384 GPUs", willfit::check_405b)->UseRealTime();
   benchmark::RunSpecifiedBenchmarks();
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  std::cerr << "peak resident memory: " << usage.ru_maxrss / 1024 << " MiB\n";
 }

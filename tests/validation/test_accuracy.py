@@ -24,6 +24,9 @@ def scored():
         (r"fms.*-1gpu-.*/allocated", 16, 0.05, 0.5),
         (r"fms.*-2gpu-.*/allocated", 20, 0.05, 0.5),
         (r"fms.*-1gpu-.*/total", 6, 1, 6),
+        (r"megatron-ci/", 15, 0.25, 0.75),
+        (r"simumax.*/allocated", 10, 0.05, 0.25),
+        (r"simumax.*/reserved", 10, 1, 4),
     ],
 )
 def test_errors_stay_within_their_bounds(scored, pattern, count, median, worst):
