@@ -96,7 +96,9 @@ Block* CachingAllocator::take_new(BlockPool& pool, int64_t size) {
 Block* CachingAllocator::new_segment(BlockPool& pool, int64_t size) {
   const int64_t bytes = segment_size(size);
   if (!reserve(bytes)) return nullptr;
-  return blocks_.make(Block{.address = driver_.next_address(bytes), .size = bytes, .pool = &pool});
+  const int64_t address = driver_.next_address(bytes);
+  driver_.note_place(address, bytes);
+  return blocks_.make(Block{.address = address, .size = bytes, .pool = &pool});
 }
 
 // Keeps the front of the block, and returns the rest.
@@ -166,9 +168,10 @@ bool CachingAllocator::reserve(int64_t bytes) {
   return true;
 }
 
-void CachingAllocator::unreserve(int64_t bytes) {
-  reserved_ -= bytes;
-  driver_.give_back(bytes);
+void CachingAllocator::unreserve(const Block& block) {
+  reserved_ -= block.size;
+  driver_.give_back(block.size);
+  driver_.note_place(block.address, -block.size);
 }
 
 }  // namespace willfit

@@ -20,6 +20,8 @@ class Driver {
   virtual void give_back(int64_t bytes) = 0;
   // Where the next segment lies. Addresses break ties between free blocks of one size.
   virtual int64_t next_address(int64_t bytes) = 0;
+  // Where what was just taken lies, or with negative bytes what was given back.
+  virtual void note_place(int64_t /*address*/, int64_t /*bytes*/) {}
 };
 
 // PyTorch's CUDA caching allocator (c10/cuda/CUDACachingAllocator.cpp), with sizes and addresses but no memory.
@@ -57,7 +59,7 @@ class CachingAllocator {
   void absorb(Block* block, Block* neighbour);
   void make_free(Block* block);
   bool reserve(int64_t bytes);
-  void unreserve(int64_t bytes);
+  void unreserve(const Block& block);
 
   // Giving memory back, in release.cpp.
   void release_segment(Block* block);

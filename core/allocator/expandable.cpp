@@ -40,6 +40,7 @@ Block* CachingAllocator::find_gap(BlockPool& pool, int64_t size) {
 bool CachingAllocator::map(Block* gap, int64_t size) {
   const int64_t bytes = round_up(std::min(size, gap->size), page_size(*gap->pool));
   if (!reserve(bytes)) return false;
+  driver_.note_place(gap->address, bytes);
   std::erase(gap->pool->gaps, gap);
   if (bytes < gap->size) add_gap(cut(gap, bytes));
   gap->mapped = true;
@@ -76,11 +77,11 @@ void CachingAllocator::unmap(Block* block) {
     pool.free.insert(front);
   }
   if (bytes < block->size) pool.free.insert(cut(block, bytes));
+  unreserve(*block);
   block->mapped = false;
   absorb(block, block->previous);
   absorb(block, block->next);
   add_gap(block);
-  unreserve(bytes);
 }
 
 }  // namespace willfit

@@ -7,7 +7,7 @@ namespace willfit {
 
 void CachingAllocator::release_segment(Block* block) {
   block->pool->free.erase(block);
-  unreserve(block->size);
+  unreserve(*block);
   blocks_.destroy(block);
 }
 

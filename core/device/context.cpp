@@ -36,7 +36,9 @@ void Context::note(Allocation& allocation, int64_t bytes, const Label& label, co
                                      .requested = allocation.requested,
                                      .bytes = bytes,
                                      .dtype = dtype,
-                                     .phase = phase_});
+                                     .phase = phase_,
+                                     .stream = static_cast<uint8_t>(stream_),
+                                     .address = allocation.block ? allocation.block->address : -1});
   }
 
   requested_ += allocation.requested;
@@ -72,14 +74,19 @@ void Context::Direct::free(const Allocation& allocation) {
 
 void Context::expect_free(int64_t bytes) {
   if (device_.has_room(bytes)) return;
-  device_.note_failure({.phase = phase_, .tried_bytes = bytes});
+  note_failure(bytes);
   // The device's peak is what would have done.
   device_.take_anyway(bytes);
   device_.give_back(bytes);
 }
 
+void Context::note_failure(int64_t tried_bytes) {
+  if (trace_) trace_->refuse(device_.free_bytes());
+  device_.note_failure({.phase = phase_, .tried_bytes = tried_bytes});
+}
+
 Block* Context::allocate_after_failure(int64_t bytes) {
-  device_.note_failure({.phase = phase_, .tried_bytes = allocator_.segment_size(bytes)});
+  note_failure(allocator_.segment_size(bytes));
   allocator_.lift_memory_fraction();
   const Scoped insist(insisting_, true);
   return allocator_.allocate(bytes, stream_);
@@ -110,6 +117,10 @@ bool Context::take(int64_t bytes) {
   if (!insisting_) return device_.take(bytes);
   device_.take_anyway(bytes);
   return true;
+}
+
+void Context::note_place(int64_t address, int64_t bytes) {
+  if (trace_) trace_->reserve(address, bytes);
 }
 
 // Real addresses cannot be known. In recordings a new segment mostly lies below the last, so it wins a tie.

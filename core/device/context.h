@@ -89,6 +89,8 @@ class Context final : public Memory, private Driver {
   bool take(int64_t bytes) override;
   void give_back(int64_t bytes) override { device_.give_back(bytes); }
   int64_t next_address(int64_t bytes) override;
+  void note_place(int64_t address, int64_t bytes) override;
+  void note_failure(int64_t tried_bytes);
   Block* allocate_after_failure(int64_t bytes);
 
   Device& device_;

@@ -31,6 +31,25 @@ TEST(Device, IsSharedByItsProcesses) {
   EXPECT_TRUE(device.failure());
 }
 
+TEST(Context, RecordsWhatItReservesAndItsFirstRefusal) {
+  for (const bool expandable : {false, true}) {
+    Device device(GiB);
+    Trace trace;
+    Context context(device, {.allocator = {.expandable_segments = expandable}}, &trace);
+    context.free(take(context, 600 * MiB));
+    context.empty_cache();
+    take(context, 400 * MiB);
+    take(context, 800 * MiB);
+    const auto& reservations = trace.reservations();
+    ASSERT_EQ(reservations.size(), 4U);
+    EXPECT_EQ(reservations[1].bytes, -600 * MiB);
+    EXPECT_EQ(reservations[1].address, trace[0].address);
+    EXPECT_EQ(reservations[3].address, trace[2].address);
+    EXPECT_EQ(trace.refusal().value_or(Trace::Refusal{}).count, 2);
+    EXPECT_EQ(trace.refusal().value_or(Trace::Refusal{}).free_bytes, 624 * MiB);
+  }
+}
+
 TEST(Context, TakesOneWorkspaceForEachThread) {
   for (const bool keeps : {true, false}) {
     Device device(GiB);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -75,6 +76,21 @@ class Trace {
     int32_t freed_before = never;  // the index of the first allocation made after its release
     DType dtype{};
     Phase phase{};
+    uint8_t stream = 0;
+    int64_t address = -1;  // of the block; none for memory that came straight from the driver
+  };
+
+  // The allocator takes a stretch of addresses from the driver, or with negative bytes gives one back.
+  struct Reservation {
+    int32_t count = 0;  // of the allocations made by then
+    int64_t address = 0;
+    int64_t bytes = 0;
+  };
+
+  // The first request that the device refused.
+  struct Refusal {
+    int32_t count = 0;
+    int64_t free_bytes = 0;
   };
 
   // A point at which a framework prints its memory, or a check reads it.
@@ -88,6 +104,11 @@ class Trace {
   void mark(const char* name, int64_t requested) { marks_.push_back({name, count(), requested}); }
   const std::vector<Mark>& marks() const { return marks_; }
   std::string name_of(const Label& label) const;
+
+  void reserve(int64_t address, int64_t bytes) { reservations_.push_back({count(), address, bytes}); }
+  const std::vector<Reservation>& reservations() const { return reservations_; }
+  void refuse(int64_t free_bytes) { refusal_ = refusal_.value_or(Refusal{count(), free_bytes}); }
+  const std::optional<Refusal>& refusal() const { return refusal_; }
 
   int32_t add(const Allocation& allocation) {
     allocations_.push_back(allocation);
@@ -105,6 +126,8 @@ class Trace {
   std::vector<std::string> names_{""};
   std::vector<Allocation> allocations_;
   std::vector<Mark> marks_;
+  std::vector<Reservation> reservations_;
+  std::optional<Refusal> refusal_;
 };
 
 }  // namespace willfit
