@@ -218,6 +218,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "The first pipeline stage holds as many micro batches as there are stages, so it keeps a whole model's "
             "worth however many there are. Selective recomputation saves little under fused attention.",
      .fix = "Recompute in full, or split the tokens with sequence or context parallelism."},
+    {.code = "recipe-for-more-nodes",
+     .severities = "warning",
+     .what = "A Megatron recipe runs on fewer nodes than it was written for.",
+     .why = "Only data-parallel ranks share out the optimizer's state. The model's own degrees stay as they are, so "
+            "fewer nodes leave more of that state on each GPU, up to all of it.",
+     .fix = "Add nodes, or recompute activations."},
     {.code = "refused-setting",
      .severities = "error",
      .what = "This release raises an error at the setting.",

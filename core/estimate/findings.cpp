@@ -39,9 +39,9 @@ constexpr std::array rules{
     find_paged_optimizer,
 };
 
-constexpr std::array megatron_rules{
-    find_refused_setting, find_unsharded_optimizer, find_recomputation_off, find_fragmentation,
-    find_host_ram,        find_conflicts,           find_ignored_setting};
+constexpr std::array megatron_rules{find_refused_setting,   find_recipe_for_more_nodes, find_unsharded_optimizer,
+                                    find_recomputation_off, find_fragmentation,         find_host_ram,
+                                    find_conflicts,         find_ignored_setting};
 
 constexpr std::array server_rules{find_refused_setting, find_host_ram, find_conflicts, find_ignored_setting};
 

@@ -31,6 +31,7 @@ void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& 
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
 void find_recomputation_off(const Estimate& estimate, std::vector<Finding>& found);
+void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& found);
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);

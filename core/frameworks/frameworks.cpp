@@ -11,8 +11,9 @@ namespace willfit {
 namespace {
 
 // The most particular first.
-constexpr std::array frameworks{&llama_cpp, &ollama, &exllamav2, &megatron_lm,           &axolotl, &llama_factory,
-                                &unsloth,   &vlm_r1, &vllm,      &transformers_generate, &trl,     &trainer_script};
+constexpr std::array frameworks{&llama_cpp,     &ollama,  &exllamav2, &nemo, &megatron_lm,           &axolotl,
+                                &llama_factory, &unsloth, &vlm_r1,    &vllm, &transformers_generate, &trl,
+                                &trainer_script};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {
@@ -89,6 +90,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
+  if (nemo.recognises(command, script, settings)) return nemo;
   if (!is_read && megatron_lm.recognises(command, script, settings)) return megatron_lm;
   if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);
   for (const Framework* framework : frameworks) {

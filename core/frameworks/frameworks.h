@@ -14,6 +14,8 @@ struct Framework {
   // Whether the job is this framework's. `script` is the name of the Python file that the command runs, if any.
   bool (*recognises)(const Command& command, std::string_view script, const Settings& settings);
   void (*read)(Reader& reader, const Command& command);
+  // Puts the settings together before the ranks are read, for a framework whose own settings count them.
+  void (*prepare)(Reader& reader, const Command& command) = nullptr;
 };
 
 extern const Framework axolotl;
@@ -21,6 +23,7 @@ extern const Framework exllamav2;
 extern const Framework llama_cpp;
 extern const Framework llama_factory;
 extern const Framework megatron_lm;
+extern const Framework nemo;
 extern const Framework ollama;
 extern const Framework transformers_generate;
 extern const Framework trl;

@@ -83,11 +83,19 @@ void apply_changes(Settings& settings, const Request& request) {
   }
 }
 
+void add_nodes(Settings& settings, const Allocation& allocation) {
+  if (!allocation.nodes || settings.is_on("launcher.standalone")) return;
+  settings.add("cluster.nodes", allocation.nodes.value, allocation.nodes.where);
+  settings.skip("cluster.nodes");
+}
+
 Seat seat_of(const Gathered& job, const Surroundings& surroundings) {
   Settings settings = job.settings;
+  add_nodes(settings, surroundings.allocation);
   Reading reading;
   Reader reader(surroundings.request, surroundings.sources, surroundings.files, settings, reading);
-  read_ranks(reader, job.command, resolve_hardware(surroundings.request, surroundings.sources), false);
+  read_ranks(reader, job.command, resolve_hardware(surroundings.request, surroundings.sources, surroundings.allocation),
+             false);
   return {reading.cards, reading.job.parallelism.ranks};
 }
 
@@ -118,6 +126,7 @@ Gathered gather_job(Surroundings& surroundings) {
         if (given && given->where == "--set") job.settings.skip(option);
       }
     }
+    add_nodes(job.settings, surroundings.allocation);
     for (const Document& document : side_files) add_side_file(job.settings, document);
     return job;
   }

@@ -70,7 +70,8 @@ void read_accelerate_config(Reader& reader, bool uses_accelerate, bool on_this_m
 
 int64_t read_nodes(Reader& reader) {
   Settings& settings = reader.settings;
-  const std::string key = settings.named("launcher.nnodes launcher.num_nodes accelerate.num_machines env.NNODES").name;
+  const std::string key =
+      settings.named("launcher.nnodes launcher.num_nodes accelerate.num_machines env.NNODES cluster.nodes").name;
   // torchrun's elastic "1:4" starts with the fewest.
   if (const std::string written = settings.spelling(key); written.find(':') != std::string::npos) {
     settings.rewrite(key, written.substr(0, written.find(':')));

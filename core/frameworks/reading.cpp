@@ -80,13 +80,14 @@ Reading read_job(const Request& request, Sources& sources) {
 
   Reader reader(request, sources, files, settings, reading);
   reader.loading = loading;
-  const Hardware hardware = resolve_hardware(request, sources);
+  const Hardware hardware = resolve_hardware(request, sources, surroundings.allocation);
   reading.host_ram = hardware.host_ram;
   reading.shm = hardware.shm;
   reading.shm_where = hardware.shm_where;
   reading.job.loaders.file_cache = hardware.file_cache;
   reading.stack = resolve_stack(request, sources, framework.name, surroundings.installs);
   try {
+    if (framework.prepare) framework.prepare(reader, command);
     read_ranks(reader, command, hardware, launches_itself(framework, command));
     framework.read(reader, command);
   } catch (const Error&) {

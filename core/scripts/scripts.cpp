@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "scripts/keywords.h"
+#include "scripts/nemo_keywords.h"
 #include "scripts/python/interpreter.h"
 
 namespace willfit {
@@ -94,6 +95,29 @@ ModelLoading put_job(Keywords& keywords, const python::Interpreter& interpreter)
   return calls.load || !calls.trains() ? ModelLoading::by_script : ModelLoading::by_trainer;
 }
 
+// Adds what every script's job has, then what `put` finds.
+ScriptOutcome put_script(const python::Interpreter& interpreter, Keywords keywords,
+                         const std::function<ModelLoading(Keywords&)>& put) {
+  drop_own_options(interpreter.options(), keywords.settings);
+  for (const python::Field& variable : interpreter.environment().fields) {
+    if (variable.written) keywords.put("env." + variable.name, variable.value, variable.written);
+  }
+  ScriptOutcome outcome{.loading = put(keywords)};
+  for (const python::Field& option : interpreter.options().declared.fields) outcome.options.push_back(option.name);
+  return outcome;
+}
+
+std::optional<ScriptOutcome> read_nemo_script(python::Interpreter& interpreter, Command& command, Settings& settings,
+                                              Surroundings& surroundings) {
+  const python::Object* job = find_nemo_job(interpreter.calls());
+  if (!job) return std::nullopt;
+  const JobCalls calls(interpreter.calls(), surroundings);
+  return put_script(interpreter, {calls, settings, surroundings}, [&](Keywords& keywords) {
+    command.entry = put_nemo_job(keywords, *job);
+    return ModelLoading::by_script;
+  });
+}
+
 }  // namespace
 
 ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& surroundings,
@@ -102,9 +126,10 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
   python::Interpreter interpreter(surroundings, {launched.arguments, settings, !command.launcher.empty(), seat});
   interpreter.run_script(*launched.script);
   if (const JobCalls seen(interpreter.calls(), surroundings);
-      !seen.job && !seen.foreign && interpreter.launches().empty()) {
+      !seen.job && !seen.foreign && interpreter.launches().empty() && !find_nemo_job(interpreter.calls())) {
     interpreter.run_uncalled();
   }
+  if (auto outcome = read_nemo_script(interpreter, command, settings, surroundings)) return *outcome;
   JobCalls calls(interpreter.calls(), surroundings);
   const bool trains_elsewhere =
       !calls.trains() &&
@@ -124,13 +149,8 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
   }
   if (!calls.job) complete_fragment(calls, surroundings);
 
-  drop_own_options(interpreter.options(), settings);
-  Keywords keywords(calls, settings, surroundings);
-  for (const python::Field& variable : interpreter.environment().fields) {
-    if (variable.written) keywords.put("env." + variable.name, variable.value, variable.written);
-  }
-  ScriptOutcome outcome{.loading = put_job(keywords, interpreter)};
-  for (const python::Field& option : interpreter.options().declared.fields) outcome.options.push_back(option.name);
+  const ScriptOutcome outcome = put_script(interpreter, {calls, settings, surroundings},
+                                           [&](Keywords& keywords) { return put_job(keywords, interpreter); });
   command.entry = calls.entry;
   command.loader = outcome.loading == ModelLoading::by_flags ? "" : calls.loader;
   return outcome;

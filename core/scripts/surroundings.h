@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "hardware/hardware.h"
+#include "hardware/allocation.h"
 #include "settings/job_files.h"
 #include "settings/stack.h"
 
@@ -38,6 +38,7 @@ class Surroundings {
   std::string script;  // for the message when the budget is spent
   std::vector<std::string> assumptions;
   std::vector<Requirement> installs;
+  Allocation allocation;
 
  private:
   int64_t spent_ = 0;
