@@ -6,7 +6,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from willfit.inputs import cards, documents, key_files, large_files, models
+from willfit.inputs import cards, cgroup, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
 from willfit.inputs.syntax import Node
 
@@ -100,4 +100,5 @@ class Sources:
         return shutil.disk_usage(SHM).total if SHM.is_dir() else 0
 
     def host_ram(self) -> int:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+        return min(installed, cgroup.memory_limit() or installed)
