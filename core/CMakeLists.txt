@@ -2,7 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(tests ${sources})
 list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
-list(FILTER sources EXCLUDE REGEX "_(test|benchmark)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "_(test|benchmark|fuzzer)\\.cpp$")
 
 add_library(willfit_core STATIC ${sources})
 target_include_directories(willfit_core PUBLIC .)

@@ -1,17 +1,12 @@
 """Replays PyTorch memory snapshots through willfit's allocator. Their histories must start with nothing reserved."""
 
-import pickle
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from willfit import _core
+from willfit.inputs.remains import PlainUnpickler
 
 SIGNS = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
-
-
-class PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"a snapshot holds only plain data, and this file names {module}.{name}")
 
 
 def capacity_of(events: list[dict[str, Any]]) -> int:

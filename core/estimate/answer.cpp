@@ -202,6 +202,8 @@ List findings(const std::vector<Finding>& found) {
 
 }  // namespace
 
+Value to_answer(const std::vector<Finding>& found) { return findings(found); }
+
 Value to_answer(const Estimate& estimate) {
   const Reading& reading = estimate.reading;
   const ModelSummary& model = estimate.outcome.model;

@@ -3,10 +3,12 @@
 
 #include "allocator/replay.h"
 #include "base/error.h"
+#include "diagnose/job_replay.h"
 #include "estimate/answer.h"
 #include "estimate/finding_pages.h"
 #include "frameworks/gathering.h"
 #include "python_sources.h"
+#include "remains.h"
 #include "values.h"
 
 namespace willfit {
@@ -80,6 +82,18 @@ nb::object trace_request(nb::handle request, nb::handle sources) {
   return tensors;
 }
 
+nb::object why_request(nb::handle remains, nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  return to_python(to_answer(why(to_remains(remains), to_request(request), window)));
+}
+
+nb::object failure_of(nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  const SimulatedFailure failure = simulate_failure(read_job(to_request(request), window));
+  if (failure.message.empty()) return nb::none();
+  return to_python(Value::Map{{"message", failure.message}, {"tensor", failure.tensor.to_value()}});
+}
+
 Value to_value(const FindingPage& page) {
   return Value::Map{
       {"code", page.code}, {"severities", page.severities}, {"what", page.what}, {"why", page.why}, {"fix", page.fix}};
@@ -145,6 +159,8 @@ NB_MODULE(_core, module) {
   module.def("trace", willfit::trace_request);
   module.def("gather", willfit::gather_request);
   module.def("marks", willfit::marks_of);
+  module.def("why", willfit::why_request);
+  module.def("failure", willfit::failure_of);
   module.def("explain", willfit::explain);
   module.def("finding_pages", willfit::all_pages);
   module.def("evidence", willfit::evidence);

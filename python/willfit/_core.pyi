@@ -1,5 +1,6 @@
 from typing import Any
 
+from willfit.inputs.remains import Remains
 from willfit.inputs.sources import Sources
 from willfit.request import Request
 
@@ -7,6 +8,10 @@ def check(request: Request, sources: Sources, /) -> dict[str, Any]: ...
 
 # The job before any framework reads it: entry, loader, program, installs, assumptions, and settings by their names.
 def gather(request: Request, sources: Sources, /) -> dict[str, Any]: ...
+def why(remains: Remains, request: Request, sources: Sources, /) -> dict[str, Any]: ...
+
+# The message that PyTorch would print where the simulated job fails, and the tensor. None if it does not fail.
+def failure(request: Request, sources: Sources, /) -> dict[str, Any] | None: ...
 
 # An event is its action, address, size and stream.
 def replay(events: list[tuple[str, int, int, int]], allocator_options: str, capacity: int, /) -> dict[str, Any]: ...

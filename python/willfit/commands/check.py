@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+from collections.abc import Callable
 
 from willfit import _core
 from willfit.errors import BadInputError
@@ -28,13 +29,15 @@ def count(written: str) -> int:
     return value
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def describe(parser: argparse.ArgumentParser) -> None:
     parser.usage = "willfit check [FILE...] [options] [-- LAUNCH COMMAND]"
     parser.description = f"{SUMMARY.capitalize()}? The job is read, never run."
     parser.epilog = EXAMPLES
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("files", nargs="*", metavar="FILE", help="the job's YAML, JSON or TOML; - is standard input")
 
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument_group("hardware").add_argument
     add("--gpus", default="", metavar="8xA100-80GB", help="count and card, or 1x48GiB (default: this machine's)")
     add("--machine", default="", metavar="NAME", help="a cloud machine, such as g5.xlarge or colab-t4")
@@ -88,7 +91,13 @@ def parse_change(written: str) -> tuple[str, object]:
     return key.strip().removeprefix("--"), parse_yaml(value, f"--set {key}", with_lines=False)
 
 
-def parse(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
+def parse(
+    parser: argparse.ArgumentParser,
+    arguments: list[str],
+    describe: Callable[[argparse.ArgumentParser], None] = describe,
+) -> tuple[Request, argparse.Namespace]:
+    """`describe` adds a command's own help, its files and its own options."""
+    describe(parser)
     add_arguments(parser)
     own, command = split_at_command(arguments)
     options, strange = parser.parse_known_intermixed_args(own)

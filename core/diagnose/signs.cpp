@@ -1,0 +1,236 @@
+#include "diagnose/signs.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "diagnose/phrase_finder.h"
+
+namespace willfit {
+namespace {
+
+using enum Symptom;
+
+struct Wording {
+  Symptom symptom;
+  std::string_view phrases;
+  std::string_view near = {};  // one of these must stand close by
+};
+
+// A bare "out of memory" is not among them: healthy programs warn of it. Where two meet in a line, the upper wins.
+constexpr auto wordings = std::to_array<Wording>({
+    // Triton's limit is on a kernel's on-chip memory.
+    {other_limit,
+     "out of resource: shared memory|out of resource: tensor memory|too many resources requested for launch|"
+     "Disk quota exceeded|Too many open files|can't start new thread|DUE TO TIME LIMIT|DUE TO PREEMPTION|"
+     "PytorchStreamWriter failed writing|low on resource: ephemeral-storage"},
+    // torch/csrc/DataLoader.cpp, MapAllocator.cpp, NCCL's shmutils.cc, Ray's plasma store.
+    {shared_memory_full,
+     "killed by signal: Bus error|Unexpected bus error encountered|out of shared memory|insufficient shared memory|"
+     "unable to write to file </torch_|unable to allocate shared memory|Error while creating shared memory segment|"
+     "failed to extend /dev/shm|Bus error (core dumped)|Fatal Python error: Bus error|Signal 7 (SIGBUS)|signal SIGBUS|"
+     "Signals.SIGBUS|Caught signal 7|exitcode: -7)|return code = -7|ObjectStoreFullError|"
+     "object store size exceeds /dev/shm|Not enough space in /dev/shm"},
+    {shared_memory_full, "No space left on device|posix_fallocate failed",
+     "/dev/shm|</torch_|SemLock|shared_memory|shmopen|shm_open|_share_f|shm.cc|shmutils"},
+    {other_limit, "No space left on device"},
+    {worker_killed, "is killed by signal: Killed"},
+    {duplicate_gpu, "Duplicate GPU detected|Multiple Ranks are using the same GPU"},
+    // The kernel, Slurm, PBS, LSF, Kubernetes, Docker, systemd, earlyoom, Ray and notebooks.
+    {host_killed,
+     "invoked oom-killer|Out of memory: Kill|oom-kill:constraint|oom-kill event|oom_kill event|cgroup out-of-memory "
+     "handler|"
+     "Exceeded job memory limit|Exceeded step memory limit|OUT_OF_ME+|job killed: mem|TERM_MEMLIMIT|"
+     "\"OOMKilled\": true|OOMKilled=true|low on resource: memory|result 'oom-kill'|killed by the OOM killer|"
+     "node running low on memory|killed due to memory pressure|RayOutOfMemoryError|after using all available RAM|"
+     "tried to allocate more memory than is available"},
+    {host_killed, ": Out Of Memory", "srun: error"},
+    {host_killed, "OUT_OF_MEMORY", "State: OUT_OF|0:125|Failed, Run time"},
+    {host_killed, "OOMKilled", "Reason|Exit Code|STATUS|RESTARTS|137"},
+    // c10/core/impl/alloc_cpu.cpp, NumPy, Arrow, Rust, Windows, Ollama.
+    {host_refused,
+     "DefaultCPUAllocator: can't allocate|DefaultCPUAllocator: not enough memory|Cannot allocate memory|std::bad_alloc|"
+     "ArrayMemoryError|ArrowMemoryError|for an array with shape|paging file is too small|requires more system memory|"
+     "Failed to CUDA host alloc|cudaHostAlloc failed|runtime: out of memory"},
+    {host_refused, "memory allocation of", "bytes failed"},
+    // vLLM: v1/core/kv_cache_utils.py and worker/worker.py. SGLang: model_runner.py and schedule_batch.py.
+    {pool_too_small,
+     "No available memory for the cache blocks|tokens that can be stored in KV cache|than the available KV cache "
+     "memory|"
+     "Not enough memory. Please try to increase|Prefill out of memory|Decode out of memory|"
+     "Insufficient VRAM for model and cache|Insufficient VRAM in split|leave no GPU memory for the KV cache"},
+    {card_not_free,
+     "less than desired GPU memory utilization|Error in memory profiling|CUDA-capable devices are busy|"
+     "is/are busy or unavailable|Error: The memory capacity is unbalanced"},
+    {wake_refused, "cumem_allocator.cpp|torch_memory_saver", "out of memory"},
+    // transformers' quantisers, Accelerate, vLLM.
+    {weights_too_large,
+     "Some modules are dispatched on the CPU or the disk|trying to offload the whole model to the disk|"
+     "The current `device_map` had weights offloaded to the disk|We need an `offload_dir` to dispatch"},
+    // ggml-cuda.cu, ggml-alloc.c, ggml-backend.cpp, the Vulkan and Metal back ends.
+    {buffer_refused,
+     "cudaMalloc failed: out of memory|ErrorOutOfDeviceMemory|failed to allocate buffer, size|"
+     "failed to allocate buffer for kv cache|failed to allocate compute buffers|"
+     "failed to allocate compute pp buffers|kIOGPUCommandBufferCallbackErrorOutOfMemory|"
+     "insufficient memory (attempted to allocate|memory layout cannot be allocated"},
+    {buffer_refused, "buffer of size", "failed to allocate"},
+    {buffer_refused, "error loading model", "unable to allocate|failed to allocate"},
+    {buffer_refused, "error: out of memory", "ggml|llama runner"},
+    // c10's caching allocators for CUDA, HIP and XPU, its cudaMallocAsync back end, MPSAllocator.mm, XLA and CuPy.
+    {allocator_refused,
+     "out of memory. Tried to allocate|CUDA out of memory|HIP out of memory|XPU out of memory|NPU out of memory|"
+     "MPS backend out of memory|Error: Allocation on device|would exceed allowed memory|Invalid buffer size:|"
+     "Out of memory while trying to allocate|Out of memory allocating|OOM when allocating tensor"},
+    {allocator_refused, "Tried to allocate", "total capac|is free|already allocated"},
+    {driver_refused,
+     "CUDA error: out of memory|HIP error: out of memory|driver error: out of memory|[CUDA]: out of memory|"
+     "cuda runtime error (2)|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|"
+     "'out of memory'|Error out of memory at line|Failed to CUDA calloc|Error 2: out of memory|"
+     "CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED|CUSOLVER_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED|"
+     "HIPBLAS_STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY|"
+     "NVML_SUCCESS == r INTERNAL ASSERT|OutOfMemoryError:"},
+    {device_fault,
+     "device-side assert triggered|illegal memory access|illegal instruction was encountered|"
+     "CUDA error: misaligned address|unspecified launch failure|uncorrectable ECC error|"
+     "no kernel image is available|Memory access fault by GPU|has fallen off the bus"},
+    {device_fault, "Assertion `", "thread: ["},
+    {library_failed,
+     "CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|"
+     "Unable to find a valid cuDNN algorithm|unable to find an engine to execute|"
+     "CUSOLVER_STATUS_INTERNAL_ERROR"},
+    // torchrun, DeepSpeed's launcher, subprocess, multiprocessing, MPI, Docker and Go.
+    {killed,
+     "exitcode: -9|return code = -9|died with <Signals.SIGKILL|terminated with signal SIGKILL|Signal 9 (SIGKILL)|"
+     "on signal 9|exit code -9|exit code: -9|exit code 137|exit code: 137|exited with code 137|exit status 137|"
+     "Exited (137)|signal: killed|status=9/KILL|was sent SIGKILL|SIGKILL(-9)|exited with code -9"},
+    {crashed,
+     "Segmentation fault|Signal 11 (SIGSEGV)|signal SIGSEGV|exitcode: -11|Illegal instruction (core|"
+     "Floating point exception|error loading model|GGML_ASSERT("},
+    {timed_out,
+     "caught collective operation timeout|Timed out waiting|Socket Timeout|wait timeout after|"
+     "watchdog got stuck|DistStoreError"},
+    {echo,
+     "ChildFailedError|CalledProcessError|ProcessExitedException|ProcessRaisedException|SignalException|"
+     "Connection reset by peer|Connection closed by peer|remote process exited|ncclRemoteError|"
+     "NCCL communicator was aborted|unhandled cuda error|unhandled system error|BrokenPipeError|EOFError|"
+     "exited unexpectedly|Engine core initialization failed|Engine process failed to start|EngineDeadError|"
+     "WorkerProc initialization failed|ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool|"
+     "subprocesses has abruptly died|failed (exitcode:|exits with return code|Signal 15 (SIGTERM)|"
+     "runner process has terminated|Kernel died|kernel appears to have died|Kernel crashed"},
+});
+
+template <typename Visit>
+void each_phrase(Visit visit) {
+  for (const Wording& wording : wordings) {
+    for (const std::string& phrase : split(wording.phrases, "|")) visit(wording, phrase);
+  }
+}
+
+int group_of(Symptom symptom) { return static_cast<int>(std::max(symptom, other_limit)); }
+
+// What shells and Python say in a word, with no phrase to look for.
+std::optional<Symptom> symptom_of_line(std::string_view body) {
+  body = trim(body);
+  const std::string_view name = exception_in(body);
+  if (name == "MemoryError") return host_refused;
+  if (name.ends_with("OutOfMemoryError")) return driver_refused;
+  if (!name.empty()) return crashed;
+  const bool by_shell = body.starts_with("Killed  ") || body == "Killed: 9" || body.starts_with("zsh: killed") ||
+                        (holds_any(body, " Killed ") && holds_any(body, ": line |sh: |]+ "));
+  if (by_shell || body.ends_with("Killed") || body == "^C Killed") return killed;
+  return body.ends_with("Bus error") ? std::optional(shared_memory_full) : std::nullopt;
+}
+
+bool is_confirmed(const Log& log, const Wording& wording, size_t offset) {
+  constexpr size_t reach = 250;
+  const Passage around = log.from(offset - std::min(offset, reach), 2 * reach);
+  if (wording.symptom == host_killed && log.from(offset, 20).has("OOMKilled\": false|OOMKilled=false")) return false;
+  return wording.near.empty() || around.has(wording.near);
+}
+
+std::string message_at(const Log& log, size_t line) {
+  constexpr size_t longest = 200;
+  std::string_view body = trim(log.lines()[line].body());
+  const size_t start = body.find("out of memory. Tried");
+  if (start != std::string_view::npos && start > longest / 2) body.remove_prefix(body.rfind(' ', start - 2) + 1);
+  if (body.size() > 10 * longest && start == std::string_view::npos) body.remove_prefix(body.size() - longest);
+  return body.size() > longest ? std::string(body.substr(0, longest)) + "..." : std::string(body);
+}
+
+}  // namespace
+
+std::vector<std::string> sign_phrases() {
+  std::vector<std::string> phrases;
+  each_phrase([&](const Wording&, const std::string& phrase) { phrases.push_back(phrase); });
+  return phrases;
+}
+
+std::vector<Sign> find_signs(const Log& log) {
+  constexpr int most_of_a_phrase = 200;
+  std::vector<std::string> phrases;
+  std::vector<const Wording*> rows;
+  each_phrase([&](const Wording& wording, const std::string& phrase) {
+    phrases.push_back(squeeze(phrase));
+    rows.push_back(&wording);
+  });
+
+  // A line has one sign at most.
+  std::vector<const Wording*> best(log.lines().size());
+  std::vector<size_t> offsets(log.lines().size());
+  std::vector<int> counts(phrases.size());
+  for (const PhraseFinder::Hit hit : PhraseFinder(phrases).find(log.whole().text())) {
+    const size_t line = log.line_at(hit.at);
+    const Wording* wording = rows[hit.phrase];
+    if ((best[line] && best[line] <= wording) || ++counts[hit.phrase] > most_of_a_phrase) continue;
+    if (!is_confirmed(log, *wording, hit.at) || is_quoted_source(log, line)) continue;
+    best[line] = wording;
+    offsets[line] = hit.at;
+  }
+  std::vector<Sign> signs;
+  for (size_t line = 0; line < best.size(); ++line) {
+    if (best[line]) {
+      signs.push_back({best[line]->symptom, line, offsets[line]});
+    } else if (const auto symptom = symptom_of_line(log.lines()[line].body())) {
+      signs.push_back({*symptom, line, log.lines()[line].offset});
+    }
+  }
+  return signs;
+}
+
+std::optional<LoggedFailure> first_failure(const Log& log, const std::vector<Sign>& signs) {
+  if (signs.empty()) return std::nullopt;
+  // A launcher whose child raised kills the others.
+  const bool child_raised = log.whole().has("failed (exitcode: 1)|exits with return code = 1");
+  const auto weight = [&](const Sign& sign) {
+    return group_of(sign.symptom == killed && child_raised ? echo : sign.symptom);
+  };
+  Sign first = *std::ranges::min_element(signs, {}, weight);
+
+  constexpr size_t same_event = 40;  // lines
+  for (const Sign& sign : signs) {
+    // The fuller of two reports of one event.
+    const bool is_near = sign.line > first.line && sign.line - first.line < same_event;
+    const bool says_more = (first.symptom == driver_refused && is_near &&
+                            (sign.symptom == allocator_refused || sign.symptom == buffer_refused)) ||
+                           (first.symptom == host_killed && sign.symptom == worker_killed);
+    if (says_more) first = sign;
+  }
+
+  constexpr int64_t most_tried = 16;
+  LoggedFailure failure{.sign = first, .traceback = traceback_before(log, first.line)};
+  for (const Sign& sign : signs) {
+    failure.echoes += sign.symptom == echo || (sign.symptom == timed_out && first.symptom != timed_out) ? 1 : 0;
+    if (sign.symptom != first.symptom || sign.line <= first.line) continue;
+    if (++failure.repeats > most_tried || failure.traceback.size() > 1) continue;
+    // A message is often printed before its traceback too.
+    if (Traceback frames = traceback_before(log, sign.line); frames.size() > failure.traceback.size()) {
+      failure.traceback = std::move(frames);
+      if (first.symptom == crashed || !log.from(first.offset, 200).has("Tried to allocate")) failure.sign = sign;
+      if (first.symptom == device_fault) failure.sign = first;
+    }
+  }
+  failure.message = message_at(log, failure.sign.line);
+  return failure;
+}
+
+}  // namespace willfit

@@ -1,0 +1,52 @@
+"""`willfit why`."""
+
+import argparse
+import json
+from typing import Any
+
+from willfit import _core
+from willfit.commands import check
+from willfit.errors import BadInputError
+from willfit.inputs.sources import Sources
+from willfit.request import Request
+
+SUMMARY = "why did it fail, and what to change"
+EXAMPLES = """examples:
+  willfit why train.log
+  willfit why slurm-812.out sft.yaml --gpus 8xA100-40GB
+  willfit why train.log --model Qwen/Qwen3-8B
+  willfit why oom.pickle
+  kubectl describe pod trainer-0 | willfit why -
+
+exit status: 0 a cause was named; 1 the input does not show it; 2 bad input"""
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "willfit why LOG... [FILE...] [options] [-- LAUNCH COMMAND]"
+    parser.description = f"{SUMMARY.capitalize()}? Add the job, and the failed tensor and what would fit are named too."
+    parser.epilog = EXAMPLES
+    parser.add_argument(
+        "files", nargs="*", metavar="LOG", help="logs or memory snapshots, then the job's files; - is standard input"
+    )
+
+
+def answer(request: Request) -> dict[str, Any]:
+    """The request's files are the logs and snapshots, and the job's own."""
+    from willfit.inputs.remains import read_remains
+
+    if not request.files:
+        raise BadInputError("give the log of the run that failed, or - to read it from standard input")
+    remains, job_files = read_remains(request.files)
+    return _core.why(remains, request._replace(files=job_files, tries_ideas=False), Sources())
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    request, options = check.parse(parser, arguments, describe)
+    found = answer(request)
+    if options.json:
+        print(json.dumps(found, indent=1))
+    else:
+        from willfit.reports import terminal, why
+
+        print(why.why_report(found, terminal.standard_output(), verbose=options.verbose))
+    return 1 if found["cause"] == "unknown" else 0

@@ -1,0 +1,94 @@
+"""The text report of `why`: the cause first, then what to change, the evidence, and what would settle any doubt."""
+
+from willfit.reports.terminal import Terminal, plain
+from willfit.reports.text import GIB, PHASES, Answer, gib, in_full, other_findings
+
+KINDS = {"gpu": "OUT OF GPU MEMORY", "host": "OUT OF RAM", "shm": "OUT OF SHARED MEMORY"}
+SITE_TABLES = {
+    "pins": "Free space in segments that these tensors pin, at the dump",
+    "growing": "Never freed, and made again and again",
+}
+
+
+def headline(answer: Answer, terminal: Terminal) -> str:
+    cause, meaning = answer["cause"], answer["meaning"]
+    if cause == "not-memory":
+        word, sentence = "NOT MEMORY", meaning if answer["settled"] else "probably, " + meaning
+    elif answer["failure"]:
+        word = KINDS.get(answer["limit"], "FAILED")
+        sentence = meaning if answer["settled"] or cause == "unknown" else "most likely, " + meaning
+    else:
+        word = "NO FAILURE FOUND"
+        sentence = "the input reports none" if cause == "unknown" else f"but watch {cause}, as the figures below show"
+    line = terminal.paragraph(f"{word}: {sentence}. [{cause}]")
+    return line.replace(word, terminal.highlight(word, "red" if answer["failure"] else "yellow"), 1)
+
+
+def failure(answer: Answer, terminal: Terminal) -> list[str]:
+    if not answer["failure"]:
+        return []
+    lines = [terminal.paragraph(f"{answer['failure']['where']}: {answer['failure']['message']}", "  ", "    ")]
+    when = f"It failed {PHASES[answer['phase']]}" if answer["phase"] else ""
+    if tensor := answer["tensor"]:
+        shape = " x ".join(f"{size:,}" for size in tensor["shape"]) or "1"
+        when = f"{when or 'It failed'}, at {tensor['name']}: {shape} in {tensor['dtype']}"
+    return [*lines, terminal.paragraph(f"{when}.")] if when else lines
+
+
+def points(title: str, items: list[str], terminal: Terminal) -> list[str]:
+    return [title, *(terminal.paragraph(item, "  - ", "    ") for item in items)] if items else []
+
+
+def site_table(title: str, sites: list[Answer], terminal: Terminal) -> list[str]:
+    rows = [
+        terminal.paragraph(site["site"], f"  {site['bytes'] / GIB:7.2f} {site['count']:>6} x ", " " * 19)
+        for site in sites
+    ]
+    return [f"{title}, in GiB", *rows] if rows else []
+
+
+def snapshot_sections(report: Answer, terminal: Terminal) -> list[list[str]]:
+    moment = "with the failed request" if report["failed"] else "at the peak"
+    limit = f", of {gib(report['capacity_bytes'])} that it could have" if report["capacity_bytes"] else ""
+    replays = [f"  {trial['least_bytes'] / GIB:7.2f}  {trial['options']}" for trial in report["replays"]]
+    return [
+        site_table(f"Alive {moment} on GPU {report['gpu']} of {plain(report['file'])}", report["alive"], terminal),
+        *(site_table(title, report[key], terminal) for key, title in SITE_TABLES.items()),
+        [f"The least that the allocator needs to get that far, in GiB{limit}", *replays],
+    ]
+
+
+def snapshots(answer: Answer, terminal: Terminal, verbose: bool) -> list[list[str]]:
+    """The GPU that failed, or else the fullest, comes first."""
+    shown = answer["snapshots"] if verbose else answer["snapshots"][:1]
+    others = [
+        terminal.paragraph(f"GPU {report['gpu']} of {report['file']} peaks at {gib(report['requested_bytes'])} GiB.")
+        for report in answer["snapshots"][len(shown) :]
+    ]
+    return [*(section for report in shown for section in snapshot_sections(report, terminal)), others]
+
+
+def doubts(answer: Answer, terminal: Terminal) -> list[str]:
+    others = ", ".join(answer["alternatives"])
+    label = "It may be" if answer["cause"] == "unknown" else "It may also be"
+    lines = [terminal.paragraph(f"{label}: {others}.")] if others else []
+    # Commands are never wrapped, so that they can be pasted.
+    commands = [f"  {plain(command)}" for command in answer["collect_next"]]
+    return [*lines, "To learn more", *commands] if commands else lines
+
+
+def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
+    tied = [finding for finding in answer["findings"][:1] if finding["fix"] in answer["advice"]]
+    advice = [line for line in answer["advice"] if line not in [finding["fix"] for finding in tied]]
+    rest = [finding for finding in answer["findings"][len(tied) :] if verbose or finding["severity"] != "note"]
+    sections = [
+        [headline(answer, terminal), *failure(answer, terminal)],
+        [line for finding in tied for line in in_full(finding, "Why", terminal)],
+        points("What to change", advice, terminal),
+        points("Evidence", answer["evidence"], terminal),
+        *snapshots(answer, terminal, verbose),
+        doubts(answer, terminal),
+        other_findings(rest, terminal),
+        [terminal.paragraph(f"Assumed: {assumption}") for assumption in answer["assumptions"]],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
