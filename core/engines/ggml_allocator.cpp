@@ -13,8 +13,6 @@ namespace {
 
 using Id = GgmlGraph::Id;
 using Kind = GgmlGraph::Kind;
-using Node = GgmlGraph::Node;
-constexpr Id none = GgmlGraph::none;
 
 // Best fit among the holes, and else at the end.
 class Arena {
@@ -70,10 +68,10 @@ class Allocator {
     std::vector<ComputeBuffer> buffers(arenas_.size());
     for (const Id id : graph_.order) count_uses(id);
     for (const Id id : graph_.order) {
-      const Node& node = graph_[id];
-      if (node.base == none && !uses_[id].has_room && !take_over_source(id)) allocate(id);
+      const GgmlGraph::Node& node = graph_[id];
+      if (node.base == no_node && !uses_[id].has_room && !take_over_source(id)) allocate(id);
       for (const Id source : node.sources) {
-        if (source != none) release(source);
+        if (source != no_node) release(source);
       }
       if (node.backend >= 0) buffers[node.backend].scratch = std::max(buffers[node.backend].scratch, node.scratch);
     }
@@ -95,18 +93,18 @@ class Allocator {
 
   // Inputs get their room before any work, and so do a pipeline's copies.
   void count_uses(Id id) {
-    const Node& node = graph_[id];
-    if (node.base != none) ++uses_[node.base].views;
+    const GgmlGraph::Node& node = graph_[id];
+    if (node.base != no_node) ++uses_[node.base].views;
     if (node.kind == Kind::copy && copies_ > 1) allocate(id);
     for (const Id source : node.sources) {
-      if (source == none) continue;
+      if (source == no_node) continue;
       ++uses_[source].users;
       if (graph_[source].kind == Kind::input && !uses_[source].has_room) allocate(source);
     }
   }
 
   void allocate(Id id) {
-    const Node& node = graph_[id];
+    const GgmlGraph::Node& node = graph_[id];
     Use& use = uses_[id];
     use.bytes = node.backend < 0 ? round_up(node.bytes, 32) : round_up(node.bytes + node.card_bytes, 128);
     if (copies_ > 1 && (node.kind == Kind::copy || (node.kind == Kind::input && node.is_copied))) {
@@ -118,10 +116,10 @@ class Allocator {
   }
 
   bool take_over_source(Id id) {
-    const Node& node = graph_[id];
+    const GgmlGraph::Node& node = graph_[id];
     if (node.kind != Kind::in_place) return false;
     const auto* source = std::ranges::find_if(node.sources, [&](Id from) {
-      return from != none && uses_[from].has_room && !uses_[from].is_kept && graph_[from].bytes == node.bytes &&
+      return from != no_node && uses_[from].has_room && !uses_[from].is_kept && graph_[from].bytes == node.bytes &&
              uses_[from].users == 1 && uses_[from].views == 0;
     });
     if (source == node.sources.end()) return false;
@@ -133,7 +131,7 @@ class Allocator {
 
   void release(Id id) {
     if (--uses_[id].users > 0 || uses_[id].views > 0) return;
-    if (graph_[id].base != none) {
+    if (graph_[id].base != no_node) {
       id = graph_[id].base;
       if (--uses_[id].views > 0 || uses_[id].users > 0) return;
     }

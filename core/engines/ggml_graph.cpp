@@ -10,15 +10,13 @@ namespace {
 
 using Id = GgmlGraph::Id;
 using Kind = GgmlGraph::Kind;
-using Node = GgmlGraph::Node;
-constexpr Id none = GgmlGraph::none;
 
 void follow_weights(GgmlGraph& graph, const GgmlSchedule& schedule) {
   for (const Id id : graph.order) {
-    Node& node = graph[id];
+    GgmlGraph::Node& node = graph[id];
     if (node.kind == Kind::store) node.backend = graph[node.base].backend;
     for (const Id source : node.sources) {
-      if (node.backend != undecided || source == none || graph[source].kind != Kind::weight) continue;
+      if (node.backend != undecided || source == no_node || graph[source].kind != Kind::weight) continue;
       const bool offloads = graph[source].backend == on_host && node.is_batched && schedule.offloads_ops;
       node.backend = offloads && schedule.cards > 0 ? 0 : graph[source].backend;
     }
@@ -31,13 +29,13 @@ void follow_neighbours(GgmlGraph& graph) {
   for (const int pass : {0, 1, 2, 3}) {
     Backend current = undecided;
     for (int64_t i = 0; i < count; ++i) {
-      Node& node = graph[graph.order[pass % 2 == 0 ? i : count - 1 - i]];
+      GgmlGraph::Node& node = graph[graph.order[pass % 2 == 0 ? i : count - 1 - i]];
       if (node.kind == Kind::view) continue;
       if (node.backend == undecided) node.backend = current;
       current = pass < 2 && node.backend == on_host ? undecided : node.backend;
     }
   }
-  for (Node& node : graph.nodes) {
+  for (GgmlGraph::Node& node : graph.nodes) {
     if (node.kind == Kind::view) node.backend = graph[node.base].backend;
   }
 }
@@ -56,7 +54,7 @@ class Splitter {
   }
 
  private:
-  bool is_foreign(Id source) { return source != none && graph_[source].backend != backend_; }
+  bool is_foreign(Id source) { return source != no_node && graph_[source].backend != backend_; }
 
   void enter(Id id) {
     // A new run lets the room of the last weights that were copied in be used again.
@@ -97,11 +95,11 @@ class Splitter {
 }  // namespace
 
 GgmlGraph::Id GgmlGraph::add(Kind kind, int64_t bytes, std::initializer_list<Id> sources, Backend backend) {
-  Node node{.kind = kind, .bytes = bytes, .backend = kind == Kind::input ? on_host : backend};
+  GgmlGraph::Node node{.kind = kind, .bytes = bytes, .backend = kind == Kind::input ? on_host : backend};
   std::ranges::copy(sources, node.sources.begin());
   if (kind == Kind::view || kind == Kind::store) {
     const Id viewed = sources.end()[-1];
-    node.base = nodes[viewed].base == none ? viewed : nodes[viewed].base;
+    node.base = nodes[viewed].base == no_node ? viewed : nodes[viewed].base;
   }
   nodes.push_back(node);
   is_ordered_.push_back(kind == Kind::input || kind == Kind::weight || kind == Kind::cache);
@@ -109,7 +107,7 @@ GgmlGraph::Id GgmlGraph::add(Kind kind, int64_t bytes, std::initializer_list<Id>
 }
 
 void GgmlGraph::expand(Id id) {
-  if (id == none || is_ordered_[id]) return;
+  if (id == no_node || is_ordered_[id]) return;
   is_ordered_[id] = true;
   for (const Id source : nodes[id].sources) expand(source);
   order.push_back(id);

@@ -13,10 +13,11 @@ using Backend = int;
 inline constexpr Backend on_host = -1;
 inline constexpr Backend undecided = -2;
 
+inline constexpr int no_node = -1;
+
 class GgmlGraph {
  public:
   using Id = int;
-  static constexpr Id none = -1;
 
   enum class Kind : uint8_t {
     input,
@@ -32,8 +33,8 @@ class GgmlGraph {
   struct Node {
     Kind kind{};
     int64_t bytes = 0;
-    std::array<Id, 4> sources{none, none, none, none};
-    Id base = none;  // what a view or a store looks into
+    std::array<Id, 4> sources{no_node, no_node, no_node, no_node};
+    Id base = no_node;  // what a view or a store looks into
     Backend backend = undecided;
     bool is_copied = false;   // to another backend
     bool is_batched = false;  // it has enough rows to be worth sending its weights from the host to a card

@@ -18,7 +18,7 @@ constexpr int64_t most_items = 1 << 22;
 constexpr int64_t most_kept = 2048;
 constexpr int64_t chunk_bytes = 2 * MiB;
 
-enum class Kind : uint8_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
+enum class ValueType : uint8_t { u8, i8, u16, i16, u32, i32, f32, boolean, string, array, u64, i64, f64 };
 constexpr std::array<int64_t, 13> kind_sizes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 class HeaderReader {
@@ -96,7 +96,7 @@ class HeaderReader {
     return std::string(written);
   }
 
-  Kind kind() { return static_cast<Kind>(count("as the type of a value", std::ssize(kind_sizes) - 1, 4)); }
+  ValueType kind() { return static_cast<ValueType>(count("as the type of a value", std::ssize(kind_sizes) - 1, 4)); }
 
   void read_signature() {
     if (!chunk_.starts_with("GGUF")) {
@@ -114,25 +114,25 @@ class HeaderReader {
   }
 
   // Null for what is not kept.
-  Value read_value(Kind of) {
-    if (of == Kind::array) return read_list();
-    if (of == Kind::string) {
+  Value read_value(ValueType of) {
+    if (of == ValueType::array) return read_list();
+    if (of == ValueType::string) {
       const int64_t length = count("bytes for a text", longest_header);
       if (length <= most_kept) return take(length);
       skip(length);
       return {};
     }
     const uint64_t bits = number(kind_sizes[static_cast<size_t>(of)]);
-    if (of == Kind::f32) return static_cast<double>(std::bit_cast<float>(static_cast<uint32_t>(bits)));
-    if (of == Kind::f64) return std::bit_cast<double>(bits);
-    return of == Kind::i32 ? int64_t{static_cast<int32_t>(bits)} : static_cast<int64_t>(bits);
+    if (of == ValueType::f32) return static_cast<double>(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+    if (of == ValueType::f64) return std::bit_cast<double>(bits);
+    return of == ValueType::i32 ? int64_t{static_cast<int32_t>(bits)} : static_cast<int64_t>(bits);
   }
 
   Value read_list() {
-    const Kind of = kind();
-    if (of == Kind::array) damaged("a list holds lists");
-    const int64_t items = count("items in a list", of == Kind::string ? most_items : longest_header);
-    if (of == Kind::string) {
+    const ValueType of = kind();
+    if (of == ValueType::array) damaged("a list holds lists");
+    const int64_t items = count("items in a list", of == ValueType::string ? most_items : longest_header);
+    if (of == ValueType::string) {
       for (int64_t i = 0; i < items; ++i) skip(count("bytes for a text", longest_header));
       return {};
     }

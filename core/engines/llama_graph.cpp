@@ -11,7 +11,6 @@ namespace {
 
 using Id = GgmlGraph::Id;
 using Kind = GgmlGraph::Kind;
-constexpr Id none = GgmlGraph::none;
 constexpr int64_t least_rows_to_offload = 32;
 
 class Builder {
@@ -37,9 +36,9 @@ class Builder {
  private:
   // Each kind of cache, whole or windowed, has inputs of its own.
   struct CacheInputs {
-    Id mask = none;
-    Id key_cells = none;
-    Id value_cells = none;
+    Id mask = no_node;
+    Id key_cells = no_node;
+    Id value_cells = no_node;
   };
 
   void enter(const GgmlLayer& layer, Backend backend) {
@@ -48,7 +47,9 @@ class Builder {
   }
   int64_t floats(int64_t width) const { return checked_product(width, 4 * rows_); }
   Id fresh(int64_t bytes, std::initializer_list<Id> sources) { return graph_.add(Kind::fresh, bytes, sources); }
-  Id in_place(Id first, Id second = none) { return graph_.add(Kind::in_place, graph_[first].bytes, {first, second}); }
+  Id in_place(Id first, Id second = no_node) {
+    return graph_.add(Kind::in_place, graph_[first].bytes, {first, second});
+  }
   const GgufTensor* find(std::string_view role) const { return layer_->find(std::string(role) + ".weight"); }
 
   Id weight(const GgufTensor& tensor) {
@@ -71,8 +72,8 @@ class Builder {
     return biased(role, batched(in_place(x, weight(*scale))));
   }
 
-  Id multiply(const GgufTensor& matrix, Id x, Id experts = none) {
-    const int64_t results = floats(matrix.size(1) * (experts == none ? 1 : model_.experts_chosen));
+  Id multiply(const GgufTensor& matrix, Id x, Id experts = no_node) {
+    const int64_t results = floats(matrix.size(1) * (experts == no_node ? 1 : model_.experts_chosen));
     const Id y = batched(fresh(results, {weight(matrix), x, experts}));
     // CUDA's kernels want their input in 8 bits, and cuBLAS wants everything in 16.
     const bool is_packed = matrix.type->is_quantized();
@@ -81,7 +82,7 @@ class Builder {
                             : (graph_[x].bytes + results) / 2 + (is_packed ? 2 * matrix.size(0) * matrix.size(1) : 0);
     return y;
   }
-  Id linear(std::string_view role, Id x, Id experts = none) {
+  Id linear(std::string_view role, Id x, Id experts = no_node) {
     const GgufTensor* matrix = find(role);
     return matrix ? biased(role, multiply(*matrix, x, experts)) : x;
   }
@@ -133,7 +134,7 @@ class Builder {
 
   Id attention(Id x) {
     const bool is_fused = !find("attn_k");
-    const Id fused = is_fused ? linear("attn_qkv", x) : none;
+    const Id fused = is_fused ? linear("attn_qkv", x) : no_node;
     const auto project = [&](std::string_view role, int64_t width) {
       return is_fused ? graph_.view(fused, floats(width)) : graph_.view(linear(role, x));
     };
@@ -150,7 +151,7 @@ class Builder {
 
   const CacheInputs& cache_inputs(int64_t cells) {
     CacheInputs& inputs = layer_->has_window ? window_inputs_ : whole_inputs_;
-    if (inputs.mask != none) return inputs;
+    if (inputs.mask != no_node) return inputs;
     const bool is_half = run_.flash_attention && !run_.code.casts_mask;
     inputs.mask = graph_.add(Kind::input, floats(cells) / (is_half ? 2 : 1));
     if (run_.flash_attention && !is_half) inputs.mask = fresh(floats(cells) / 2, {inputs.mask});
@@ -196,12 +197,12 @@ class Builder {
     return mixed;
   }
 
-  Id feed_forward(const std::string& kind, Id x, Id experts = none) {
+  Id feed_forward(const std::string& kind, Id x, Id experts = no_node) {
     const GgufTensor* down = find("ffn_down" + kind);
     if (!down) return x;
     const Id up = linear(find("ffn_up" + kind) ? "ffn_up" + kind : "ffn_gate_up" + kind, x, experts);
-    const int64_t bytes = floats(down->size(0) * (experts == none ? 1 : model_.experts_chosen));
-    Id gated = none;
+    const int64_t bytes = floats(down->size(0) * (experts == no_node ? 1 : model_.experts_chosen));
+    Id gated = no_node;
     if (find("ffn_gate" + kind)) {
       const Id gate = linear("ffn_gate" + kind, x, experts);
       gated = run_.code.fuses_gate ? fresh(bytes, {gate, up}) : in_place(in_place(gate), up);
@@ -235,7 +236,7 @@ class Builder {
   GgmlGraph graph_;
   const GgmlLayer* layer_ = nullptr;
   Backend backend_ = on_host;
-  Id positions_ = none;
+  Id positions_ = no_node;
   CacheInputs whole_inputs_;
   CacheInputs window_inputs_;
 };

@@ -9,34 +9,33 @@
 namespace willfit {
 namespace {
 
-using H = GrpoHabits;
 using Entropy = TokenMetrics::Entropy;
 
 // From trainer/grpo_trainer.py, grpo_config.py, models/utils.py and scripts/grpo.py. Up to 1.0 every minor release was
 // compared. After that 1.5, 1.9, 1.12, 1.14, 1.15 and 1.20 were, so a change may have come before its row.
 // clang-format off
-constexpr auto rules = std::to_array<VersionRule<H>>({
-    {"trl", {0, 15}, [](H& h) { h.batching = H::Batching::completions; h.grpo.log_probs = LogProbs::by_row; }},
-    {"trl", {0, 16}, [](H& h) { h.grpo.divides_into_copy = true; h.reference_even_without_beta = false; }},
-    {"trl", {0, 17}, [](H& h) { h.batching = H::Batching::whole_step; h.scores_in_chunks = true; }},
-    {"trl", {0, 18}, [](H& h) { h.has_generation_batch = true; h.grpo.rollout.top_k = false; }},
-    {"trl", {0, 19}, [](H& h) { h.beta = 0; h.copies_reference_under_zero3 = false; }},
-    {"trl", {0, 20}, [](H& h) { h.grpo.entropy = Entropy::by_row; }},
-    {"trl", {0, 22}, [](H& h) { h.upcasts = h.resets_checkpointing = true; }},
-    {"trl", {0, 23}, [](H& h) { h.grpo.entropy = Entropy::by_128_tokens; h.corrects_for_engine = true; }},
-    {"trl", {0, 25}, [](H& h) { h.liger_fuses_loss = true; h.sleep = Grpo::Sleep::drops_weights; }},
-    {"trl", {0, 26}, [](H& h) { h.prompt.reset(); h.upcasts = h.script_is_bare = false; }},
-    {"trl", {0, 26}, [](H& h) { h.engine_is_quantized_too = true; }},
-    {"trl", {1, 0},  [](H& h) { h.engine = Grpo::Generator::colocated; h.grpo.divides_into_copy = false; }},
-    {"trl", {1, 9},  [](H& h) { h.grpo.keeps_outputs = true; }},
-    {"trl", {1, 12}, [](H& h) { h.grpo.divides_into_copy = true; h.completion = 512; }},
-    {"trl", {1, 14}, [](H& h) { h.liger_head = Grpo::Head::tiles; h.grpo.log_probs = LogProbs::kernel; }},
-    {"trl", {1, 15}, [](H& h) { h.grpo.head = Grpo::Head::tiles; }},
-    {"trl", {1, 20}, [](H& h) { h.resets_checkpointing = false; }},
+constexpr auto grpo_rules = std::to_array<VersionRule<GrpoHabits>>({
+    {"trl", {0, 15}, [](GrpoHabits& h) { h.batching = GrpoHabits::Batching::completions; h.grpo.log_probs = LogProbs::by_row; }},
+    {"trl", {0, 16}, [](GrpoHabits& h) { h.grpo.divides_into_copy = true; h.reference_even_without_beta = false; }},
+    {"trl", {0, 17}, [](GrpoHabits& h) { h.batching = GrpoHabits::Batching::whole_step; h.scores_in_chunks = true; }},
+    {"trl", {0, 18}, [](GrpoHabits& h) { h.has_generation_batch = true; h.grpo.rollout.top_k = false; }},
+    {"trl", {0, 19}, [](GrpoHabits& h) { h.beta = 0; h.copies_reference_under_zero3 = false; }},
+    {"trl", {0, 20}, [](GrpoHabits& h) { h.grpo.entropy = Entropy::by_row; }},
+    {"trl", {0, 22}, [](GrpoHabits& h) { h.upcasts = h.resets_checkpointing = true; }},
+    {"trl", {0, 23}, [](GrpoHabits& h) { h.grpo.entropy = Entropy::by_128_tokens; h.corrects_for_engine = true; }},
+    {"trl", {0, 25}, [](GrpoHabits& h) { h.liger_fuses_loss = true; h.sleep = Grpo::Sleep::drops_weights; }},
+    {"trl", {0, 26}, [](GrpoHabits& h) { h.prompt.reset(); h.upcasts = h.script_is_bare = false; }},
+    {"trl", {0, 26}, [](GrpoHabits& h) { h.engine_is_quantized_too = true; }},
+    {"trl", {1, 0},  [](GrpoHabits& h) { h.engine = Grpo::Generator::colocated; h.grpo.divides_into_copy = false; }},
+    {"trl", {1, 9},  [](GrpoHabits& h) { h.grpo.keeps_outputs = true; }},
+    {"trl", {1, 12}, [](GrpoHabits& h) { h.grpo.divides_into_copy = true; h.completion = 512; }},
+    {"trl", {1, 14}, [](GrpoHabits& h) { h.liger_head = Grpo::Head::tiles; h.grpo.log_probs = LogProbs::kernel; }},
+    {"trl", {1, 15}, [](GrpoHabits& h) { h.grpo.head = Grpo::Head::tiles; }},
+    {"trl", {1, 20}, [](GrpoHabits& h) { h.resets_checkpointing = false; }},
 });
 // clang-format on
 
-constexpr std::array setting_spans{
+constexpr std::array grpo_setting_spans{
     SettingSpan{"max_prompt_length", "trl", {}, {0, 28}},
     SettingSpan{"num_iterations", "trl", {0, 16}, today},
     SettingSpan{"steps_per_generation", "trl", {0, 18}, today},
@@ -60,13 +59,13 @@ void require_whole_groups(Reader& reader, const Grpo& grpo, int64_t rows, const 
                              grpo.group, all)});
 }
 
-void read_batches(Reader& reader, const H& habits, Grpo& grpo) {
+void read_batches(Reader& reader, const GrpoHabits& habits, Grpo& grpo) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   grpo.group = settings.count("num_generations", 2, most_rows).value_or(grpo.group);
-  if (habits.batching == H::Batching::prompts) job.batch_size = checked_product(job.batch_size, grpo.group);
+  if (habits.batching == GrpoHabits::Batching::prompts) job.batch_size = checked_product(job.batch_size, grpo.group);
   Named decisive = reader.out.names.batch_size;
-  if (habits.batching == H::Batching::whole_step) grpo.steps_per_generation = job.accumulation;
+  if (habits.batching == GrpoHabits::Batching::whole_step) grpo.steps_per_generation = job.accumulation;
   if (habits.has_generation_batch) {
     const auto steps = settings.count("steps_per_generation", 1, most_rows);
     const auto size = settings.count("generation_batch_size", 1, most_rows);
@@ -83,18 +82,18 @@ void read_batches(Reader& reader, const H& habits, Grpo& grpo) {
     grpo.steps_per_generation = size ? ceil_div(*size, in_one_step) : steps.value_or(job.accumulation);
   }
   grpo.rollout.rows = checked_product(job.batch_size, grpo.steps_per_generation);
-  if (habits.batching == H::Batching::completions) grpo.rollouts_kept = job.accumulation;
+  if (habits.batching == GrpoHabits::Batching::completions) grpo.rollouts_kept = job.accumulation;
   if (habits.scores_in_chunks) grpo.scored_rows = job.batch_size;
   require_whole_groups(reader, grpo, grpo.rollout.rows, decisive);
-  if (habits.batching != H::Batching::prompts && job.batch_size > grpo.group) {
+  if (habits.batching != GrpoHabits::Batching::prompts && job.batch_size > grpo.group) {
     const std::string& name = reader.out.names.batch_size.name;
     reader.out.ideas.push_back({text("{}: {}", name, grpo.group), {{name, grpo.group}}});
   }
-  if (job.evaluation && habits.batching == H::Batching::prompts) job.evaluation->batch_size *= grpo.group;
+  if (job.evaluation && habits.batching == GrpoHabits::Batching::prompts) job.evaluation->batch_size *= grpo.group;
   if (job.evaluation) require_whole_groups(reader, grpo, job.evaluation->batch_size, reader.out.names.eval_batch_size);
 }
 
-void read_passes(Reader& reader, const H& habits, Grpo& grpo) {
+void read_passes(Reader& reader, const GrpoHabits& habits, Grpo& grpo) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
   const int64_t iterations = settings.count("num_iterations", 1, most_rows).value_or(1);
@@ -107,7 +106,7 @@ void read_passes(Reader& reader, const H& habits, Grpo& grpo) {
   grpo.reference = needs_copy ? Grpo::Reference::second_model : Grpo::Reference::adapters_off;
 }
 
-void read_lengths(Reader& reader, const H& habits, Grpo& grpo) {
+void read_lengths(Reader& reader, const GrpoHabits& habits, Grpo& grpo) {
   Settings& settings = reader.settings;
   const Named completion = reader.out.names.completion_length = settings.named("max_completion_length");
   if (settings.is_null(completion.name)) reader.need(completion.name, "TOKENS");
@@ -129,7 +128,7 @@ void read_lengths(Reader& reader, const H& habits, Grpo& grpo) {
 
 GrpoHabits grpo_habits(const Stack& stack) {
   GrpoHabits habits;
-  apply_rules<H>(rules, stack, "", habits);
+  apply_rules<GrpoHabits>(grpo_rules, stack, "", habits);
   return habits;
 }
 
@@ -160,7 +159,7 @@ void read_trl_grpo(Reader& reader, TrlHabits habits, bool is_own_script) {
     throw BadInput(text("TRL {} has no GRPO, which came in 0.14", reader.version("trl").str()), "--with");
   const GrpoHabits own = grpo_habits(reader.out.stack);
   const TrainerHabits plain = trainer_habits(reader.out.stack, job.architecture.type);
-  reader.drop_unknown(setting_spans);
+  reader.drop_unknown(grpo_setting_spans);
   if (is_own_script && own.script_is_bare) follow_bare_script(reader, habits, "GRPO", "0.26");
   read_model_flags(reader, habits.trainer);
   if (is_own_script && own.script_is_bare) {

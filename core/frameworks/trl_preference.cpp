@@ -22,38 +22,37 @@ struct PreferenceHabits {
   bool liger_fuses_loss = false;  // without a setting of its own
 };
 
-using H = PreferenceHabits;
 using Head = Preference::Head;
 
 // From the trainers of each minor release.
 // clang-format off
-constexpr auto rules = std::to_array<VersionRule<H>>({
-    {"trl", {0, 9},  [](H& h) { h.dpo.adds_chosen_loss = true; }},
-    {"trl", {0, 12}, [](H& h) { h.dpo = {.copies_logits_to_log = true}; h.dpo_leaves_cache_on = true; }},
-    {"trl", {0, 14}, [](H& h) { h.dpo.shifts_logits = false; h.length = 1024; }},
-    {"trl", {0, 15}, [](H& h) { h.dpo.log_probs = h.kto.log_probs = h.orpo.log_probs = LogProbs::by_row; }},
-    {"trl", {0, 18}, [](H& h) { h.dpo_leaves_cache_on = false; }},
-    {"trl", {0, 19}, [](H& h) { h.dpo.returns_hidden_states = true; }},
-    {"trl", {0, 24}, [](H& h) { h.reward.passes_apart = false; }},
-    {"trl", {0, 25}, [](H& h) { h.liger_fuses_loss = true; }},
-    {"trl", {0, 29}, [](H& h) { h.dpo = {.log_probs = LogProbs::by_row, .copies_shifted = true, .keeps_logits = true}; }},
-    {"trl", {0, 29}, [](H& h) { h.dpo.logs_entropy = true; h.upcasts = false; }},
-    {"trl", {1, 2},  [](H& h) { h.loads_reference_to_precompute = false; }},
-    {"trl", {1, 6},  [](H& h) { h.dpo.copies_shifted = false; }},
-    {"trl", {1, 8},  [](H& h) { h.kto.copies_logits_to_log = false; h.kto.logs_entropy = true; }},
-    {"trl", {1, 13}, [](H& h) { h.liger_head = Head::tiles; }},
-    {"trl", {1, 14}, [](H& h) { h.dpo.log_probs = LogProbs::kernel; h.dpo.logs_entropy = false; }},
-    {"trl", {1, 15}, [](H& h) { h.dpo.head = h.kto.head = Head::tiles; }},
+constexpr auto preference_rules = std::to_array<VersionRule<PreferenceHabits>>({
+    {"trl", {0, 9},  [](PreferenceHabits& h) { h.dpo.adds_chosen_loss = true; }},
+    {"trl", {0, 12}, [](PreferenceHabits& h) { h.dpo = {.copies_logits_to_log = true}; h.dpo_leaves_cache_on = true; }},
+    {"trl", {0, 14}, [](PreferenceHabits& h) { h.dpo.shifts_logits = false; h.length = 1024; }},
+    {"trl", {0, 15}, [](PreferenceHabits& h) { h.dpo.log_probs = h.kto.log_probs = h.orpo.log_probs = LogProbs::by_row; }},
+    {"trl", {0, 18}, [](PreferenceHabits& h) { h.dpo_leaves_cache_on = false; }},
+    {"trl", {0, 19}, [](PreferenceHabits& h) { h.dpo.returns_hidden_states = true; }},
+    {"trl", {0, 24}, [](PreferenceHabits& h) { h.reward.passes_apart = false; }},
+    {"trl", {0, 25}, [](PreferenceHabits& h) { h.liger_fuses_loss = true; }},
+    {"trl", {0, 29}, [](PreferenceHabits& h) { h.dpo = {.log_probs = LogProbs::by_row, .copies_shifted = true, .keeps_logits = true}; }},
+    {"trl", {0, 29}, [](PreferenceHabits& h) { h.dpo.logs_entropy = true; h.upcasts = false; }},
+    {"trl", {1, 2},  [](PreferenceHabits& h) { h.loads_reference_to_precompute = false; }},
+    {"trl", {1, 6},  [](PreferenceHabits& h) { h.dpo.copies_shifted = false; }},
+    {"trl", {1, 8},  [](PreferenceHabits& h) { h.kto.copies_logits_to_log = false; h.kto.logs_entropy = true; }},
+    {"trl", {1, 13}, [](PreferenceHabits& h) { h.liger_head = Head::tiles; }},
+    {"trl", {1, 14}, [](PreferenceHabits& h) { h.dpo.log_probs = LogProbs::kernel; h.dpo.logs_entropy = false; }},
+    {"trl", {1, 15}, [](PreferenceHabits& h) { h.dpo.head = h.kto.head = Head::tiles; }},
 });
 // clang-format on
 
 PreferenceHabits habits_of(const Reader& reader) {
   PreferenceHabits habits;
-  apply_rules<H>(rules, reader.out.stack, reader.job.architecture.type, habits);
+  apply_rules<PreferenceHabits>(preference_rules, reader.out.stack, reader.job.architecture.type, habits);
   return habits;
 }
 
-void read_reference(Reader& reader, const H& habits, Preference& preference) {
+void read_reference(Reader& reader, const PreferenceHabits& habits, Preference& preference) {
   Settings& settings = reader.settings;
   preference.precomputes_reference = settings.flag("precompute_ref_log_probs").value_or(false);
   const bool is_forced = settings.flag("force_use_ref_model").value_or(false);
@@ -66,7 +65,7 @@ void read_reference(Reader& reader, const H& habits, Preference& preference) {
   }
 }
 
-void read_dpo_loss(Reader& reader, const H& habits, Preference& preference) {
+void read_dpo_loss(Reader& reader, const PreferenceHabits& habits, Preference& preference) {
   Settings& settings = reader.settings;
   const auto types = settings.words("loss_type");
   const bool weighs_chosen = settings.number("rpo_alpha") || std::ranges::count(types, "sft") > 0;
@@ -80,7 +79,7 @@ void read_dpo_loss(Reader& reader, const H& habits, Preference& preference) {
 }
 
 // With the adapters, DPO, KTO and ORPO upcast a quantised model whatever it is sharded by.
-void prepare_adapters(const Reader& reader, const H& habits, Preference& preference) {
+void prepare_adapters(const Reader& reader, const PreferenceHabits& habits, Preference& preference) {
   Job& job = reader.job;
   Loading& loading = job.loading;
   if (!job.lora || !loading.quantization) return;
@@ -105,7 +104,7 @@ void disable_dropout(Job& job) {
 
 void read_preference_trainer(Reader& reader, PreferenceMethod method, bool adds_adapters) {
   Job& job = reader.job;
-  const H habits = habits_of(reader);
+  const PreferenceHabits habits = habits_of(reader);
   Preference preference = std::array{habits.dpo, habits.kto, habits.orpo, habits.reward}[static_cast<size_t>(method)];
   if (preference.reference != Preference::Reference::none) read_reference(reader, habits, preference);
   if (method == PreferenceMethod::dpo) {

@@ -17,7 +17,7 @@ struct ScriptHabits {
 
 // From trainer/sft_trainer.py, trainer/utils.py and models/utils.py of each minor release.
 // clang-format off
-constexpr auto rules = std::to_array<VersionRule<ScriptHabits>>({
+constexpr auto script_rules = std::to_array<VersionRule<ScriptHabits>>({
     {"trl", {0, 22}, [](ScriptHabits& h) { h.prepares_wrapped_models = true; }},
     {"trl", {0, 26}, [](ScriptHabits& h) { h.dtype = "auto"; h.maps_to_cards = true; }},
     {"trl", {0, 27}, [](ScriptHabits& h) { h.dtype = "float32"; h.picks_reentrancy = true; }},
@@ -31,7 +31,7 @@ void follow_script(const Reader& reader, TrlHabits& habits) {
   const Stack& stack = reader.out.stack;
   const std::string_view type = reader.job.architecture.type;
   ScriptHabits own;
-  apply_rules<ScriptHabits>(rules, stack, type, own);
+  apply_rules<ScriptHabits>(script_rules, stack, type, own);
   const TrainerHabits plain = trainer_habits(stack, type);
   const bool by_trainer = reader.loading == ModelLoading::by_trainer;
   const bool picks_dtype = by_trainer && !own.dtype.empty();

@@ -19,12 +19,12 @@ struct ModelHabits {
   bool has_bitsandbytes = true;
 };
 
-using Rule = VersionRule<ModelHabits>;
-constexpr std::array rules{
-    Rule{"vllm", {0, 11, 1}, [](ModelHabits& h) { h.starts_longrope_short = true; }},
-    Rule{"vllm", {0, 14, 0}, [](ModelHabits& h) { h.fits_length = true; }},
-    Rule{"vllm", {0, 28, 0}, [](ModelHabits& h) { h.has_bitsandbytes = false; }},
-    Rule{"vllm", {0, 30, 0}, [](ModelHabits& h) { h.scales_yarn = false; }},
+using ModelRule = VersionRule<ModelHabits>;
+constexpr std::array model_rules{
+    ModelRule{"vllm", {0, 11, 1}, [](ModelHabits& h) { h.starts_longrope_short = true; }},
+    ModelRule{"vllm", {0, 14, 0}, [](ModelHabits& h) { h.fits_length = true; }},
+    ModelRule{"vllm", {0, 28, 0}, [](ModelHabits& h) { h.has_bitsandbytes = false; }},
+    ModelRule{"vllm", {0, 30, 0}, [](ModelHabits& h) { h.scales_yarn = false; }},
 };
 
 struct Rope {
@@ -132,7 +132,7 @@ void read_vllm_model(Reader& reader, VllmJob& job) {
   if (found.config.content.get<Value::Map>()) read_quantization(settings, job, config);
   reader.read_model("model", "hf_overrides");
   ModelHabits habits;
-  apply_rules<ModelHabits>(rules, reader.out.stack, "", habits);
+  apply_rules<ModelHabits>(model_rules, reader.out.stack, "", habits);
   read_length(reader, job, config.has("text_config") ? config.section("text_config") : config, habits);
   if (job.asked.bitsandbytes_4bit && !habits.has_bitsandbytes) {
     reader.assume(text("vllm {} has no bitsandbytes of its own, so a plugin brings it.", reader.version("vllm").str()));

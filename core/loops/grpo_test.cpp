@@ -20,7 +20,7 @@ Reading reading(std::string_view flags, std::string_view versions = "trl==0.23.1
   return testing::read(command(flags), versions, "H200");
 }
 
-Outcome run(std::string_view flags, std::string_view versions = "trl==0.23.1") {
+Outcome run_grpo(std::string_view flags, std::string_view versions = "trl==0.23.1") {
   return testing::simulate(command(flags), versions, "H200");
 }
 
@@ -42,21 +42,21 @@ TEST(Grpo, TheGroupMustDivideWhatIsGenerated) {
 }
 
 TEST(Grpo, AReferenceNeedsBetaAndNoAdapters) {
-  EXPECT_NEAR(gib(run("--torch_dtype bfloat16", "trl==0.18.2").resident), 2 * 14.96, 0.05);
-  EXPECT_NEAR(gib(run("").resident), 14.96, 0.05);
-  EXPECT_NEAR(gib(run("--beta 0.04 --use_peft").resident), 14.96, 0.05);
+  EXPECT_NEAR(gib(run_grpo("--torch_dtype bfloat16", "trl==0.18.2").resident), 2 * 14.96, 0.05);
+  EXPECT_NEAR(gib(run_grpo("").resident), 14.96, 0.05);
+  EXPECT_NEAR(gib(run_grpo("--beta 0.04 --use_peft").resident), 14.96, 0.05);
 }
 
 TEST(Grpo, AccumulationCostsCache) {
   const auto in_rollout = [](int steps) {
-    return gib(allocated_in(run(text("--use_peft --gradient_accumulation_steps {}", steps)), Phase::rollout));
+    return gib(allocated_in(run_grpo(text("--use_peft --gradient_accumulation_steps {}", steps)), Phase::rollout));
   };
   EXPECT_GT(in_rollout(4) - in_rollout(1), 24 * 512 * 131072.0 / GiB);
 }
 
 TEST(Grpo, LigersLossMakesNoWholeLogits) {
   const auto peak = [](std::string_view flags) {
-    return gib(run(text("--use_peft --max_completion_length 2048 {}", flags)).peaks.allocated);
+    return gib(run_grpo(text("--use_peft --max_completion_length 2048 {}", flags)).peaks.allocated);
   };
   EXPECT_GT(peak("") - peak("--use_liger_loss"), 8 * 2048 * 128256 * 4.0 / GiB);
 }
@@ -72,7 +72,7 @@ TEST(Grpo, Zero3GathersTheWholePolicyToGenerate) {
 TEST(Grpo, AColocatedEngineHoldsItsShareUnlessItSleeps) {
   const std::string_view versions = "trl==0.23.1 vllm==0.10.2";
   const auto in_backward = [&](std::string_view flags) {
-    return gib(allocated_in(run(text("--use_peft --use_vllm {}", flags), versions), Phase::backward));
+    return gib(allocated_in(run_grpo(text("--use_peft --use_vllm {}", flags), versions), Phase::backward));
   };
   const double with_server = in_backward("");
   EXPECT_NEAR(in_backward("--vllm_mode colocate") - with_server, 0.3 * 140, 3);

@@ -67,7 +67,7 @@ TEST(Zero, SetUpOfLlamaMatchesItsLogsWithAndWithoutZeroInit) {
                 {{"entry", 14.96}, {"sharded", 0}, {"master", 0}, {"states", 0}, {"set-up", 0.09, 2.05}});
 }
 
-constexpr double parameters = 8.03e9 / GiB;
+constexpr double gibi_parameters = 8.03e9 / GiB;
 
 Outcome run_8b(std::string_view zero, std::string_view flags = "", int nodes = 1, Trace* trace = nullptr) {
   return testing::simulate(text("torchrun --nnodes {} --nproc_per_node 8 run_clm.py --model_name_or_path 8b "
@@ -78,15 +78,15 @@ Outcome run_8b(std::string_view zero, std::string_view flags = "", int nodes = 1
 }
 
 TEST(Zero, EachStageKeepsItsShareOfTheState) {
-  EXPECT_NEAR(gib(run_8b("stage=2").resident), parameters * (2 + 4.0 / 8), 0.05);
-  EXPECT_NEAR(gib(run_8b("stage=3 reduce_bucket_size=0").resident), parameters * (2 + 4 + 2) / 8, 0.2);
+  EXPECT_NEAR(gib(run_8b("stage=2").resident), gibi_parameters * (2 + 4.0 / 8), 0.05);
+  EXPECT_NEAR(gib(run_8b("stage=3 reduce_bucket_size=0").resident), gibi_parameters * (2 + 4 + 2) / 8, 0.2);
   const auto backward = [](const Outcome& outcome) { return gib(testing::allocated_in(outcome, Phase::backward)); };
-  EXPECT_GT(backward(run_8b("stage=1")), backward(run_8b("stage=2")) + parameters);
+  EXPECT_GT(backward(run_8b("stage=1")), backward(run_8b("stage=2")) + gibi_parameters);
 }
 
 TEST(Zero, OffloadPutsEighteenBytesAParameterOnTheHost) {
   const Outcome outcome = run_8b("stage=3 offload_optimizer.device=cpu");
-  EXPECT_NEAR(gib(outcome.host.bytes), parameters * 18, 0.1);
+  EXPECT_NEAR(gib(outcome.host.bytes), gibi_parameters * 18, 0.1);
   EXPECT_GT(outcome.micro_batch.bytes_offloaded, 0);
   EXPECT_GT(run_8b("stage=3 offload_optimizer.device=cpu offload_optimizer.pin_memory=true").host.bytes,
             outcome.host.bytes);
@@ -94,7 +94,7 @@ TEST(Zero, OffloadPutsEighteenBytesAParameterOnTheHost) {
 
 TEST(Zero, SavingGathersTheWholeModelOnTheFirstRanksHost) {
   const HostPeaks host = run_8b("stage=3 stage3_gather_16bit_weights_on_model_save=true").host;
-  EXPECT_NEAR(gib(host.phases[static_cast<size_t>(Phase::save)].value_or(0)), parameters * 2, 0.05);
+  EXPECT_NEAR(gib(host.phases[static_cast<size_t>(Phase::save)].value_or(0)), gibi_parameters * 2, 0.05);
 }
 
 TEST(Zero, TheGraphHoldsGatheredFourBitWeightsUnlessCheckpointsAreReentrant) {
@@ -116,7 +116,7 @@ TEST(Zero, AThousandRanksTakeNoMoreWorkThanEight) {
   EXPECT_LT(many.count(), few.count() * 11 / 10);
   EXPECT_LT(thousand.resident, eight.resident / 4);
   // Two gathers and one scatter, less what is kept from forward to backward.
-  EXPECT_NEAR(thousand.micro_batch.bytes_sent / GiB, 3 * 2 * parameters, 3);
+  EXPECT_NEAR(thousand.micro_batch.bytes_sent / GiB, 3 * 2 * gibi_parameters, 3);
 }
 
 }  // namespace

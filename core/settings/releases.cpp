@@ -202,7 +202,7 @@ constexpr std::array histories{
 };
 
 // From `since` on, and before `until`, the package needs another of at least `least` and below `below`.
-struct Requirement {
+struct Compatibility {
   std::string_view package;
   Version since;
   std::string_view needs;
@@ -212,34 +212,34 @@ struct Requirement {
 };
 
 constexpr std::array requirements{
-    Requirement{"trl", {0, 11}, "transformers", {4, 40}},
-    Requirement{"trl", {0, 12}, "transformers", {4, 46}},
-    Requirement{"trl", {0, 12, 2}, "transformers", {}, {4, 47}, {0, 13}},
-    Requirement{"trl", {0, 18}, "transformers", {4, 50}},
-    Requirement{"trl", {0, 19}, "transformers", {4, 51}},
-    Requirement{"trl", {0, 20}, "transformers", {4, 53, 2}},
-    Requirement{"trl", {0, 21}, "transformers", {4, 55}},
-    Requirement{"trl", {0, 23}, "transformers", {4, 56, 1}},
-    Requirement{"trl", {0, 27}, "transformers", {4, 56, 2}},
-    Requirement{"trl", {0, 12}, "accelerate", {0, 34}},
-    Requirement{"trl", {0, 19}, "accelerate", {1, 4}},
-    Requirement{"trl", {1, 16}, "accelerate", {1, 10, 1}},
-    Requirement{"trl", {1, 17}, "accelerate", {1, 11}},
-    Requirement{"trl", {1, 20}, "accelerate", {1, 12}},
-    Requirement{"trl", {1, 13}, "peft", {0, 13}},
-    Requirement{"trl", {1, 17}, "peft", {0, 17}},
-    Requirement{"trl", {1, 20}, "peft", {0, 18}},
-    Requirement{"trl", {1, 17}, "torch", {2, 6}},
-    Requirement{"transformers", {5, 0}, "accelerate", {1, 1}},
-    Requirement{"transformers", {5, 1}, "torch", {2, 4}},
-    Requirement{"transformers", {5, 15}, "torch", {2, 5}},
-    Requirement{"transformers", {5, 20}, "torch", {2, 6}},
+    Compatibility{"trl", {0, 11}, "transformers", {4, 40}},
+    Compatibility{"trl", {0, 12}, "transformers", {4, 46}},
+    Compatibility{"trl", {0, 12, 2}, "transformers", {}, {4, 47}, {0, 13}},
+    Compatibility{"trl", {0, 18}, "transformers", {4, 50}},
+    Compatibility{"trl", {0, 19}, "transformers", {4, 51}},
+    Compatibility{"trl", {0, 20}, "transformers", {4, 53, 2}},
+    Compatibility{"trl", {0, 21}, "transformers", {4, 55}},
+    Compatibility{"trl", {0, 23}, "transformers", {4, 56, 1}},
+    Compatibility{"trl", {0, 27}, "transformers", {4, 56, 2}},
+    Compatibility{"trl", {0, 12}, "accelerate", {0, 34}},
+    Compatibility{"trl", {0, 19}, "accelerate", {1, 4}},
+    Compatibility{"trl", {1, 16}, "accelerate", {1, 10, 1}},
+    Compatibility{"trl", {1, 17}, "accelerate", {1, 11}},
+    Compatibility{"trl", {1, 20}, "accelerate", {1, 12}},
+    Compatibility{"trl", {1, 13}, "peft", {0, 13}},
+    Compatibility{"trl", {1, 17}, "peft", {0, 17}},
+    Compatibility{"trl", {1, 20}, "peft", {0, 18}},
+    Compatibility{"trl", {1, 17}, "torch", {2, 6}},
+    Compatibility{"transformers", {5, 0}, "accelerate", {1, 1}},
+    Compatibility{"transformers", {5, 1}, "torch", {2, 4}},
+    Compatibility{"transformers", {5, 15}, "torch", {2, 5}},
+    Compatibility{"transformers", {5, 20}, "torch", {2, 6}},
 };
 
 bool accepts(std::string_view package, Version version, std::string_view needed, Version needed_version) {
   const auto pin = pinned_version(package, version, needed);
   if (pin && needed_version >= Version{pin->major, pin->minor + 1}) return false;
-  return std::ranges::all_of(requirements, [&](const Requirement& rule) {
+  return std::ranges::all_of(requirements, [&](const Compatibility& rule) {
     const bool applies =
         rule.package == package && rule.needs == needed && version >= rule.since && version < rule.until;
     return !applies || (needed_version >= rule.least && needed_version < rule.below);
