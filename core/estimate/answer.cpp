@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "estimate/host_answer.h"
 
 namespace willfit {
 namespace {
@@ -102,31 +103,15 @@ Map gpu(const Estimate& estimate) {
   };
 }
 
-Map host(const Estimate& estimate) {
-  const HostPeaks& peaks = estimate.outcome.host;
-  const int64_t capacity = estimate.reading.host_ram;
-  const int64_t processes = estimate.host_need.best - peaks.bytes;
-  Map parts{{"processes", processes}};
-  for (size_t i = 0; i < part_names.size(); ++i) {
-    if (peaks.parts[i] > 0) parts.push_back({part_names[i], peaks.parts[i]});
+// The worst first.
+std::vector<std::string_view> limits(const Estimate& estimate) {
+  std::vector<std::string_view> result;
+  for (const Verdict verdict : {Verdict::oom, Verdict::tight}) {
+    if (estimate.gpu_verdict == verdict) result.emplace_back("gpu");
+    if (estimate.host_verdict == verdict) result.emplace_back("host");
+    if (estimate.shm_verdict == verdict) result.emplace_back("shm");
   }
-  Map by_phase;
-  Value failing_phase;
-  for (size_t i = 0; i < phase_names.size(); ++i) {
-    const auto& highest = peaks.phases[i];
-    if (!highest) continue;
-    by_phase.push_back({phase_names[i], *highest + processes});
-    if (failing_phase.is_null() && capacity > 0 && *highest + processes > capacity) failing_phase = phase_names[i];
-  }
-  return {{"capacity_bytes", capacity > 0 ? Value(capacity) : Value()},
-          {"peak_bytes", estimate.host_need.best},
-          {"low_bytes", estimate.host_need.low},
-          {"high_bytes", estimate.host_need.high},
-          {"pinned_bytes", peaks.pinned},
-          {"peak_phase", name_of(peaks.phase)},
-          {"failing_phase", failing_phase},
-          {"phases", by_phase},
-          {"parts", parts}};
+  return result;
 }
 
 // The code of the finding that best says why the job does not fit.
@@ -137,27 +122,13 @@ Value leading_cause(const Estimate& estimate) {
       "unsharded-gradients quadratic-attention unsharded-optimizer recomputation-off "
       "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
       "vllm-no-room-beside-pool buffers-too-large";
-  const bool by_host = estimate.host_verdict > estimate.gpu_verdict;
+  if (estimate.verdict() == Verdict::fits) return {};
+  const std::string_view limit = limits(estimate).front();
+  const std::string_view on_node = limit == "host" ? "host-ram loader-ram spawned-workers" : "small-shm";
   for (const Finding& finding : estimate.findings) {
-    const bool explains = by_host ? finding.code == "host-ram" : has_word(on_card, finding.code);
-    if (explains && estimate.verdict() != Verdict::fits) return finding.code;
+    if (has_word(limit == "gpu" ? on_card : on_node, finding.code)) return finding.code;
   }
   return {};
-}
-
-// The worst first.
-List limits(const Estimate& estimate) {
-  List result;
-  if (estimate.gpu_verdict != Verdict::fits) result.emplace_back("gpu");
-  if (estimate.host_verdict != Verdict::fits) {
-    result.emplace(estimate.host_verdict > estimate.gpu_verdict ? result.begin() : result.end(), "host");
-  }
-  return result;
-}
-
-// A memory that is not simulated has no capacity, and is not judged.
-Map not_judged() {
-  return {{"capacity_bytes", {}}, {"peak_bytes", 0}, {"low_bytes", 0}, {"high_bytes", 0}, {"parts", Map{}}};
 }
 
 Value engine(const Outcome& outcome) {
@@ -207,7 +178,7 @@ Value to_answer(const std::vector<Finding>& found) { return findings(found); }
 Value to_answer(const Estimate& estimate) {
   const Reading& reading = estimate.reading;
   const ModelSummary& model = estimate.outcome.model;
-  const List short_of = limits(estimate);
+  const List short_of = list_of(limits(estimate));
   Map answer{
       {"schema", 1},
       {"verdict", name_of(estimate.verdict())},
@@ -227,8 +198,8 @@ Value to_answer(const Estimate& estimate) {
                     {"parameters", model.parameters},
                     {"trainable_parameters", model.trained_parameters}}},
       {"gpu", gpu(estimate)},
-      {"host", host(estimate)},
-      {"shm", not_judged()},
+      {"host", host_answer(estimate)},
+      {"shm", shm_answer(estimate)},
       {"engine", engine(estimate.outcome)},
       {"versions", versions(reading.stack)},
       {"evidence", evidence(reading)},

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "estimate/findings.h"
+#include "estimate/host_use.h"
 #include "estimate/wording.h"
 
 namespace willfit {
@@ -37,6 +38,8 @@ void judge(Estimate& estimate, const Trace& trace) {
   estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
   estimate.gpu_verdict = estimate.need.on(estimate.reading.gpu);
   if (estimate.reading.host_ram > 0) estimate.host_verdict = estimate.host_need.on(estimate.reading.host_ram);
+  estimate.shm_need = find_shm_need(estimate.reading.job);
+  if (estimate.reading.shm > 0) estimate.shm_verdict = estimate.shm_need.on(estimate.reading.shm);
 }
 
 void check_server(Estimate& estimate, double doubt) {
@@ -68,7 +71,8 @@ void check_job(Estimate& estimate, double doubt) {
   estimate.host_need = find_host_need(job, estimate.outcome.host);
   judge(estimate, trace);
   if (estimate.verdict() != Verdict::fits) {
-    estimate.fits_up_to_tokens = estimate.host_verdict == Verdict::fits ? longest_row_that_fits(job, gpu, doubt) : 0;
+    const bool node_fits = estimate.host_verdict == Verdict::fits && estimate.shm_verdict == Verdict::fits;
+    estimate.fits_up_to_tokens = node_fits ? longest_row_that_fits(job, gpu, doubt) : 0;
   }
   if (megatron::depends_on_routing(job)) {
     estimate.reading.assumptions.push_back(

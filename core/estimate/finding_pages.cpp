@@ -156,6 +156,13 @@ constexpr auto pages = std::to_array<FindingPage>({
             "of llama.cpp, and llama-cpp-python, offload nothing unless told to.",
      .fix = "Offload all layers if they fit. Else shorten the context, quantise the cache or take a smaller "
             "quantisation."},
+    {.code = "loader-ram",
+     .severities = "warning",
+     .what = "The data loaders fill a node's RAM, or may.",
+     .why = "Every worker of every rank keeps batches ready, and they are pinned in blocks rounded up to a power of "
+            "two. Axolotl prefetches 256 for each worker by default. Megatron's ranks hold indices, and a bucket's "
+            "file cache may lie in RAM.",
+     .fix = "As the message says, by the largest part."},
     {.code = "lora-kernels-refused",
      .severities = "error",
      .what = "Axolotl stops at its LoRA kernels in this job.",
@@ -245,6 +252,20 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "The cap on rows is longer than the model's learned positions.",
      .why = "A later position has no embedding, and CUDA asserts.",
      .fix = "Lower the cap."},
+    {.code = "small-shm",
+     .severities = "warning",
+     .what = "/dev/shm is too small for the data workers' batches or NCCL's buffers, or may be.",
+     .why = "A container gets 64 MiB unless it asks for more. A worker that finds it full dies of a bus error, and "
+            "NCCL fails to create a segment. Its size is only a cap: what is not used takes no RAM.",
+     .fix = "Enlarge it with --shm-size, or with an emptyDir whose medium is Memory."},
+    {.code = "spawned-workers",
+     .severities = "warning, note",
+     .what = "Each data worker gets its own copy of Megatron's sample indices.",
+     .why = "A spawned worker receives the data set as a pickle, and numpy pickles a mapped array by value. NeMo 1's "
+            "entry script forces spawn, and gives every rank a loader. The indices grow with the data's tokens and "
+            "with the samples of the run, and not with the model.",
+     .fix = "Start the workers with fork, or move to NeMo 2, which reaches Kubernetes through SkyPilot. Else use fewer "
+            "workers."},
     {.code = "standby-never-sleeps",
      .severities = "warning",
      .what = "Unsloth's standby is on, and the engine never sleeps.",

@@ -30,7 +30,9 @@ constexpr std::array rules{
     find_quadratic_attention,
     find_evaluation_peak,
     find_fragmentation,
+    find_loader_ram,
     find_host_ram,
+    find_small_shm,
     find_known_memory_fault,
     find_mixed_half_precisions,
     find_conflicts,
@@ -39,11 +41,19 @@ constexpr std::array rules{
     find_paged_optimizer,
 };
 
-constexpr std::array megatron_rules{find_refused_setting,   find_recipe_for_more_nodes, find_unsharded_optimizer,
-                                    find_recomputation_off, find_fragmentation,         find_host_ram,
-                                    find_conflicts,         find_ignored_setting};
+constexpr std::array megatron_rules{find_refused_setting,
+                                    find_recipe_for_more_nodes,
+                                    find_unsharded_optimizer,
+                                    find_recomputation_off,
+                                    find_fragmentation,
+                                    find_loader_ram,
+                                    find_host_ram,
+                                    find_small_shm,
+                                    find_conflicts,
+                                    find_ignored_setting};
 
-constexpr std::array server_rules{find_refused_setting, find_host_ram, find_conflicts, find_ignored_setting};
+constexpr std::array server_rules{find_refused_setting, find_loader_ram, find_host_ram,
+                                  find_small_shm,       find_conflicts,  find_ignored_setting};
 
 }  // namespace
 

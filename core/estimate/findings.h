@@ -27,6 +27,7 @@ void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& fou
 void find_large_grpo_batch(const Estimate& estimate, std::vector<Finding>& found);
 void find_large_images(const Estimate& estimate, std::vector<Finding>& found);
 void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found);
+void find_loader_ram(const Estimate& estimate, std::vector<Finding>& found);
 void find_mixed_half_precisions(const Estimate& estimate, std::vector<Finding>& found);
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found);
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found);
@@ -34,6 +35,7 @@ void find_recomputation_off(const Estimate& estimate, std::vector<Finding>& foun
 void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& found);
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found);
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found);
+void find_small_shm(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found);
 void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& found);
 void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found);

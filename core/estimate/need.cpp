@@ -118,18 +118,6 @@ Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
           .high = best + margin(squeezed, doubt) + context_above_usual(gpu)};
 }
 
-// Importing torch, transformers, PEFT, TRL and datasets takes 0.41 to 0.47 GiB of private memory (docs/memory.md).
-// CUDA's libraries and the data come on top, and were not measured: the upper figure is a judgement.
-Need find_host_need(const Job& job, const HostPeaks& tensors) {
-  const int64_t tensor_bytes = tensors.bytes;
-  constexpr ContextSize process{0.41, 0.47, 3};
-  const int64_t ranks = job.parallelism.ranks_on_node;
-  const auto doubt = static_cast<int64_t>(static_cast<double>(tensor_bytes) * doubt_of(Basis::source));
-  return {.low = tensor_bytes - doubt + ranks * from_gib(process.low),
-          .best = tensor_bytes + ranks * from_gib(process.usual),
-          .high = tensor_bytes + doubt + ranks * from_gib(process.high)};
-}
-
 int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
   const auto with_length = [&](int64_t tokens) {
     Job shorter = job;

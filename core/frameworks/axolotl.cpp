@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/loaders.h"
 #include "frameworks/trl.h"
 
 namespace willfit {
@@ -166,6 +167,15 @@ void read_merge(Reader& reader, const AxolotlHabits& habits) {
       .narrows_them_again = true};
 }
 
+// utils/schemas/config.py: default_dataloader_opts. Every rank gets as many workers as the whole job has GPUs.
+void default_loaders(Reader& reader, const AxolotlHabits& habits) {
+  Settings& settings = reader.settings;
+  const Named given = settings.named("dataloader_num_workers dataloader_pin_memory dataloader_prefetch_factor");
+  if (!habits.prefetches_far || settings.has(given.name)) return;
+  settings.add("dataloader_num_workers", std::min(reader.job.parallelism.ranks, most_workers), "");
+  settings.add("dataloader_prefetch_factor", 256, "");
+}
+
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -215,6 +225,7 @@ void read(Reader& reader, const Command& command) {
   if (method) read_preference_trainer(reader, *method, has_word("dpo ipo kto", settings.spelling("rl")));
   job.empties_cache_each_step = method == PreferenceMethod::dpo && habits.empties_cache_in_dpo;
   read_rows(reader);
+  default_loaders(reader, habits);
   read_axolotl_kernels(reader, habits);
   check_axolotl(reader, habits);
   if (has_word(action, "merge-lora") || has_word(action, "axolotl.cli.merge_lora")) read_merge(reader, habits);

@@ -15,6 +15,7 @@ struct AxolotlHabits {
   bool empties_cache_in_dpo = true;
   bool loads_to_card_under_fsdp = true;
   bool merges_file_by_file = false;
+  bool prefetches_far = false;  // unless a setting of the loaders is given
 
   bool enables_kernels = false;  // the LoRA kernels, unasked
   bool kernels_take_dropout = false;

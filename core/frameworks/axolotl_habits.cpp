@@ -16,6 +16,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"axolotl", {0, 10},   [](H& h) { h.evaluates_rl_in_eights = false; h.kernels_refuse_rl = true; }},
     {"axolotl", {0, 11},   [](H& h) { h.cut_loss_breaks_gemma3 = false; }},
     {"axolotl", {0, 12},   [](H& h) { h.offloads_saved_tensors = h.kernels_take_fsdp2 = true; }},
+    {"axolotl", {0, 11},   [](H& h) { h.prefetches_far = true; }},
     {"axolotl", {0, 12},   [](H& h) { h.refuses_quantized_fsdp2_rl = true; }},
     {"axolotl", {0, 13},   [](H& h) { h.quantizes_plain_lora = h.loads_to_card_under_fsdp = false; }},
     {"torch",   {2, 9},    [](H& h) { h.rounds_allocations = false; }},

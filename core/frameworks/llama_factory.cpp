@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/loaders.h"
 #include "frameworks/trl.h"
 #include "frameworks/version_rule.h"
 #include "models/blocks/vision.h"
@@ -235,6 +236,8 @@ void read(Reader& reader, const Command& /*command*/) {
   if (needs_logits) read_preference(reader, stage);
   read_rows(reader, habits, stage);
   if (exports) read_export(reader);
+  // Its collator for SFT casts pixels to the dtype of the computation.
+  if (stage == "sft" && !exports) read_trainer_loaders(reader, job.mixed_dtype().value_or(job.loading.dtype));
 }
 
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {

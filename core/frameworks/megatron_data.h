@@ -48,6 +48,7 @@ struct MegatronData {
   std::string way_to_fork;
   bool persistent = false;
   bool pins = true;
+  bool starts_test_loader = false;  // before training, with the other two
 };
 
 // Fills the job's loaders. The counts come from the .idx files where they are there, else from the request.

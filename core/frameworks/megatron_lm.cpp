@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/megatron.h"
+#include "frameworks/megatron_lm_data.h"
 #include "settings/model_lookup.h"
 
 namespace willfit {
@@ -131,6 +132,7 @@ void read(Reader& reader, const Command& command) {
   settings.skip("save");
   reader.job.empties_cache_each_step = settings.count("empty_unused_memory_level", 0, 2).value_or(0) > 0;
   use_megatron(reader, options);
+  read_megatron_lm_data(reader, options);
   if (script != "pretrain_gpt.py" && !script.empty()) {
     reader.assume(text("{} trains Megatron's GPT model as its flags say. Its code was not read.", script));
   }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/gathering.h"
+#include "frameworks/loaders.h"
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer.h"
@@ -95,6 +96,7 @@ Reading read_job(const Request& request, Sources& sources) {
     throw;
   }
   reader.stop_if_missing();
+  complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);
 

@@ -22,6 +22,8 @@ class JobFiles {
   // A folder to look in after the working folder. The newest comes first.
   void look_in(const std::string& folder) { folders_.insert(folders_.begin(), folder); }
 
+  // Where to look for it, in order.
+  std::vector<std::string> places_of(const std::string& path) const;
   std::optional<Document> document(const std::string& path);
   // Null if it is absent. Trees live as long as this object.
   const Syntax* script(const std::string& path, Language language);
@@ -36,7 +38,6 @@ class JobFiles {
   };
 
   const Written* written(const std::string& path) const;
-  std::vector<std::string> places_of(const std::string& path) const;
 
   Sources& sources_;
   std::vector<Written> written_;

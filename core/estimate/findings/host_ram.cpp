@@ -38,6 +38,11 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
 void find_host_ram(const Estimate& estimate, std::vector<Finding>& found) {
   if (estimate.host_verdict == Verdict::fits) return;
   if (std::ranges::count(estimate.reading.findings, "host-ram", &Finding::code) > 0) return;  // an engine's own
+  if (std::ranges::any_of(found, [](const Finding& other) {
+        return other.severity == Severity::warning && has_word("loader-ram spawned-workers", other.code);
+      })) {
+    return;
+  }
   const auto [cause, fix] =
       estimate.reading.server
           ? std::pair<std::string, std::string>("Swap space and offloaded weights lie in pinned RAM, for every worker",

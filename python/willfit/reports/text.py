@@ -7,6 +7,7 @@ from willfit.reports.terminal import Terminal, plain
 Answer = dict[str, Any]
 
 GIB = 2**30
+DOCKER_SHM = 64 * 2**20  # a need well below the smallest /dev/shm in use is not worth a line
 BAR_WIDTH = 20
 HEADLINES = {"fits": ("FITS", "green"), "tight": ("TIGHT", "yellow"), "oom": ("WILL NOT FIT", "red")}
 PHASES = {
@@ -14,6 +15,7 @@ PHASES = {
     "profile": "while the engine profiles",
     "capture": "while the engine captures its graphs",
     "resume": "while resuming",
+    "data": "as the data loaders start",
     "wake": "as the engine wakes",
     "rollout": "while completions are generated",
     "score": "while completions are scored",
@@ -32,6 +34,7 @@ PARTS = {
     "kv_cache": "KV cache",
     "communication": "Collectives",
     "graphs": "CUDA graphs",
+    "workers": "Data workers",
 }
 BASES = {
     "measured": "this kind of job matches runs on real cards",
@@ -45,7 +48,7 @@ def gib(size: int) -> str:
 
 
 def part_name(part: str) -> str:
-    return PARTS.get(part, part.capitalize())
+    return PARTS.get(part, part.replace("_", " ").capitalize())
 
 
 def best_need(gpu: Answer) -> int:
@@ -80,6 +83,20 @@ def host_sentence(answer: Answer) -> str:
     return f"a node needs {need} of RAM, and has {gib(host['capacity_bytes'])}."
 
 
+def small_size(size: int) -> str:
+    return f"{gib(size)} GiB" if size >= GIB else f"{size / 2**20:,.0f} MiB"
+
+
+def shm_sentence(answer: Answer) -> str:
+    shm = answer["shm"]
+    low, high = small_size(shm["low_bytes"]), small_size(shm["high_bytes"])
+    need = f"{low} to {high}" if shm["low_bytes"] >= 2**20 and low != high else f"up to {high}"
+    return f"a node needs {need} of /dev/shm, and has {small_size(shm['capacity_bytes'])}."
+
+
+SENTENCES = {"gpu": gpu_sentence, "host": host_sentence, "shm": shm_sentence}
+
+
 def has_error(answer: Answer) -> bool:
     return any(finding["severity"] == "error" for finding in answer["findings"])
 
@@ -91,10 +108,10 @@ def with_code(answer: Answer, code: str | None) -> Answer | None:
 def headline(answer: Answer, terminal: Terminal) -> str:
     word, colour = HEADLINES[answer["verdict"]]
     limit = answer["limit"] or "gpu"
-    sentence = host_sentence(answer) if limit == "host" else gpu_sentence(answer)
+    sentence = SENTENCES[limit](answer)
     if limit == "gpu" and with_code(answer, "windows-spill"):
         sentence += " Under Windows it may crawl instead of failing."
-    elif answer["verdict"] == "oom" and answer[limit]["failing_phase"]:
+    elif answer["verdict"] == "oom" and answer[limit].get("failing_phase"):
         sentence += f" It fails {PHASES[answer[limit]['failing_phase']]}."
     elif answer["verdict"] == "tight":
         sentence += " It may run or fail."
@@ -123,6 +140,11 @@ def cause(answer: Answer, leading: Answer | None, terminal: Terminal) -> list[st
     parts = answer["gpu"]["parts"]
     part = max(parts, key=parts.get)
     return [terminal.paragraph(f"The largest part is {part_name(part).lower()}, {gib(parts[part])} GiB.")]
+
+
+def further_limits(answer: Answer, terminal: Terminal) -> list[str]:
+    """A full card must not hide a full node."""
+    return [terminal.paragraph(f"Besides, {SENTENCES[limit](answer)}") for limit in answer["limits"][1:]]
 
 
 def bars(title: str, rows: list[tuple[str, int, str]], terminal: Terminal) -> list[str]:
@@ -171,8 +193,13 @@ def stage_table(answer: Answer) -> list[str]:
 
 def host_table(answer: Answer, terminal: Terminal) -> list[str]:
     host = answer["host"]
-    rows = sorted(((part_name(part), size, "") for part, size in host["parts"].items()), key=lambda row: -row[1])
-    return bars(f"In a node's RAM at its peak, {PHASES[host['peak_phase']]}", rows, terminal)
+    rows = [(part_name(part), size, host["part_notes"].get(part, "")) for part, size in host["parts"].items()]
+    rows.sort(key=lambda row: -row[1])
+    lines = bars(f"In a node's RAM at its peak, {PHASES[host['peak_phase']]}", rows, terminal)
+    if files := host["page_cache_bytes"]:
+        apart = f"Not counted: page cache, for up to {small_size(files)} of files. The kernel drops it as needed."
+        lines.append(terminal.paragraph(apart, "  "))
+    return lines
 
 
 def dead_ends(answer: Answer, terminal: Terminal) -> list[str]:
@@ -231,6 +258,12 @@ def footer(answer: Answer, terminal: Terminal, verbose: bool) -> list[str]:
         last = f"Host RAM: about {gib(host['peak_bytes'])} of {gib(host['capacity_bytes'])} GiB."
     else:
         last = f"Not checked: host RAM, about {gib(host['peak_bytes'])} GiB (add --host-ram)."
+    shm = answer["shm"]
+    if shm["peak_bytes"] >= DOCKER_SHM / 2 and "shm" not in answer["limits"]:
+        room = f"of {small_size(shm['capacity_bytes'])}" if shm["capacity_bytes"] else "(add --shm)"
+        lines.append(
+            f"{'' if shm['capacity_bytes'] else 'Not checked: '}/dev/shm, about {small_size(shm['peak_bytes'])} {room}."
+        )
     lines.append(last + ("" if verbose else " More: --verbose, or willfit explain CODE"))
     return [terminal.paragraph(line) for line in lines]
 
@@ -255,6 +288,7 @@ def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> s
     outlook = [terminal.paragraph(answer["job"]["outlook"])] if answer["job"]["outlook"] else []
     sections = [
         [headline(answer, terminal), *outlook, *cause(answer, leading, terminal), *shorter_rows(answer)],
+        further_limits(answer, terminal),
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
         gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
