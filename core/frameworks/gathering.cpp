@@ -120,6 +120,7 @@ Gathered gather_job(Surroundings& surroundings) {
       }
       job.command = launched.command;
       job.loading = outcome.loading;
+      job.calls = outcome.calls;
       apply_changes(job.settings, surroundings.request);
       for (const std::string& option : outcome.options) {
         const Settings::Setting* given = job.settings.peek(option);

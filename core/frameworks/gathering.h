@@ -9,6 +9,7 @@ struct Gathered {
   Command command;
   Settings settings;
   ModelLoading loading = ModelLoading::by_flags;
+  ScriptCalls calls;
 };
 
 // Weakest first: the files, a config that the command names, the command, its script, then --set.

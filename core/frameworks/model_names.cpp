@@ -166,6 +166,21 @@ std::optional<LibraryModel> library_model(const std::string& name) {
   return std::nullopt;
 }
 
+std::optional<std::string> library_name_of(const std::string& model) {
+  const std::string own = lower(file_name(model));
+  std::vector<std::string> sizes = split(own, "-_");
+  std::erase_if(sizes, [](const std::string& piece) { return !parse_number(piece.substr(0, piece.size() - 1)); });
+  for (const Library& row : library) {
+    for (const std::string& size : sizes) {
+      const std::string name = text("{}:{}", split(row.name, " ").front(), size);
+      const auto found = library_model(name);
+      const bool is_same_kind = (name.find("coder") == std::string::npos) == (own.find("coder") == std::string::npos);
+      if (found && is_same_kind && shape_pieces(file_name(found->model)) == shape_pieces(own)) return name;
+    }
+  }
+  return std::nullopt;
+}
+
 Architecture architecture_of(const FoundModel& found) {
   const auto* entries = found.config.content.get<Value::Map>();
   if (!entries) throw BadInput("a model's config must be a JSON object", found.config.name);

@@ -26,6 +26,8 @@ struct LibraryModel {
   std::string mix;
 };
 std::optional<LibraryModel> library_model(const std::string& name);
+// The other way: "NAME:TAG", for a model that the library has.
+std::optional<std::string> library_name_of(const std::string& model);
 
 // Its shapes, whatever it was quantised by.
 Architecture architecture_of(const FoundModel& found);

@@ -1,7 +1,6 @@
 #include "frameworks/reader.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/error.h"
 #include "base/pattern.h"
@@ -9,23 +8,10 @@
 #include "frameworks/stock_configs.h"
 #include "models/causal_lm.h"
 #include "models/families.h"
+#include "scripts/shell/shell_text.h"
 #include "settings/model_lookup.h"
 
 namespace willfit {
-namespace {
-
-std::string shell_word(const std::string& word) {
-  const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) ||
-           std::string_view("_-./=:,+@").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return quoted + "'";
-}
-
-}  // namespace
 
 std::optional<std::string> Reader::variable(const std::string& name) {
   const std::string key = "env." + name;

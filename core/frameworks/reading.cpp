@@ -7,6 +7,7 @@
 #include "frameworks/frameworks.h"
 #include "frameworks/gathering.h"
 #include "frameworks/loaders.h"
+#include "frameworks/moves.h"
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer.h"
@@ -67,20 +68,24 @@ void drop_unused_packages(Reading& reading) {
 
 }  // namespace
 
-Reading read_job(const Request& request, Sources& sources) {
+Reading read_job(const Request& request, Sources& sources) { return read_job(request, sources, {}); }
+
+Reading read_job(const Request& request, Sources& sources, const AfterReading& then) {
   if (request.files.empty() && request.command.empty() && request.framework.empty() && request.model.empty()) {
     throw BadInput("there is no job to check. Give its config file, or its launch command after --");
   }
   Reading reading;
   JobFiles files(sources);
   Surroundings surroundings(request, sources, files);
-  auto [command, settings, loading] = gather_job(surroundings);
+  Gathered gathered = gather_job(surroundings);
+  const Command& command = gathered.command;
+  Settings& settings = gathered.settings;
   reading.assumptions = surroundings.assumptions;
   const Framework& framework = identify_framework(request, command, settings);
   reading.framework = framework.name;
 
   Reader reader(request, sources, files, settings, reading);
-  reader.loading = loading;
+  reader.loading = gathered.loading;
   const Hardware hardware = resolve_hardware(request, sources, surroundings.allocation);
   reading.host_ram = hardware.host_ram;
   reading.shm = hardware.shm;
@@ -99,6 +104,7 @@ Reading read_job(const Request& request, Sources& sources) {
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);
+  if (then) then(reader, command);
 
   drop_unused_packages(reading);
   note_versions(reading);

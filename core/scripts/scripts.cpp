@@ -13,6 +13,24 @@ namespace {
 
 std::string where_is(const python::Object& call) { return call.node ? call.node->where() : std::string(); }
 
+ScriptCalls locate(const JobCalls& calls) {
+  const auto place = [](const python::Object* call) {
+    return call && call->node ? Provenance{.where = call->node->where(), .span = call->node->span} : Provenance();
+  };
+  const auto last = [&](std::string_view name) {
+    const auto made = calls.named(name);
+    return place(made.empty() ? nullptr : made.back());
+  };
+  // A config that a parser fills from the command takes no keywords.
+  const bool is_built =
+      calls.arguments && calls.arguments->node && !(*calls.arguments->node)["func"].text().starts_with("parse");
+  return {.job = place(calls.job),
+          .load = place(calls.load),
+          .arguments = place(is_built ? calls.arguments : nullptr),
+          .adapters = last(calls.is_unsloth() ? "get_peft_model" : "LoraConfig"),
+          .quantization = last("BitsAndBytesConfig")};
+}
+
 void refuse_other_jobs(const JobCalls& calls) {
   if (calls.foreign) {
     const bool is_loop = calls.foreign->last() == "backward";
@@ -149,8 +167,9 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
   }
   if (!calls.job) complete_fragment(calls, surroundings);
 
-  const ScriptOutcome outcome = put_script(interpreter, {calls, settings, surroundings},
+  ScriptOutcome outcome = put_script(interpreter, {calls, settings, surroundings},
                                            [&](Keywords& keywords) { return put_job(keywords, interpreter); });
+  outcome.calls = locate(calls);
   command.entry = calls.entry;
   command.loader = outcome.loading == ModelLoading::by_flags ? "" : calls.loader;
   return outcome;

@@ -22,11 +22,21 @@ struct Launched {
 Launched find_launch(Surroundings& surroundings);
 Launched follow_launch(const Launch& launch, Surroundings& surroundings);
 
+// Where the calls of a script's job are written, so that a keyword can be added. One that is absent has no span.
+struct ScriptCalls {
+  Provenance job;  // as in JobCalls
+  Provenance load;
+  Provenance arguments;
+  Provenance adapters;      // LoraConfig, or Unsloth's get_peft_model
+  Provenance quantization;  // BitsAndBytesConfig
+};
+
 // What reading a Python script came to.
 struct ScriptOutcome {
   ModelLoading loading = ModelLoading::by_flags;
   std::vector<std::string> options;  // of its own, which --set may name
   std::vector<Launch> launches;      // where it shows no job itself, the commands that it starts
+  ScriptCalls calls;
 };
 
 // Adds the keywords of the script's job to the settings, and gives the command its `entry` and `loader`.

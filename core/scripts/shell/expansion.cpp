@@ -193,8 +193,9 @@ Shell::Words Shell::expand(const Syntax& node) {
   expand_into(node, false, words, is_open);
   for (Word& word : words) {
     if (!word.provenance.where.empty()) continue;  // an array's element is edited where it is written
-    word.provenance = {
-        .where = node.where(), .span = words.size() == 1 ? node.span : Span(), .origin = origin_of(node)};
+    // One of several has no text of its own, only a place after which more can be written.
+    const Span span{words.size() == 1 ? node.span.begin : node.span.end, node.span.end};
+    word.provenance = {.where = node.where(), .span = span, .origin = origin_of(node)};
   }
   return words;
 }

@@ -1,5 +1,8 @@
 #include "scripts/shell/shell_text.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include "base/text.h"
 
 namespace willfit {
@@ -31,6 +34,17 @@ Word without_marks(Word word) {
   const auto is_mark = [](char letter) { return letter == unknown_mark || letter == unset_mark || letter == end_mark; };
   if (std::erase_if(word.text, is_mark) > 0) word.provenance.known = false;
   return word;
+}
+
+std::string shell_word(const std::string& word) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) ||
+           std::string_view("_-./=:,+@").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
 }
 
 bool matches_glob(std::string_view pattern, std::string_view subject) {

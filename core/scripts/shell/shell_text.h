@@ -18,6 +18,9 @@ std::optional<std::string> as_in_shell(std::string_view marked);
 // For a launch line, where a variable that is not set is one that the user has yet to give.
 Word without_marks(Word word);
 
+// In quotes, where the shell would need them.
+std::string shell_word(const std::string& word);
+
 // Of a pattern with * and ?.
 bool matches_glob(std::string_view pattern, std::string_view subject);
 // ${value#pattern}, and the same with ##, % or %%.
