@@ -47,7 +47,7 @@ class OfflineSources(Sources):
 def request_of(arguments: list[str]) -> Request:
     """`arguments` are those of willfit, with or without the word `check`."""
     words = arguments[1:] if arguments[:1] == ["check"] else arguments
-    return check.parse(Parser(prog="willfit check"), words)[0]._replace(use_environment=False, tries_ideas=False)
+    return check.parse(Parser(prog="willfit check"), words)[0]._replace(use_environment=False)
 
 
 @contextlib.contextmanager

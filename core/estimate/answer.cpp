@@ -179,7 +179,7 @@ Value to_answer(const Estimate& estimate) {
   const Reading& reading = estimate.reading;
   const ModelSummary& model = estimate.outcome.model;
   const List short_of = list_of(limits(estimate));
-  Map answer{
+  return Map{
       {"schema", 1},
       {"verdict", name_of(estimate.verdict())},
       {"basis", name_of(estimate.basis)},
@@ -207,11 +207,6 @@ Value to_answer(const Estimate& estimate) {
       {"assumptions", list_of(reading.assumptions)},
       {"unmodelled", list_of(reading.unmodelled)},
   };
-  if (const auto& ideas = estimate.ideas) {
-    answer.push_back({"not_enough", list_of(ideas->not_enough)});
-    answer.push_back({"would_crash", list_of(ideas->crashing)});
-  }
-  return answer;
 }
 
 }  // namespace willfit

@@ -35,7 +35,7 @@ void watch_fullest_card(Reading& reading) {
 }
 
 void judge(Estimate& estimate, const Trace& trace) {
-  estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
+  if (!trace.allocations().empty()) estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
   estimate.gpu_verdict = estimate.need.on(estimate.reading.gpu);
   if (estimate.reading.host_ram > 0) estimate.host_verdict = estimate.host_need.on(estimate.reading.host_ram);
   estimate.shm_need = find_shm_need(estimate.reading.job);
@@ -59,18 +59,20 @@ void check_server(Estimate& estimate, double doubt) {
   reading.findings.insert(reading.findings.begin(), serving.findings.begin(), serving.findings.end());
 }
 
-void check_job(Estimate& estimate, double doubt) {
+void check_job(Estimate& estimate, double doubt, Depth depth) {
   watch_fullest_card(estimate.reading);
   estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);
   const Job& job = estimate.reading.job;
   const Gpu& gpu = estimate.reading.gpu;
   Trace trace;
-  estimate.outcome = run_on(job, gpu, &trace);
+  const bool is_sketch = depth == Depth::sketch;
+  estimate.outcome = is_sketch ? run_squeezed(job) : run_on(job, gpu, &trace);
   require_adapters(estimate.reading, estimate.outcome.model);
-  estimate.need = find_need(job, gpu, estimate.outcome, doubt);
+  estimate.need = (is_sketch ? sketch_need : find_need)(job, gpu, estimate.outcome, doubt);
   estimate.host_need = find_host_need(job, estimate.outcome.host);
   judge(estimate, trace);
-  if (estimate.verdict() != Verdict::fits) {
+  if (is_sketch) return;
+  if (estimate.verdict() != Verdict::fits && depth == Depth::full) {
     const bool node_fits = estimate.host_verdict == Verdict::fits && estimate.shm_verdict == Verdict::fits;
     estimate.fits_up_to_tokens = node_fits ? longest_row_that_fits(job, gpu, doubt) : 0;
   }
@@ -97,13 +99,20 @@ std::string Estimate::describe_change(const Job& changed) const {
 }
 
 Estimate check(const Request& request, Sources& sources) {
-  Estimate estimate{.reading = read_job(request, sources)};
+  return estimate_of(read_job(request, sources), Depth::full);
+}
+
+Estimate estimate_of(Reading reading, Depth depth) {
+  Estimate estimate{.reading = std::move(reading)};
   estimate.basis = weakest_basis(estimate.reading);
-  (estimate.reading.server ? check_server : check_job)(estimate, doubt_of(estimate.basis));
+  if (estimate.reading.server) {
+    check_server(estimate, doubt_of(estimate.basis));
+  } else {
+    check_job(estimate, doubt_of(estimate.basis), depth);
+  }
+  if (depth == Depth::sketch || (depth == Depth::verdict && estimate.verdict() != Verdict::fits)) return estimate;
 
   estimate.findings = find_all(estimate);
-  if (request.tries_ideas && !estimate.reading.server && estimate.gpu_verdict == Verdict::oom)
-    estimate.ideas = try_ideas(estimate, request, sources);
   // No one has bounded what such a release takes.
   if (std::ranges::count(estimate.findings, "known-memory-fault", &Finding::code) > 0) {
     estimate.gpu_verdict = std::max(estimate.gpu_verdict, Verdict::tight);

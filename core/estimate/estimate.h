@@ -7,7 +7,6 @@
 
 #include "estimate/breakdown.h"
 #include "estimate/evidence.h"
-#include "estimate/ideas.h"
 #include "estimate/need.h"
 #include "estimate/stages.h"
 #include "frameworks/server.h"
@@ -34,13 +33,21 @@ struct Estimate {
   std::vector<NeedPart> need_parts;  // see Serving
   std::string outlook;
   std::vector<Finding> findings;
-  std::optional<Ideas> ideas;  // only on request
 
   Verdict verdict() const { return std::max({gpu_verdict, host_verdict, shm_verdict}); }
 
   // The verdict and the need of a variant of the job, for a finding that says what a change would bring.
   std::string describe_change(const Job& changed) const;
 };
+
+// How much of an estimate is worked out. A search needs less than a report.
+enum class Depth : uint8_t {
+  sketch,   // the verdict from one simulation, which errs towards `fits`
+  verdict,  // all of it for a job that fits, and otherwise no findings and no `fits_up_to_tokens`
+  full,
+};
+
+Estimate estimate_of(Reading reading, Depth depth);
 
 Estimate check(const Request& request, Sources& sources);
 

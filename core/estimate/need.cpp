@@ -110,12 +110,19 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
       .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
 }
 
+Outcome run_squeezed(const Job& job) { return run_growing(job, 0); }
+
 Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
-  const Outcome squeezed = run_growing(job, 0);
+  return sketch_need(job, gpu, run_squeezed(job), doubt);
+}
+
+Need sketch_need(const Job& job, const Gpu& gpu, const Outcome& squeezed, double doubt) {
   const int64_t best = gpu.in_use + wanted(job, squeezed);
-  return {.low = best - margin(squeezed, doubt) - from_gib(gpu.context.usual - gpu.context.low),
-          .best = best,
-          .high = best + margin(squeezed, doubt) + context_above_usual(gpu)};
+  const int64_t for_engine = capacity_for_engine(job, squeezed);
+  const int64_t above = margin(squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed);
+  return {.low = std::max(best - margin(squeezed, doubt), for_engine) - from_gib(gpu.context.usual - gpu.context.low),
+          .best = std::max(best, for_engine),
+          .high = std::max(best + above, for_engine)};
 }
 
 int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {

@@ -16,7 +16,11 @@ Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace = nullptr);
 // Runs the job on cards of several sizes. `on_card` is what `run_on` gave, and `doubt` is that of its evidence.
 Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt);
 
-// One run's worth of that: its estimate is at the low end.
+// The job on a card that grows only when the allocator has given back all that it can.
+Outcome run_squeezed(const Job& job);
+// The need as far as that one run shows it, which is at the low end.
+Need sketch_need(const Job& job, const Gpu& gpu, const Outcome& squeezed, double doubt);
+// Both in one.
 Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt);
 
 // A node's RAM: the simulated tensors, the processes themselves, and the data loaders.

@@ -127,18 +127,6 @@ TEST(Axolotl, PatternsChooseModules) {
   EXPECT_THROW(axolotl_job("--unfrozen_parameters (", "0.18.0"), BadInput);
 }
 
-TEST(Axolotl, IdeasThatCrashAreToldFromThoseThatAreNotEnough) {
-  testing::FakeSources sources;
-  Request request =
-      testing::request_for(axolotl_command("--adapter lora --rl dpo --sequence_len 4096 --micro_batch_size 2"),
-                           "axolotl==0.8.1", "8xA100-40GB");
-  request.tries_ideas = true;
-  const Ideas ideas = check(request, sources).ideas.value_or(Ideas{});
-  EXPECT_THAT(ideas.crashing, ElementsAre("lora_*_kernel", "gradient_checkpointing: offload"));
-  EXPECT_THAT(ideas.not_enough, Contains(::testing::HasSubstr("ZeRO stage")));
-  EXPECT_THAT(ideas.not_enough, Contains(::testing::StartsWith("micro_batch_size: 1 -> ")));
-}
-
 Reading factory_job(std::string_view settings, std::string_view gpus = "H100") {
   return testing::read(text("llamafactory-cli train model_name_or_path=8b do_train=true bf16=true {}", settings),
                        "llamafactory==0.9.5", gpus);

@@ -7,6 +7,7 @@
 #include "estimate/answer.h"
 #include "estimate/finding_pages.h"
 #include "frameworks/gathering.h"
+#include "plan/answer.h"
 #include "python_sources.h"
 #include "remains.h"
 #include "values.h"
@@ -35,8 +36,7 @@ Request to_request(nb::handle given) {
                   .image_size = word("image_size"),
                   .dataset_tokens = word("dataset_tokens"),
                   .dataset_size = word("dataset_size"),
-                  .use_environment = nb::cast<bool>(given.attr("use_environment")),
-                  .tries_ideas = nb::cast<bool>(given.attr("tries_ideas"))};
+                  .use_environment = nb::cast<bool>(given.attr("use_environment"))};
   if (const nb::object nodes = given.attr("nodes"); !nodes.is_none()) request.nodes = nb::cast<int64_t>(nodes);
   const nb::object changes = given.attr("changes");
   for (const nb::handle change : changes) {
@@ -49,6 +49,16 @@ Request to_request(nb::handle given) {
 nb::object check_request(nb::handle request, nb::handle sources) {
   PythonSources window(sources);
   return to_python(to_answer(check(to_request(request), window)));
+}
+
+nb::object plan_request(nb::handle request, nb::handle sources, nb::handle vary, nb::handle keep, bool first_only,
+                        const nb::callable& progress) {
+  PythonSources window(sources);
+  const PlanOptions options{.vary = from_python_strings(vary),
+                            .keep = from_python_strings(keep),
+                            .first_only = first_only,
+                            .progress = [&](int64_t tried) { progress(tried); }};
+  return to_python(to_answer(plan(to_request(request), window, options)));
 }
 
 nb::object gather_request(nb::handle request, nb::handle sources) {
@@ -156,6 +166,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(willfit::translate);
   module.def("check", willfit::check_request);
+  module.def("plan", willfit::plan_request);
   module.def("trace", willfit::trace_request);
   module.def("gather", willfit::gather_request);
   module.def("marks", willfit::marks_of);

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from willfit.inputs.remains import Remains
@@ -5,6 +6,17 @@ from willfit.inputs.sources import Sources
 from willfit.request import Request
 
 def check(request: Request, sources: Sources, /) -> dict[str, Any]: ...
+
+# Each plan has `edits` in place of a diff: willfit.planning.advise is the one to call.
+def plan(
+    request: Request,
+    sources: Sources,
+    vary: Sequence[str],
+    keep: Sequence[str],
+    first_only: bool,
+    progress: Callable[[int], None],
+    /,
+) -> dict[str, Any]: ...
 
 # The job before any framework reads it: entry, loader, program, installs, assumptions, and settings by their names.
 def gather(request: Request, sources: Sources, /) -> dict[str, Any]: ...

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from willfit.commands import check, explain, why
+from willfit.commands import check, explain, plan, why
 from willfit.errors import BadInputError, NotModelledError, WillfitError
 from willfit.reports.terminal import plain
 
-COMMANDS = {"check": check, "why": why, "explain": explain}
+COMMANDS = {"check": check, "plan": plan, "why": why, "explain": explain}
 
 
 class Parser(argparse.ArgumentParser):

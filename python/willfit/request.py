@@ -25,4 +25,3 @@ class Request(NamedTuple):
     nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True
-    tries_ideas: bool = False

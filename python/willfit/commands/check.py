@@ -10,6 +10,7 @@ from willfit.errors import BadInputError
 from willfit.inputs.documents import parse_yaml
 from willfit.inputs.key_files import is_wslconfig
 from willfit.inputs.sources import Sources
+from willfit.planning import advise
 from willfit.request import Request
 
 SUMMARY = "will it fit, and where does the memory go"
@@ -99,6 +100,10 @@ def parse(
     """`describe` adds a command's own help, its files and its own options."""
     describe(parser)
     add_arguments(parser)
+    return parse_request(parser, arguments)
+
+
+def parse_request(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
     own, command = split_at_command(arguments)
     options, strange = parser.parse_known_intermixed_args(own)
     if strange:
@@ -126,19 +131,21 @@ def parse(
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,
-        tries_ideas=not options.json,
     )
     return request, options
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = parse(parser, arguments)
-    answer = _core.check(request, Sources())
     if options.json:
+        answer = _core.check(request, Sources())
         print(json.dumps(answer, indent=1))
     else:
-        from willfit.reports import terminal, text
+        from willfit.reports import plan, terminal
 
-        print(text.check_report(answer, terminal.standard_output(), verbose=options.verbose))
+        with terminal.progress_line("Looking for a fix: {} variants tried") as progress:
+            advice = advise(request, first_only=True, progress=progress)
+        answer = advice["given"]
+        print(plan.check_report(advice, arguments, terminal.standard_output(), verbose=options.verbose))
     has_error = any(finding["severity"] == "error" for finding in answer["findings"])
     return 0 if answer["verdict"] == "fits" and not has_error else 1

@@ -1,9 +1,12 @@
 """How text reaches a terminal."""
 
+import contextlib
 import os
 import shutil
 import sys
 import textwrap
+import time
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 WIDEST = 120
@@ -29,6 +32,16 @@ class Terminal(NamedTuple):
             break_on_hyphens=False,
         )
 
+    def columns(self, items: list[str]) -> list[str]:
+        """As many on a line as fit, each of them whole."""
+        lines: list[str] = []
+        for item in map(plain, items):
+            if lines and len(lines[-1]) + 3 + len(item) <= self.width:
+                lines[-1] += f";  {item}"
+            else:
+                lines.append(self.paragraph(item, "  ", "    "))
+        return lines
+
     def highlight(self, text: str, colour: str) -> str:
         return f"\x1b[1;{COLOURS[colour]}m{text}\x1b[0m" if self.has_colour else text
 
@@ -36,3 +49,21 @@ class Terminal(NamedTuple):
 def standard_output() -> Terminal:
     has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return Terminal(max(min(shutil.get_terminal_size((WIDEST, 0)).columns, WIDEST), 40), has_colour)
+
+
+@contextlib.contextmanager
+def progress_line(template: str) -> Iterator[Callable[[int], None]]:
+    """Shows a count on a terminal's standard error once the work has taken a second, and wipes it at the end."""
+    start, shown = time.monotonic(), ""
+
+    def show(count: int) -> None:
+        nonlocal shown
+        if sys.stderr.isatty() and time.monotonic() - start > 1:
+            shown = template.format(count)
+            print(f"\r{shown}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        if shown:
+            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)

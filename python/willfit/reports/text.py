@@ -1,5 +1,6 @@
 """The text report of `check`: the answer first, then its cause and fix, where the memory goes, and what was assumed."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from willfit.reports.terminal import Terminal, plain
@@ -202,20 +203,6 @@ def host_table(answer: Answer, terminal: Terminal) -> list[str]:
     return lines
 
 
-def dead_ends(answer: Answer, terminal: Terminal) -> list[str]:
-    lines = []
-    if not_enough := answer.get("not_enough"):
-        reasons = [idea for idea in not_enough if " -> " not in idea]
-        figures = ";  ".join(idea for idea in not_enough if idea not in reasons)
-        lines += ["Not enough on their own"] + [terminal.paragraph(line, "  ") for line in [*reasons, figures] if line]
-    if crashing := answer.get("would_crash"):
-        name = answer["job"]["framework"]
-        release = answer["versions"].get(name, {}).get("version", "")
-        lines += [f"Do not try: these crash this job on {name} {release}".rstrip()]
-        lines += [terminal.paragraph(", ".join(crashing), "  ")]
-    return lines
-
-
 def other_findings(findings: list[Answer], terminal: Terminal) -> list[str]:
     lines = [
         terminal.paragraph(
@@ -281,7 +268,10 @@ def shorter_rows(answer: Answer) -> list[str]:
     return [f"Shorter {rows} would not {'make it safe' if answer['verdict'] == 'tight' else 'be enough'}."]
 
 
-def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
+def check_report(
+    answer: Answer, terminal: Terminal, verbose: bool = False, fix: Sequence[str] = (), dead_ends: Sequence[str] = ()
+) -> str:
+    """`fix` and `dead_ends` are lines from `plan`."""
     errors = [finding for finding in answer["findings"] if finding["severity"] == "error"]
     leading = with_code(answer, answer["why"] or "layers-on-cpu")
     rest = [finding for finding in answer["findings"] if finding not in errors and finding is not leading]
@@ -290,10 +280,11 @@ def check_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> s
         [headline(answer, terminal), *outlook, *cause(answer, leading, terminal), *shorter_rows(answer)],
         further_limits(answer, terminal),
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
+        fix,
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
         gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
         stage_table(answer),
-        dead_ends(answer, terminal),
+        dead_ends,
         other_findings(rest, terminal),
         *(details(answer, terminal) if verbose else []),
         footer(answer, terminal, verbose),

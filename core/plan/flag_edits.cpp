@@ -1,0 +1,98 @@
+// Changes to the words of a launch line.
+#include <algorithm>
+
+#include "base/text.h"
+#include "plan/edits.h"
+#include "plan/trials.h"
+
+namespace willfit {
+namespace {
+
+std::string with(std::string name, char from, char to) {
+  std::ranges::replace(name, from, to);
+  return name;
+}
+
+bool is_flag(const Word& word) { return word.text.starts_with('-') && !parse_number(word.text); }
+bool is_written(const Word& word) { return word.provenance.span.end > word.provenance.span.begin; }
+
+Value::List words_of(const Value& value) {
+  Value::List words;
+  const auto* items = value.get<Value::List>();
+  for (const Value& item : items ? *items : Value::List{value}) {
+    words.emplace_back(item.get<std::string>() ? item : Value(spell(item)));
+  }
+  return words;
+}
+
+Value::Map with_words(const Value::Map& edit, const std::string& lead, const Value::List& words) {
+  return joined(edit, {{"lead", lead}, {"words", words}});
+}
+
+Value::Map whole_flag(const Value::Map& edit, const std::string& flag, const Value& value, FlagStyle style) {
+  const bool* on = value.get<bool>();
+  if (value.is_null() || (on && !*on && style.has_switches)) return with_words(edit, "", {});
+  return on && style.has_switches ? with_words(edit, flag, {}) : with_words(edit, flag + " ", words_of(value));
+}
+
+// A flag out of a variable that holds several words has no span. Python changes it where the text shows it just once,
+// and else adds it at the end, which overrides it.
+Value::Map overriding(const std::vector<Word>& words, const std::string& flag, const std::string& name,
+                      const Value& whole, FlagStyle style) {
+  const bool is_switched_off = style.has_switches && whole.get<bool>() && !*whole.get<bool>();
+  const auto added = is_switched_off ? std::nullopt : add_flag(words, name, whole, style);
+  return added ? joined(*added, {{"overrides", flag}}) : edit_at("manual", "");
+}
+
+}  // namespace
+
+std::optional<Value::Map> edit_flag(const std::vector<Word>& words, const std::string& name, const Value& whole,
+                                    FlagStyle style) {
+  const std::string wanted = with(name, '-', '_');
+  for (size_t i = words.size(); i-- > 0;) {
+    const Word& word = words[i];
+    const size_t equals = word.text.find('=');
+    const std::string flag = word.text.substr(0, equals);
+    const size_t letters = std::min(flag.find_first_not_of("-+"), flag.size());
+    const std::string spelt = with(flag.substr(letters), '-', '_');
+    const bool is_negated = spelt == "no_" + wanted;
+    if ((spelt != wanted && !is_negated) || (!is_flag(word) && equals == std::string::npos)) continue;
+
+    size_t last = i;
+    while (equals == std::string::npos && last + 1 < words.size() && !is_flag(words[last + 1])) ++last;
+    const bool is_switch = whole.get<bool>() && style.has_switches;
+    if (!is_written(word) || !is_written(words[last])) return overriding(words, flag, name, whole, style);
+    const Span span{word.provenance.span.begin, words[last].provenance.span.end};
+    if (equals != std::string::npos && !whole.is_null() && !is_switch) {
+      return with_words(edit_at("words", word.provenance.where, span), flag + "=", words_of(whole));
+    }
+    if (last > i && !whole.is_null() && !is_switch) {
+      const Provenance& value = words[i + 1].provenance;
+      return with_words(edit_at("words", value.where, {value.span.begin, span.end}), "", words_of(whole));
+    }
+    return whole_flag(edit_at("words", word.provenance.where, span),
+                      is_negated ? flag.substr(0, letters) + flag.substr(letters + 3) : flag, whole, style);
+  }
+  return std::nullopt;
+}
+
+std::optional<Value::Map> add_flag(const std::vector<Word>& words, const std::string& name, const Value& whole,
+                                   FlagStyle style) {
+  const int64_t end = words.empty() ? 0 : words.back().provenance.span.end;
+  if (end == 0 || !style.takes_flags || whole.is_null()) return std::nullopt;
+  const Value::Map edit = edit_at("flag", words.back().provenance.where, {end, end});
+  if (style.has_dotted_overrides) return with_words(edit, "++" + name + "=", words_of(whole));
+  const bool negates = style.has_switches && whole.get<bool>() && !*whole.get<bool>();
+  const std::string flag = (negates ? "no_" : "") + name;
+  return whole_flag(edit, "--" + (style.has_dashes ? with(flag, '_', '-') : flag), negates ? Value(true) : whole,
+                    style);
+}
+
+std::optional<Value::Map> add_launcher_flag(const std::vector<Word>& words, const std::string& name,
+                                            const Value& value) {
+  const auto launch = std::ranges::find_if(words, [](const Word& word) { return word.text.ends_with("launch"); });
+  if (launch == words.end()) return std::nullopt;
+  return add_flag({*launch}, name, value, {});
+}
+
+}  // namespace willfit

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <any>
+#include <map>
+#include <mutex>
+
+#include "plan/crew.h"
+#include "settings/sources.h"
+
+namespace willfit {
+
+// Sources for many threads. Each question is put once, on the crew's own thread, and its answer or error is kept.
+class KeptSources final : public Sources {
+ public:
+  KeptSources(Sources& sources, Crew& crew) : sources_(sources), crew_(crew) {}
+
+  std::optional<Document> document(const std::string& path) override;
+  Value parse_json(const std::string& written, const std::string& where) override;
+  Value parse_document(const std::string& written, const std::string& path, const std::string& name) override;
+  std::optional<std::string> script_text(const std::string& path) override;
+  Syntax parse_script(const std::string& written, Language language, const std::string& name) override;
+  std::optional<std::vector<std::string>> requirements(const std::string& path) override;
+  std::optional<Document> local_model(const std::string& name) override;
+  std::vector<std::string> known_models() override;
+  std::optional<Document> known_model(const std::string& name) override;
+  Document hub_model(const std::string& name) override;
+  std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
+  std::vector<std::string> file_names(const FilePlace& folder) override;
+  std::optional<std::string> installed_version(const std::string& package) override;
+  std::optional<std::string> variable(const std::string& name) override;
+  std::vector<ProbedCard> cards() override;
+  int64_t host_ram() override;
+  int64_t shm() override;
+  std::string system() override;
+
+ private:
+  struct Answer {
+    std::any value;
+    std::exception_ptr error;
+  };
+  using Question = std::vector<std::string>;
+
+  template <typename Ask>
+  auto kept(const Question& question, Ask ask);
+  const Answer& answer(const Question& question, const std::function<std::any()>& ask);
+
+  Sources& sources_;
+  Crew& crew_;
+  std::mutex mutex_;
+  std::map<Question, Answer> answers_;
+};
+
+}  // namespace willfit
