@@ -45,7 +45,7 @@ def test_the_report_gives_the_answer_then_the_cause_and_the_fix(willfit):
     assert lines[1].startswith("Why: PEFT's prepare_model_for_kbit_training")
     assert lines[3].startswith("Fix: Use TRL 0.26 or later")
     assert "Shorter rows would not be enough" in lines[4]
-    assert len(lines) <= 26
+    assert len(lines) <= 34
 
 
 @pytest.mark.parametrize("width", [60, 80, 120])

@@ -41,7 +41,8 @@ def test_one_screen_says_what_fills_the_card_and_what_not_to_try(willfit, tmp_pa
     assert lines[2].startswith("Fix: Set gradient_checkpointing to true")
     assert "another ZeRO stage" in run.out
     assert "cut_cross_entropy, lora_*_kernel" in run.out.partition("Do not try")[2]
-    assert len(lines) <= 36
+    assert "+ gradient_checkpointing: true" in run.out.partition("First fix")[2]
+    assert len(lines) <= 44
 
 
 def test_an_idea_that_crashes_is_an_error_at_its_line(willfit, tmp_path):

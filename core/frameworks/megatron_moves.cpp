@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "frameworks/nemo.h"
 #include "frameworks/trainer_moves.h"
 #include "megatron/options.h"
 
@@ -132,8 +133,6 @@ void offer_recomputation(Offer& offer) {
   if (is_full) offer.spend({"no recomputation", {{granularity, {}}, {method, {}}, {count, {}}}});
 }
 
-}  // namespace
-
 void offer_megatron(Offer& offer) {
   const Job& job = offer.job;
   offer_degrees(offer);
@@ -144,6 +143,25 @@ void offer_megatron(Offer& offer) {
   offer_megatron_batch(offer);
   offer_recomputation(offer);
   offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, "rows");
+}
+
+}  // namespace
+
+void offer_nemo(Offer& offer) {
+  const bool is_second = is_nemo2(offer.command);
+  offer.moves.flags = {.has_dotted_overrides = true, .adding_mark = is_second ? "" : "++"};
+  if (offer.job.megatron->update.kind == megatron::Update::Kind::whole) {
+    const std::string& optimizer = offer.names.sharding.name;
+    offer.save(is_second ? move_to(offer.name("use_distributed_optimizer"), true)
+                         : move_to(optimizer, "distributed_fused_adam"));
+  }
+  offer_megatron(offer);
+  // A field that kept Megatron-Core's bare name has no place in NeMo's config.
+  const auto has_no_place = [](const Move& move) {
+    return std::ranges::any_of(move.changes,
+                               [](const Value::Entry& change) { return change.key.find('.') == std::string::npos; });
+  };
+  for (Dial& dial : offer.moves.savings) std::erase_if(dial.moves, has_no_place);
 }
 
 void offer_megatron_lm(Offer& offer) {

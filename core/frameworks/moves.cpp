@@ -16,6 +16,7 @@ constexpr auto offers = std::to_array<std::pair<std::string_view, void (*)(Offer
     {"llama.cpp", offer_llama_cpp},
     {"llamafactory", offer_llama_factory},
     {"megatron-lm", offer_megatron_lm},
+    {"nemo", offer_nemo},
     {"ollama", offer_ollama},
     {"trainer trl vlm-r1", offer_trainer},
     {"transformers", offer_generation},

@@ -59,7 +59,8 @@ struct FlagStyle {
   bool takes_flags = true;
   bool has_dashes = false;            // --max-model-len
   bool has_switches = false;          // a bare flag is true, and takes no value
-  bool has_dotted_overrides = false;  // Hydra's ++a.b=1
+  bool has_dotted_overrides = false;  // a.b=1
+  std::string_view adding_mark = {};  // before one of those that the config may lack: Hydra's ++
 };
 
 struct Moves {
@@ -130,8 +131,8 @@ void offer_exllama(Offer& offer);
 void offer_generation(Offer& offer);
 void offer_llama_cpp(Offer& offer);
 void offer_llama_factory(Offer& offer);
-void offer_megatron(Offer& offer);  // what Megatron-LM and NeMo share
 void offer_megatron_lm(Offer& offer);
+void offer_nemo(Offer& offer);
 void offer_ollama(Offer& offer);
 void offer_trainer(Offer& offer);
 void offer_unsloth(Offer& offer);

@@ -81,7 +81,7 @@ std::optional<Value::Map> add_flag(const std::vector<Word>& words, const std::st
   const int64_t end = words.empty() ? 0 : words.back().provenance.span.end;
   if (end == 0 || !style.takes_flags || whole.is_null()) return std::nullopt;
   const Value::Map edit = edit_at("flag", words.back().provenance.where, {end, end});
-  if (style.has_dotted_overrides) return with_words(edit, "++" + name + "=", words_of(whole));
+  if (style.has_dotted_overrides) return with_words(edit, text("{}{}=", style.adding_mark, name), words_of(whole));
   const bool negates = style.has_switches && whole.get<bool>() && !*whole.get<bool>();
   const std::string flag = (negates ? "no_" : "") + name;
   return whole_flag(edit, "--" + (style.has_dashes ? with(flag, '_', '-') : flag), negates ? Value(true) : whole,

@@ -168,7 +168,7 @@ ScriptOutcome read_script(Launched& launched, Settings& settings, Surroundings& 
   if (!calls.job) complete_fragment(calls, surroundings);
 
   ScriptOutcome outcome = put_script(interpreter, {calls, settings, surroundings},
-                                           [&](Keywords& keywords) { return put_job(keywords, interpreter); });
+                                     [&](Keywords& keywords) { return put_job(keywords, interpreter); });
   outcome.calls = locate(calls);
   command.entry = calls.entry;
   command.loader = outcome.loading == ModelLoading::by_flags ? "" : calls.loader;

@@ -26,6 +26,7 @@ def advise(
     keep: Sequence[str] = (),
     write: str = "",
     first_only: bool = False,
+    sources: Sources | None = None,
     progress: Callable[[int], None] = lambda _: None,
 ) -> Answer:
     """`first_only` gives what `check` shows. `progress` gets the number of variants tried so far."""
@@ -33,7 +34,7 @@ def advise(
         from willfit.edits.saving import require_writable
 
         require_writable(write)
-    answer = _core.plan(request, Sources(), vary, keep, first_only, progress)
+    answer = _core.plan(request, sources or Sources(), vary, keep, first_only, progress)
     plans = answer["plans"]
     main = plans[0]["edits"]["main"] if plans and plans[0]["edits"] else None
     described = {

@@ -100,10 +100,6 @@ def parse(
     """`describe` adds a command's own help, its files and its own options."""
     describe(parser)
     add_arguments(parser)
-    return parse_request(parser, arguments)
-
-
-def parse_request(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[Request, argparse.Namespace]:
     own, command = split_at_command(arguments)
     options, strange = parser.parse_known_intermixed_args(own)
     if strange:

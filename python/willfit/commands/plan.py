@@ -22,17 +22,19 @@ def names(written: str) -> list[str]:
     raise ValueError(written)
 
 
-def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    check.add_arguments(parser)
+def describe(parser: argparse.ArgumentParser) -> None:
     parser.usage = "willfit plan [FILE...] [options] [-- LAUNCH COMMAND]"
     parser.description = "Finds the best settings that fit, by simulating each. The job is read, never run."
     parser.epilog = EXAMPLES
+    parser.add_argument("files", nargs="*", metavar="FILE", help="the job's config, script or notebook")
     add = parser.add_argument_group("plan").add_argument
     add("--vary", type=names, action="extend", default=[], metavar="A,B", help="list the largest of these that fit")
     add("--keep", type=names, action="extend", default=[], metavar="A,B", help="settings that must stay as they are")
     add("--write", default="", metavar="PATH", help="save the job with the first plan applied")
-    request, options = check.parse_request(parser, arguments)
 
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    request, options = check.parse(parser, arguments, describe)
     from willfit.reports import terminal
 
     with terminal.progress_line("Searching: {} variants tried") as progress:

@@ -37,7 +37,7 @@ def answer(request: Request) -> dict[str, Any]:
     if not request.files:
         raise BadInputError("give the log of the run that failed, or - to read it from standard input")
     remains, job_files = read_remains(request.files)
-    return _core.why(remains, request._replace(files=job_files, tries_ideas=False), Sources())
+    return _core.why(remains, request._replace(files=job_files), Sources())
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:

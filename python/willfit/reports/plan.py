@@ -60,14 +60,14 @@ def diff_lines(diff: str, terminal: Terminal, verbose: bool) -> list[str]:
 
 
 def steps(edits: Answer, terminal: Terminal) -> list[str]:
-    """What no file holds. A command is not wrapped, so that it can be copied."""
+    """What no file holds."""
     lines = [f"  export {name}={plain(shlex.quote(value))}" for name, value in edits["variables"].items()]
     if edits["by_hand"]:
         settings = [
             f"remove {key}" if value is None else f"{key}={spelt(value)}" for key, value in edits["by_hand"].items()
         ]
         lines.append(terminal.paragraph(f"Set by hand: {', '.join(settings)}", "  ", "    "))
-    return [*lines, f"  Run: {plain(edits['command'])}"] if edits["command"] else lines
+    return [*lines, terminal.command("  Run:", edits["command"])] if edits["command"] else lines
 
 
 def remarks(plan: Answer, terminal: Terminal) -> list[str]:
@@ -100,7 +100,7 @@ def brief_lines(plan: Answer, given: Answer, lead: str, terminal: Terminal) -> l
 def plan_command(arguments: list[str], *more: str) -> str:
     """The user's own words, as a command of `plan`."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
-    return plain(shlex.join(["willfit", "plan", *arguments[:cut], *more, *arguments[cut:]]))
+    return shlex.join(["willfit", "plan", *arguments[:cut], *more, *arguments[cut:]])
 
 
 def saving_lines(advice: Answer, arguments: list[str], terminal: Terminal) -> list[str]:
@@ -109,7 +109,8 @@ def saving_lines(advice: Answer, arguments: list[str], terminal: Terminal) -> li
     written = advice["written"]
     if not written:
         can_save = advice["job_file"] and advice["plans"][0]["diff"]
-        return [f"Save it: {plan_command(arguments, '--write', usual_target(advice['job_file']))}"] if can_save else []
+        command = plan_command(arguments, "--write", usual_target(advice["job_file"]))
+        return [terminal.command("Save it:", command)] if can_save else []
     lines = [terminal.paragraph(f"Saved: {' and '.join(written['files'])}."), *steps(written, terminal)]
     for file in written["still_named"]:
         lines.append(terminal.paragraph(f"The job still reads {file}. Put the saved copy in its place.", "  "))
@@ -164,7 +165,7 @@ def first_fix(advice: Answer, arguments: list[str], terminal: Terminal) -> list[
     if advice["kind"] != "fix":
         return []
     if not advice["plans"]:
-        return [miss(advice, terminal)[0], f"What else would do: {plan_command(arguments)}"]
+        return [miss(advice, terminal)[0], "What else would do: willfit plan, with the same arguments"]
     lines = plan_lines(advice["plans"][0], advice["given"], "First fix", terminal)
     return lines + (saving_lines(advice, arguments, terminal) or ["More plans: willfit plan, with the same arguments"])
 

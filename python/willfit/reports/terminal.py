@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 import textwrap
@@ -31,6 +32,15 @@ class Terminal(NamedTuple):
             break_long_words=False,
             break_on_hyphens=False,
         )
+
+    def command(self, lead: str, line: str) -> str:
+        """Broken only where a shell joins it again, so that it can be copied."""
+        lines = [lead]
+        for word in re.findall(r"""(?:--[\w-]+ (?!-))?(?:[^\s'"]|'[^']*'|"[^"]*")+""", plain(line)):
+            if len(lines[-1]) + len(word) + 3 > self.width and lines[-1] != lead:
+                lines[-1:] = [f"{lines[-1]} \\", "   "]
+            lines[-1] += f" {word}"
+        return "\n".join(lines)
 
     def columns(self, items: list[str]) -> list[str]:
         """As many on a line as fit, each of them whole."""
