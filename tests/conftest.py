@@ -67,17 +67,34 @@ class Job:
         return self.settings[key]["value"] if self.settings[key]["known"] else ...
 
 
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(textwrap.dedent(content).removeprefix("\n").encode())
+
+
 @pytest.fixture
 def gather(tmp_path, monkeypatch):
     """Writes files, dedented, and reads the first as FILE. A value that cannot be known is `...`."""
     monkeypatch.chdir(tmp_path)
 
     def read(files, line="", gpus="A100-80GB"):
-        for name, content in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(textwrap.dedent(content).removeprefix("\n").encode())
+        write_files(tmp_path, files)
         given = [] if line.startswith("-- ") else [next(iter(files))]
         request, _ = parse(argparse.ArgumentParser(), [*given, "--gpus", gpus, "--no-environment", *shlex.split(line)])
         return Job(**_core.gather(request, Sources()))
 
     return read
+
+
+@pytest.fixture
+def check_files(tmp_path, monkeypatch):
+    """Writes files, dedented, and gives the JSON of `check LINE`, without starting a process."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, files=()):
+        write_files(tmp_path, dict(files))
+        request, _ = parse(argparse.ArgumentParser(), ["--json", "--no-environment", *shlex.split(line)])
+        return _core.check(request, Sources())
+
+    return run

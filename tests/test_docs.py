@@ -42,3 +42,16 @@ def test_the_commands_of_the_page_on_scripts_run(willfit, tmp_path):
     lines = re.findall(r"^willfit (.+?) +#", (ROOT / "docs" / "scripts.md").read_text(), re.M)
     peaks = [willfit(line.replace("check", "check --json")).json["gpu"]["peak_requested_bytes"] for line in lines]
     assert peaks[0] < peaks[1] == peaks[2]
+
+
+def test_the_commands_of_the_pages_on_nemo_and_clusters_run(willfit, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("nemo.md", "clusters.md"))
+    lines = re.findall(r"^willfit (.+?) +#", pages, re.M)
+    assert [willfit(line.replace("check", "check --json")).json["job"]["ranks"] for line in lines] == [
+        16,
+        16,
+        16,
+        32,
+        1,
+    ]

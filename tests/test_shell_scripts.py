@@ -59,6 +59,7 @@ def test_an_sbatch_file_gives_its_training_command(gather):
         "bf16": True,
         "per_device_train_batch_size": "4",
         "seed": "1",
+        "cluster.nodes": 1,
     }
     assert job.settings["per_device_train_batch_size"]["where"] == "job.sbatch:11"
 

@@ -84,7 +84,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   if (request.files.empty() && request.command.empty()) return transformers_generate;
   const std::string script = script_of(command);
   const std::string program = command.program.empty() ? "" : file_name(command.program.front());
-  if (has_word("srun mpirun", program)) {
+  if (has_word("mpirun mpiexec", program)) {
     throw NotModelled(text("{} is not read yet. Start the command at what it runs, and give --nodes", program),
                       "the command");
   }

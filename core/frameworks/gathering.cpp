@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "clusters/docker.h"
+#include "clusters/workload.h"
+#include "frameworks/frameworks.h"
 #include "frameworks/ranks.h"
 
 namespace willfit {
@@ -35,6 +38,7 @@ std::vector<Document> add_files(Settings& settings, Surroundings& surroundings) 
     if (language_of(path)) continue;
     const auto document = surroundings.sources.document(path);
     if (!document) throw BadInput("there is no such file", path);
+    if (is_workload(document->content)) continue;
     if (prefix_of(*document).empty()) {
       settings.add(*document);
     } else {
@@ -42,6 +46,13 @@ std::vector<Document> add_files(Settings& settings, Surroundings& surroundings) 
     }
   }
   return side_files;
+}
+
+bool gives_config(Surroundings& surroundings) {
+  return std::ranges::any_of(surroundings.request.files, [&](const std::string& path) {
+    const auto document = language_of(path) ? std::nullopt : surroundings.sources.document(path);
+    return document && !is_workload(document->content);
+  });
 }
 
 void add_launch(Settings& settings, const Command& command, Surroundings& surroundings) {
@@ -53,8 +64,7 @@ void add_launch(Settings& settings, const Command& command, Surroundings& surrou
   for (const std::string& path : configs) {
     if (const auto document = surroundings.files.document(path)) {
       settings.add(*document);
-    } else if (std::ranges::all_of(surroundings.request.files,
-                                   [](const auto& file) { return language_of(file).has_value(); })) {
+    } else if (!gives_config(surroundings)) {
       surroundings.assume(text("{} is not here, so it was taken to set nothing.", path));
     }
   }
@@ -83,15 +93,22 @@ void apply_changes(Settings& settings, const Request& request) {
   }
 }
 
-void add_nodes(Settings& settings, const Allocation& allocation) {
-  if (!allocation.nodes || settings.is_on("launcher.standalone")) return;
-  settings.add("cluster.nodes", allocation.nodes.value, allocation.nodes.where);
-  settings.skip("cluster.nodes");
+// For `read_ranks`. Where each task is a plain Python process, the scheduler is the launcher.
+void add_ranks(Gathered& job, const Allocation& allocation) {
+  const auto add = [&](const std::string& key, int64_t count, const std::string& where) {
+    job.settings.add(key, count, where);
+    job.settings.skip(key);
+  };
+  if (allocation.nodes) add("cluster.nodes", allocation.nodes.value, allocation.nodes.where);
+  if (!allocation.starts_tasks) return;
+  const int64_t tasks = std::max<int64_t>(allocation.tasks.value, 1);
+  if (tasks == 1 && (allocation.nodes.value < 2 || allocation.gpus.value != 1)) return;
+  add("cluster.tasks_per_node", tasks, allocation.tasks.where);
+  if (job.command.launcher.empty() && !script_of(job.command).empty()) job.command.launcher = "cluster";
 }
 
 Seat seat_of(const Gathered& job, const Surroundings& surroundings) {
   Settings settings = job.settings;
-  add_nodes(settings, surroundings.allocation);
   Reading reading;
   Reader reader(surroundings.request, surroundings.sources, surroundings.files, settings, reading);
   read_ranks(reader, job.command, resolve_hardware(surroundings.request, surroundings.sources, surroundings.allocation),
@@ -112,6 +129,8 @@ Gathered gather_job(Surroundings& surroundings) {
     add_launch(job.settings, job.command, surroundings);
     apply_changes(job.settings, surroundings.request);
     if (launched.script) {
+      add_ranks(job, surroundings.allocation);
+      launched.command = job.command;
       const ScriptOutcome outcome =
           read_script(launched, job.settings, surroundings, [&] { return seat_of(job, surroundings); });
       if (const Launch* next = launches < most_launches ? choose_launch(outcome.launches, surroundings) : nullptr) {
@@ -127,7 +146,10 @@ Gathered gather_job(Surroundings& surroundings) {
         if (given && given->where == "--set") job.settings.skip(option);
       }
     }
-    add_nodes(job.settings, surroundings.allocation);
+    add_ranks(job, surroundings.allocation);  // again, since a script may name its own executor
+    if (const auto& image = surroundings.allocation.image; !requirement_of(image.value).empty()) {
+      surroundings.installs.insert(surroundings.installs.begin(), {requirement_of(image.value), image.where});
+    }
     for (const Document& document : side_files) add_side_file(job.settings, document);
     return job;
   }

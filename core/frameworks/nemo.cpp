@@ -100,7 +100,8 @@ void take_ranks_from(Settings& settings, const std::string& trainer) {
     if (list || spelt == "-1") settings.rewrite(devices, list ? Value(std::ssize(*list)) : Value("auto"));
   }
   const auto is_unset = [&](std::string_view keys) { return settings.named(keys).where.empty(); };
-  if (is_unset("launcher.nproc_per_node launcher.nproc")) settings.translate("launcher.nproc_per_node", devices);
+  if (is_unset("launcher.nproc_per_node launcher.nproc env.PET_NPROC_PER_NODE"))
+    settings.translate("launcher.nproc_per_node", devices);
   if (is_unset("launcher.nnodes cluster.nodes")) settings.translate("launcher.nnodes", trainer + "num_nodes");
 }
 

@@ -22,15 +22,17 @@ constexpr std::string_view defaults =
 
 constexpr std::string_view harmless =
     "apex_transformer_log_level apply_query_key_layer_scaling attention_type batch_p2p_comm data.data_impl "
-    "data.dataloader_type data.exchange_indices_distributed data.shuffle_documents data.skip_warmup "
+    "data.dataloader_type data.exchange_indices_distributed data.fim.* data.shuffle_documents data.skip_warmup "
     "data.validation_drop_last dist_ckpt_* do_layer_norm_weight_decay enable_megatron_timers encoder_seq_length "
-    "fp8_amax_* fp8_e4m3 fp8_hybrid fp8_interval fp8_margin fsdp_* gc_interval grad_allreduce_chunk_size_mb "
-    "grad_div_ar_fusion gradient_as_bucket_view hysteresis init_method_std layernorm_epsilon megatron_timer_kwargs.* "
-    "moe_aux_loss_coeff moe_router_load_balancing_type name native_amp_* normalize_attention_scores nsys_profile.* "
-    "optim.betas optim.bucket_cap_mb optim.contiguous_* optim.eps optim.lr optim.overlap_* optim.sched.* "
-    "optim.weight_decay overlap_p2p_comm persist_layer_norm post_process pre_process precision rampup_batch_size "
-    "reduce_amax restore_from_* resume_from_checkpoint rotary_base seed sharp target tokenizer.* tp_comm_* "
-    "transformer_block_type ub_tp_comm_overlap_cfg* use_cpu_initialization use_flash_attention use_scaled_init_method";
+    "fp8_amax_* fp8_e4m3 fp8_hybrid fp8_interval fp8_margin fp8_wgrad fsdp_* gc_interval "
+    "grad_allreduce_chunk_size_mb grad_div_ar_fusion gradient_as_bucket_view hysteresis init_method_std "
+    "layernorm_epsilon layernorm_zero_centered_gamma megatron_timer_kwargs.* moe_aux_loss_coeff "
+    "moe_router_load_balancing_type name native_amp_* normalize_attention_scores nsys_profile.* optim.betas "
+    "optim.bucket_cap_mb optim.contiguous_* optim.eps optim.lr optim.overlap_* optim.sched.* optim.weight_decay "
+    "overlap_p2p_comm persist_layer_norm post_process pre_process precision rampup_batch_size reduce_amax "
+    "restore_from_* resume_from_checkpoint rotary_base scale_positional_embedding seed sharp target tokenizer.* "
+    "tp_comm_* transformer_block_type ub_tp_comm_overlap_cfg* use_cpu_initialization use_flash_attention "
+    "use_scaled_init_method window_size";
 
 class Nemo1 {
  public:

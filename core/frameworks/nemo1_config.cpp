@@ -32,7 +32,8 @@ void refuse_other_jobs(const std::string& script, const Settings& settings, cons
   }
   for (const char* key : {"model.peft", "model.data.train_ds", "model.encoder", "model.bert_binary_head", "model.fsdp",
                           "model.hybrid_override_pattern", "model.hyena", "model.mm_cfg"}) {
-    if (!settings.is_on(root + key)) continue;
+    const bool is_berts = std::string_view(key).ends_with("binary_head") && settings.has(root + key);  // also if off
+    if (!is_berts && !settings.is_on(root + key)) continue;
     throw NotModelled(text("of NeMo 1, only the pre-training of GPT models is modelled, and not {}", key),
                       settings.named(root + key).where);
   }

@@ -22,7 +22,8 @@ struct Family {
 constexpr std::array families{
     Family{"codellama", 32016},     Family{"llama3", 128256}, Family{"llama", 32000},     Family{"mistralnemo", 131072},
     Family{"mistralsmall", 131072}, Family{"mistral", 32000}, Family{"mixtral", 32000},   Family{"nemotron", 256000},
-    Family{"gemma", 256000},        Family{"qwen", 151936},   Family{"starcoder", 49152}, Family{"gpt", 50257},
+    Family{"gemma", 256000},        Family{"qwen", 151936},   Family{"starcoder", 49152}, Family{"falcon", 65024},
+    Family{"baichuan2", 125696},    Family{"gpt", 50257},
 };
 
 // A SentencePiece model is a protobuf that starts with one field for each piece.

@@ -68,10 +68,19 @@ void read_accelerate_config(Reader& reader, bool uses_accelerate, bool on_this_m
   }
 }
 
-int64_t read_nodes(Reader& reader) {
+int64_t read_nodes(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
-  const std::string key =
-      settings.named("launcher.nnodes launcher.num_nodes accelerate.num_machines env.NNODES cluster.nodes").name;
+  const std::string key = settings
+                              .named(
+                                  "launcher.nnodes launcher.num_nodes accelerate.num_machines env.PET_NNODES "
+                                  "env.NNODES cluster.nodes")
+                              .name;
+  if (key == "cluster.nodes" && has_word("torchrun accelerate", command.launcher) && !reader.request.nodes) {
+    if (settings.count(key, 1, most_ranks) > 1) {
+      reader.assume(text("{} is not told the number of nodes, so each node trains by itself.", command.launcher));
+    }
+    return 1;
+  }
   // torchrun's elastic "1:4" starts with the fewest.
   if (const std::string written = settings.spelling(key); written.find(':') != std::string::npos) {
     settings.rewrite(key, written.substr(0, written.find(':')));
@@ -83,8 +92,10 @@ int64_t read_nodes(Reader& reader) {
 int64_t read_processes(Reader& reader, const Command& command, int64_t nodes) {
   Settings& settings = reader.settings;
   const auto cards = std::ssize(reader.out.cards);
-  const Named setting = settings.named(
-      "launcher.nproc_per_node launcher.nproc launcher.num_gpus accelerate.num_processes env.NPROC_PER_NODE");
+  const Named setting = settings.named(command.launcher == "cluster"
+                                           ? "cluster.tasks_per_node"
+                                           : "launcher.nproc_per_node launcher.nproc launcher.num_gpus "
+                                             "accelerate.num_processes env.PET_NPROC_PER_NODE env.NPROC_PER_NODE");
   if (has_word("gpu auto", settings.spelling(setting.name))) return cards;
   const auto asked = settings.count(setting.name, 1, most_ranks);
   if (!asked) {
@@ -107,6 +118,20 @@ int64_t read_processes(Reader& reader, const Command& command, int64_t nodes) {
   return std::min(count, cards);
 }
 
+// srun starts one launcher for each task, and each of those its own ranks.
+void check_tasks(Reader& reader, const Command& command, int64_t cards) {
+  const Named setting = reader.settings.named("cluster.tasks_per_node");
+  const int64_t tasks = reader.settings.count(setting.name, 1, most_ranks).value_or(1);
+  const int64_t ranks = tasks * reader.job.parallelism.ranks_on_node;
+  if (command.launcher.empty() || command.launcher == "cluster" || ranks <= cards) return;
+  reader.report({.code = "too-many-ranks",
+                 .severity = Severity::error,
+                 .settings = {{"--ntasks-per-node", setting.where}},
+                 .message = text("srun starts {} {} times on each node, which makes {} processes for {} {}.",
+                                 command.launcher, tasks, ranks, cards, cards == 1 ? "card" : "cards"),
+                 .fix = "Set --ntasks-per-node to 1."});
+}
+
 }  // namespace
 
 void read_ranks(Reader& reader, const Command& command, const Hardware& hardware, bool launches_itself) {
@@ -118,9 +143,10 @@ void read_ranks(Reader& reader, const Command& command, const Hardware& hardware
 
   Parallelism& parallelism = reader.job.parallelism;
   if (reader.is_launched) {
-    const int64_t nodes = read_nodes(reader);
+    const int64_t nodes = read_nodes(reader, command);
     parallelism.ranks_on_node = read_processes(reader, command, nodes);
     parallelism.ranks = checked_product(parallelism.ranks_on_node, nodes);
+    check_tasks(reader, command, std::ssize(out.cards));
     // One process keeps all cards in sight, for a device map.
     if (parallelism.ranks > 1) out.cards.resize(parallelism.ranks_on_node);
   }

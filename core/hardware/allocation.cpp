@@ -10,13 +10,6 @@ namespace {
 
 constexpr int64_t most_gpus = 1024;
 
-// Clusters add words of their own, as in "nvidia-h100-mega-80gb".
-const Card* card_named(const std::string& label) {
-  std::vector<std::string> words = split(lower(label), "-_ ");
-  std::erase_if(words, [](const std::string& word) { return has_word("gpu mega", word); });
-  return find_card(join(words, "-"));
-}
-
 bool is_listed(const std::string& machine) {
   return std::ranges::count(machines(), lower(machine).substr(machine.starts_with("ml.") ? 3 : 0), &Machine::name) > 0;
 }
@@ -53,6 +46,12 @@ bool names_count(const std::string& gpus) {
 }
 
 }  // namespace
+
+const Card* card_named(const std::string& label) {
+  std::vector<std::string> words = split(lower(label), "-_ ");
+  std::erase_if(words, [](const std::string& word) { return has_word("gpu mega", word); });
+  return find_card(join(words, "-"));
+}
 
 Hardware resolve_hardware(const Request& request, Sources& sources, const Allocation& allocation) {
   const auto& gpus = allocation.gpus;

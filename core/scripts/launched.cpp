@@ -6,11 +6,10 @@
 #include "base/text.h"
 #include "scripts/scripts.h"
 #include "scripts/shell/shell.h"
+#include "scripts/workloads.h"
 
 namespace willfit {
 namespace {
-
-std::string name_of(const std::string& path) { return path.substr(path.find_last_of("/\\") + 1); }
 
 // The one file of the request that is a shell script, or the one that is Python.
 std::string given_file(const Request& request, bool is_shell) {
@@ -59,20 +58,16 @@ void attach_script(Launched& launched, const Launch& launch, Surroundings& surro
   if (launched.script) surroundings.script = path;
 }
 
-Launch as_launch(const std::vector<std::string>& words) {
-  Launch launch{.folder = "."};
-  for (const std::string& word : words) launch.words.push_back({word, {.where = "the command"}});
+Launch typed_launch(const Surroundings& surroundings) {
+  Launch launch{.folder = ".", .allocation = surroundings.allocation};
+  for (const std::string& word : surroundings.request.command) launch.words.push_back({word, {.where = "the command"}});
   return launch;
 }
 
 Launch run_shell(const std::string& path, const Launch& given, Surroundings& surroundings) {
   const Syntax& tree = open_script(path, surroundings);
   Shell shell(surroundings);
-  for (const Word& variable : given.variables) {
-    const size_t equals = variable.text.find('=');
-    shell.export_variable(variable.text.substr(0, equals), {variable.text.substr(equals + 1), variable.provenance});
-  }
-  shell.run_script(tree, given.words);
+  shell.run_launched(tree, given);
   const Launch* launch = choose_launch(shell.launches(), surroundings);
   if (!launch)
     throw BadInput("the script has no command that starts a job, such as python, torchrun or vllm serve", path);
@@ -87,7 +82,7 @@ std::string find_shell_script(const Request& request, Launch& launch) {
   const auto is_shell = [](const Word& word) { return language_of(word.text) == Language::shell; };
   const auto named = std::ranges::find_if(bare.words, is_shell);
   if (named != bare.words.end() &&
-      (named == bare.words.begin() || has_word("bash sh zsh source sbatch", name_of(bare.words.front().text)))) {
+      (named == bare.words.begin() || has_word("bash sh zsh source", program_of(bare.words)))) {
     if (path.empty()) path = named->text;
     bare.words.erase(bare.words.begin(), named + 1);
   } else if (!path.empty() && rank_of(bare.words) > 0) {
@@ -99,10 +94,51 @@ std::string find_shell_script(const Request& request, Launch& launch) {
   return path;
 }
 
+// A typed command that starts the job through a scheduler, a container or another shell.
+std::optional<Launch> run_typed(const Launch& typed, Surroundings& surroundings) {
+  const auto is_program = [](const Word& word) {
+    return word.text != "sudo" && word.text.find('=') == std::string::npos;
+  };
+  const std::vector<Word> words(std::ranges::find_if(typed.words, is_program), typed.words.end());
+  if (!has_word("srun salloc sbatch docker podman nerdctl bash sh", program_of(words))) return std::nullopt;
+  Shell shell(surroundings);
+  shell.run_line(typed);
+  if (const Launch* launch = choose_launch(shell.launches(), surroundings)) return *launch;
+  if (surroundings.request.files.empty()) {
+    throw BadInput("it starts no job, such as python, torchrun or vllm serve. Add that, or the job's files",
+                   "the command");
+  }
+  Launch bare = typed;  // which says only where the files' job runs
+  unwrap(bare);
+  return Launch{.folder = ".", .allocation = bare.allocation};
+}
+
+// What starts the job, unless that is the typed command as it stands. The user's own command or script wins over a
+// manifest's.
+std::optional<Launch> find_indirect_launch(Surroundings& surroundings) {
+  const Request& request = surroundings.request;
+  const std::optional<Workload> workload = open_workload(surroundings);
+  Launch launch = typed_launch(surroundings);
+  if (const std::string shell = find_shell_script(request, launch); !shell.empty()) {
+    if (workload)
+      launch.variables.insert(launch.variables.begin(), workload->variables.begin(), workload->variables.end());
+    return run_shell(shell, launch, surroundings);
+  }
+  if (!workload || !request.command.empty()) return run_typed(launch, surroundings);
+  auto found = run_workload(*workload, surroundings);
+  if (!found && request.files.size() == 1 && request.framework.empty()) {
+    throw BadInput(
+        "it has no command that starts a job, or its script is not here. Add the job's files, or its command after --",
+        workload->command.empty() ? workload->name : workload->command.front().provenance.where);
+  }
+  return found;
+}
+
 }  // namespace
 
 Launched follow_launch(const Launch& launch, Surroundings& surroundings) {
   Launched launched{.command = command_of(launch, surroundings)};
+  surroundings.allocation = launch.allocation;
   surroundings.files.enter(launch.folder);
   attach_script(launched, launch, surroundings);
   return launched;
@@ -110,11 +146,11 @@ Launched follow_launch(const Launch& launch, Surroundings& surroundings) {
 
 Launched find_launch(Surroundings& surroundings) {
   const Request& request = surroundings.request;
-  Launch launch = as_launch(request.command);
   const std::string python = given_file(request, false);
+  const std::optional<Launch> indirect = find_indirect_launch(surroundings);
+  const Launch launch = indirect ? *indirect : typed_launch(surroundings);
   Launched launched;
-  if (const std::string shell = find_shell_script(request, launch); !shell.empty()) {
-    launch = run_shell(shell, launch, surroundings);
+  if (indirect) {
     launched = follow_launch(launch, surroundings);
   } else {
     launched.command = parse_command(request.command);

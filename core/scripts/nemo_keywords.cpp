@@ -62,7 +62,7 @@ bool is_job(const Call* call) {
   return is_nemos(callee) && has_word("pretrain train finetune pretrain_recipe finetune_recipe", callee.last());
 }
 
-std::string where_is(const Call& call) { return call.node ? call.node->where() : std::string(); }
+std::string place_of(const Call& call) { return call.node ? call.node->where() : std::string(); }
 
 // "trainer.devices" of "pretrain_recipe().trainer.devices".
 std::string path_of(const std::string& name) { return name.substr(name.find("().") + 3); }
@@ -167,7 +167,7 @@ void put_executor(Keywords& keywords, const Call& executor) {
   }
   Allocation& allocation = keywords.surroundings.allocation;
   for (const Field& field : all.fields) {
-    const std::string where = field.written ? field.written->where() : where_is(executor);
+    const std::string where = field.written ? field.written->where() : place_of(executor);
     const std::string value = field.value.is_none() ? "" : spelling_of(field.value).value_or("");
     if (field.name == "env_vars") {
       if (const Call* variables = as(Kind::dict, field.value)) keywords.put_all(*variables, {}, "env.");
@@ -180,7 +180,7 @@ void put_executor(Keywords& keywords, const Call& executor) {
     if (field.name == "gpus") allocation.card = {value, where};
     if (field.name == "instance_type") allocation.machine = {value, where};
     if (field.name == "mem") allocation.ram = {parse_size(value, MiB, where), where};
-    if (field.name == "container_image") keywords.surroundings.installs.push_back({value, where});
+    if (field.name == "container_image") allocation.image = {value, where};
   }
 }
 
@@ -227,7 +227,7 @@ std::string put_nemo_job(Keywords& keywords, const Call& job) {
   if (job.last() == "MegatronGPTModel") return "MegatronGPTModel";
 
   if (callee_of(job).last() == "finetune_recipe") {
-    throw NotModelled("NeMo's fine-tuning recipes are not modelled yet", where_is(job));
+    throw NotModelled("NeMo's fine-tuning recipes are not modelled yet", place_of(job));
   }
   Tree tree(keywords);
   tree.put_call("", job);

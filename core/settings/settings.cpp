@@ -55,7 +55,8 @@ void Settings::add(const std::string& key, const Value& value, const std::string
 void Settings::add(const Document& document) {
   const auto* entries = document.content.get<Value::Map>();
   if (!entries) {
-    throw BadInput(document.content.is_null() ? "the file is empty" : "the file must hold settings as name: value",
+    throw BadInput(document.content.is_null() ? "the file is empty"
+                                              : "the file must hold settings as name: value, in one document",
                    document.name);
   }
   for (const Value::Entry& entry : *entries) add(entry.key, entry.value, document.name, entry.line);

@@ -26,6 +26,9 @@ const std::string& Syntax::text() const {
   return string ? *string : nothing;
 }
 
-std::string Syntax::where() const { return file ? willfit::text("{}:{}", *file, line) : std::string(); }
+std::string Syntax::where() const {
+  if (!file) return {};
+  return line > 0 ? willfit::text("{}:{}", *file, line) : *file;
+}
 
 }  // namespace willfit

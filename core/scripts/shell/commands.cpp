@@ -1,10 +1,12 @@
 // What one command does: to the shell's state, to the files, or as a launch.
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <utility>
 
 #include "base/scoped.h"
 #include "base/text.h"
+#include "clusters/gcsfuse.h"
 #include "scripts/shell/shell.h"
 #include "scripts/shell/shell_text.h"
 
@@ -22,16 +24,11 @@ std::string joined(std::span<const Word> words) {
   return line;
 }
 
-std::vector<Word> unmarked(std::vector<Word> words) {
-  for (Word& word : words) word = without_marks(word);
-  return words;
-}
-
 }  // namespace
 
 Shell::Status Shell::run_command(const Syntax& node) {
   Redirection redirection = std::exchange(pending_, {});
-  Launch launch{.folder = state_.folder};
+  Launch launch{.folder = state_.folder, .allocation = state_.allocation};
   for (const Syntax& part : node.children) {
     if (part.kind == "variable_assignment") {
       const std::string value = expand_joined({&part["value"], 1});
@@ -51,6 +48,32 @@ Shell::Status Shell::run_command(const Syntax& node) {
   unwrap(launch);
   output_ = redirection.input;
   return launch.words.empty() ? true : run_words(launch, node, redirection);
+}
+
+void Shell::run_line(Launch launch) {
+  unwrap(launch);
+  if (launch.words.empty()) return;
+  const Syntax holder{.file = std::make_shared<const std::string>(launch.words.front().provenance.where)};
+  run_words(launch, holder, {});
+  last_launch_ = nullptr;
+}
+
+void Shell::run_launched(const Syntax& tree, const Launch& launch) {
+  enter(tree, launch);
+  run_script(tree, launch.words);
+}
+
+// The state in which a new shell starts.
+void Shell::enter(const Syntax& tree, const Launch& launch) {
+  std::erase_if(state_.variables,
+                [&](const auto& entry) { return !entry.second.is_exported || !launch.inherits(entry.first); });
+  for (const Word& variable : launch.variables) {
+    const size_t equals = variable.text.find('=');
+    export_variable(variable.text.substr(0, equals), {variable.text.substr(equals + 1), variable.provenance});
+  }
+  state_.folder = launch.folder;
+  state_.allocation = launch.allocation;
+  read_directives(tree, launch.submitted);
 }
 
 // A command that was pasted without some of its backslashes.
@@ -85,7 +108,7 @@ Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirect
     return run_function(*function->second, launch.words);
   }
   if (const auto status = run_builtin(launch, node)) return *status;
-  if (has_word("source . bash sh zsh sbatch eval /bin/bash", program) || language_of(program) == Language::shell) {
+  if (has_word("source . bash sh zsh eval", program_of(launch.words)) || language_of(program) == Language::shell) {
     return run_other_script(launch, node);
   }
   output_ = output_of(launch.words, redirection);
@@ -98,6 +121,7 @@ Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirect
   }
 
   launch.words = unmarked(launch.words);
+  if (program == "gcsfuse") state_.allocation.file_cache = cache_of_command(std::span(launch.words).subspan(1));
   for (const Requirement& requirement : installs_of(launch.words)) {
     if (forks_ == 0) surroundings_.installs.push_back(requirement);
   }
@@ -109,7 +133,7 @@ Shell::Status Shell::run_words(Launch launch, const Syntax& node, const Redirect
 void Shell::add_launch(Launch launch, const Syntax& node, const Redirection& redirection) {
   Words variables;
   for (const auto& [name, variable] : state_.variables) {
-    if (!variable.is_exported || variable.items.empty()) continue;
+    if (!variable.is_exported || variable.items.empty() || !launch.inherits(name)) continue;
     variables.push_back({name + "=" + variable.items.front().text, variable.items.front().provenance});
   }
   launch.variables.insert(launch.variables.begin(), variables.begin(), variables.end());
@@ -163,9 +187,12 @@ Shell::Status Shell::run_other_script(const Launch& launch, const Syntax& node) 
                                         node);
   } else if (!script->text.ends_with("activate") && !script->text.ends_with("conda.sh") &&
              !script->text.ends_with("rc")) {
-    tree = surroundings_.files.script(join_path(state_.folder, without_marks(*script).text), Language::shell);
+    const std::string path = without_marks(*script).text;
+    tree = surroundings_.files.script(join_path(launch.folder, path), Language::shell);
+    // A container's folder is not here, but its script may be.
+    if (!tree && launch.allocation.image) tree = surroundings_.files.script(path, Language::shell);
     if (!tree && shares_state) {
-      surroundings_.assume(text("{} is not here, so it was taken to set nothing.", without_marks(*script).text));
+      surroundings_.assume(text("{} is not here, so it was taken to set nothing.", path));
     }
   }
   if (!tree) return true;
@@ -176,11 +203,7 @@ Shell::Status Shell::run_other_script(const Launch& launch, const Syntax& node) 
     return status;
   }
   const Scoped child(state_, state_);
-  std::erase_if(state_.variables, [](const auto& entry) { return !entry.second.is_exported; });
-  for (const Word& variable : launch.variables) {
-    const size_t equals = variable.text.find('=');
-    export_variable(variable.text.substr(0, equals), {variable.text.substr(equals + 1), variable.provenance});
-  }
+  enter(*tree, launch);
   state_.arguments.assign(script, words.end());
   return run(*tree);
 }

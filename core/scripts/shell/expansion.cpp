@@ -88,12 +88,7 @@ Shell::Words Shell::look_up(const std::string& name) {
   if (const auto found = state_.variables.find(name); found != state_.variables.end()) return found->second.items;
   if (name == "PWD" || name == "SLURM_SUBMIT_DIR") return {{name == "PWD" ? state_.folder : "."}};
   if (const auto inherited = surroundings_.variable(name)) return {{*inherited}};
-  if (const auto nodes = surroundings_.request.nodes; nodes && has_word("SLURM_NNODES SLURM_JOB_NUM_NODES", name)) {
-    return {{std::to_string(*nodes)}};
-  }
-  if (has_word("SLURM_GPUS_ON_NODE SLURM_GPUS_PER_NODE", name)) {
-    return {{std::to_string(resolve_hardware(surroundings_.request, surroundings_.sources).gpus.size())}};
-  }
+  if (const auto count = scheduled(name)) return {{std::to_string(*count)}};
   return {{has_word("? $ ! RANDOM", name) ? unknown_text(name) : unset_text(name)}};
 }
 

@@ -1,8 +1,6 @@
 #include "scripts/shell/launch_line.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <utility>
 
 #include "base/error.h"
@@ -11,27 +9,6 @@
 namespace willfit {
 namespace {
 
-struct Wrapper {
-  std::string_view names;
-  std::string_view valued_flags;  // those whose value is the next word
-  std::string_view verb = {};
-  size_t operands = 0;
-};
-
-constexpr std::array wrappers{
-    Wrapper{"nohup time exec sudo setsid unbuffer", "-u -o -f"},
-    Wrapper{"env", "-u -C"},
-    Wrapper{"nice stdbuf numactl", "-n -N -m -C -i -o -e"},
-    Wrapper{"timeout taskset", "-s -k", "", 1},
-    Wrapper{"uv poetry pipenv pixi pdm", "--with --python -p --extra --group --project --directory -e", "run"},
-    Wrapper{"conda mamba micromamba", "-n --name -p --prefix", "run"},
-    Wrapper{"singularity apptainer", "-B --bind --env --overlay --pwd", "exec", 1},
-    Wrapper{"srun",
-            "-A -C -G -J -N -c -e -n -o -p -t -w --account --constraint --container-image --container-mounts "
-            "--cpus-per-task --error --export --gpus --gpus-per-node --gpus-per-task --gres --job-name --jobid --mem "
-            "--mpi --nodelist --nodes --ntasks --ntasks-per-node --output --partition --time"},
-};
-
 constexpr std::string_view job_programs =
     "accelerate-launch deepspeed llama-bench llama-cli llama-server lmf megatron sglang swift torchrun tune";
 
@@ -39,24 +16,6 @@ std::string name_of(const Word& word) { return word.text.substr(word.text.find_l
 
 std::string word_at(const std::vector<Word>& words, size_t index) {
   return index < words.size() ? words[index].text : "";
-}
-
-bool is_assignment(const std::string& word) {
-  const auto end =
-      std::ranges::find_if(word, [](unsigned char letter) { return !std::isalnum(letter) && letter != '_'; });
-  return end != word.begin() && end != word.end() && *end == '=';
-}
-
-// How many words at the front are a wrapper's.
-size_t wrapper_length(const std::vector<Word>& words) {
-  for (const Wrapper& wrapper : wrappers) {
-    if (!has_word(wrapper.names, name_of(words.front()))) continue;
-    if (!wrapper.verb.empty() && word_at(words, 1) != wrapper.verb) return 0;
-    size_t next = wrapper.verb.empty() ? 1 : 2;
-    while (word_at(words, next).starts_with('-')) next += has_word(wrapper.valued_flags, words[next].text) ? 2 : 1;
-    return std::min(next + wrapper.operands, words.size());
-  }
-  return 0;
 }
 
 int rank_of_python(const std::vector<Word>& words) {
@@ -72,21 +31,12 @@ int rank_of_python(const std::vector<Word>& words) {
   if (is_module && names("distributed accelerate vllm sglang")) return 4;
   if (names("merge convert download prepare preprocess export eval evaluate")) return 1;
   const auto is_trainers = [](const Word& word) { return word.text.starts_with("--per_device_train_batch_size"); };
-  return names("train pretrain finetune sft dpo grpo") || std::ranges::any_of(words, is_trainers) ? 4 : 2;
+  return names("train pretrain pretraining finetune sft dpo grpo") || std::ranges::any_of(words, is_trainers) ? 4 : 2;
 }
 
 }  // namespace
 
-void unwrap(Launch& launch) {
-  std::vector<Word>& words = launch.words;
-  while (!words.empty()) {
-    const bool assigns = is_assignment(words.front().text);
-    const size_t length = assigns ? 1 : wrapper_length(words);
-    if (length == 0) return;
-    if (assigns) launch.variables.push_back(words.front());
-    words.erase(words.begin(), words.begin() + static_cast<std::ptrdiff_t>(length));
-  }
-}
+std::string program_of(const std::vector<Word>& words) { return words.empty() ? "" : name_of(words.front()); }
 
 int rank_of(const std::vector<Word>& words) {
   if (words.empty()) return 0;
@@ -94,6 +44,7 @@ int rank_of(const std::vector<Word>& words) {
   const std::string verb = word_at(words, 1);
   if (has_word("-h --help --version", verb)) return 0;
   if (program.starts_with("python") || program.ends_with(".py")) return rank_of_python(words);
+  if (program == "nemo") return verb == "llm" ? 4 : 0;
   if (program == "accelerate") return verb == "launch" ? 4 : 0;
   if (has_word("trl axolotl llamafactory-cli", program)) {
     if (has_word("env fetch preprocess version webui", verb)) return 0;

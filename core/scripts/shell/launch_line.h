@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "clusters/options.h"
 #include "scripts/surroundings.h"
 #include "settings/command.h"
 
@@ -14,10 +16,18 @@ struct Launch {
   std::vector<Word> words;
   std::string folder;
   std::string input;  // the path that its here-document is kept under, for `python -`
+  Allocation allocation;
+  ToolOptions submitted;                           // the flags of `sbatch`, which win over the script's own
+  std::optional<std::vector<std::string>> passed;  // in a container, the only variables that come from outside
+
+  bool inherits(const std::string& name) const;
 };
 
 // Moves the NAME=value words at its front to its variables, and drops srun, nohup and the like with their flags.
+// What Slurm and `docker run` ask for goes to its allocation.
 void unwrap(Launch& launch);
+// The name of the first word, without its folder.
+std::string program_of(const std::vector<Word>& words);
 // How surely these words start a job. 0 if they do not.
 int rank_of(const std::vector<Word>& words);
 // The likeliest, and the first of those. Null if there is none.

@@ -23,7 +23,8 @@ TEST(LaunchLine, WrappersAndTheirFlagsAreDropped) {
   EXPECT_EQ(launch.words[0].text, "python");
   ASSERT_EQ(launch.variables.size(), 2);
   EXPECT_EQ(launch.variables[1].text, "B=2");
-  EXPECT_TRUE(launch_of("srun -N").words.empty());
+  EXPECT_EQ(launch.allocation.ram.value, 9 * GiB);
+  EXPECT_TRUE(launch_of("srun --mpi").words.empty());
 }
 
 TEST(LaunchLine, TrainingOutranksWhatStandsAroundIt) {

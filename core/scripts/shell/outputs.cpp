@@ -47,7 +47,7 @@ std::optional<std::string> Shell::output_of(const Words& words, const Redirectio
 
 std::string Shell::substitute(const Syntax& node) {
   if ((mentions(node, "nvidia-smi") && mentions(node, "wc")) || mentions(node, "cuda.device_count()")) {
-    return std::to_string(resolve_hardware(surroundings_.request, surroundings_.sources).gpus.size());
+    return std::to_string(count_cards());
   }
   surroundings_.spend(std::ssize(state_.variables));
   const Scoped inner(state_, state_);

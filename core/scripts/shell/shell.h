@@ -15,10 +15,15 @@ namespace willfit {
 // Follows a shell script without running it, and collects the commands that may start a job.
 class Shell {
  public:
-  explicit Shell(Surroundings& surroundings) : surroundings_(surroundings) {}
+  explicit Shell(Surroundings& surroundings)
+      : surroundings_(surroundings), state_{.allocation = surroundings.allocation} {}
 
   // `arguments` start with $0.
   void run_script(const Syntax& tree, const std::vector<Word>& arguments, bool is_certain = true);
+  // A script that `launch` starts, whose words are its arguments from $0.
+  void run_launched(const Syntax& tree, const Launch& launch);
+  // One command, whose words stand as they are.
+  void run_line(Launch launch);
   void export_variable(const std::string& name, const Word& value);
   const std::vector<Launch>& launches() const { return launches_; }
 
@@ -37,6 +42,7 @@ class Shell {
     Words arguments;
     std::string folder = ".";
     Flow flow = Flow::next;
+    Allocation allocation;
   };
   // What a redirected statement gives its command.
   struct Redirection {
@@ -65,7 +71,13 @@ class Shell {
   Status run_function(const Syntax& body, Words arguments);
   std::optional<Status> run_builtin(const Launch& launch, const Syntax& node);
   Status run_other_script(const Launch& launch, const Syntax& node);
+  void enter(const Syntax& tree, const Launch& launch);
   bool continues_launch(const Words& words);
+
+  // scheduler.cpp
+  void read_directives(const Syntax& tree, const ToolOptions& submitted);
+  int64_t count_cards() const;
+  std::optional<int64_t> scheduled(const std::string& name) const;
 
   // assignments.cpp
   Status run_redirected(const Syntax& node);

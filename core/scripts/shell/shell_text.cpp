@@ -47,6 +47,11 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
+std::vector<Word> unmarked(std::vector<Word> words) {
+  for (Word& word : words) word = without_marks(word);
+  return words;
+}
+
 bool matches_glob(std::string_view pattern, std::string_view subject) {
   if (pattern.size() > longest_matched || subject.size() > longest_matched) return pattern == subject;
   size_t at = 0;

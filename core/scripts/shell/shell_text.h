@@ -17,6 +17,7 @@ std::string unset_text(std::string_view name);
 std::optional<std::string> as_in_shell(std::string_view marked);
 // For a launch line, where a variable that is not set is one that the user has yet to give.
 Word without_marks(Word word);
+std::vector<Word> unmarked(std::vector<Word> words);
 
 // In quotes, where the shell would need them.
 std::string shell_word(const std::string& word);

@@ -82,7 +82,8 @@ def parse_yaml(text: str, name: str, with_lines: bool = True) -> object:
 
     Loader.add_constructor("tag:yaml.org,2002:map", construct_map)
     try:
-        return yaml.load(text, Loader)
+        documents = [document for document in yaml.load_all(text, Loader) if document is not None]
+        return documents if len(documents) > 1 else next(iter(documents), None)
     except yaml.MarkedYAMLError as error:
         mark, began = error.problem_mark, error.context_mark
         where = f"{name}:{mark.line + 1}" if mark and with_lines else name

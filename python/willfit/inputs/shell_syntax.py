@@ -36,6 +36,9 @@ def parse_shell(text: str, name: str) -> Node:
     def between(begin: int, end: int) -> str:
         return source[begin:end].decode(errors="replace")
 
+    def is_directive(comment: tree_sitter.Node) -> bool:
+        return source.startswith(b"#SBATCH", comment.start_byte) and comment.start_point[1] == 0
+
     def convert(node: tree_sitter.Node, role: str, depth: int) -> Node:
         line, begin, end = node.start_point[0] + 1, lines.offset(*node.start_point), lines.offset(*node.end_point)
         if depth > DEEPEST:
@@ -52,7 +55,7 @@ def parse_shell(text: str, name: str) -> Node:
         for index, child in enumerate(node.children):
             if node.type in HOLD_TEXT and child.start_byte > position:
                 children.append(Node("string_content", "", between(position, child.start_byte), line, 0, 0, []))
-            if child.type != "comment":
+            if child.type != "comment" or (depth == 0 and is_directive(child)):
                 children.append(convert(child, node.field_name_for_child(index) or "", depth + 1))
             position = child.end_byte
         if node.type in HOLD_TEXT and node.end_byte > position:
