@@ -41,7 +41,9 @@ int64_t parse_bytes(std::string_view written, const std::string& where) {
 
 std::string format_bytes(int64_t bytes) {
   const double mib = static_cast<double>(bytes) / MiB;
-  return bytes < GiB ? text("{:.0f} MiB", mib) : text("{:.1f} GiB", mib / 1024);
+  if (bytes < GiB) return text("{:.0f} MiB", mib);
+  const std::string gib = text("{:.1f}", mib / 1024);
+  return text("{}{} GiB", with_commas(std::stoll(gib)), gib.substr(gib.size() - 2));
 }
 
 }  // namespace willfit
