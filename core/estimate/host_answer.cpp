@@ -23,7 +23,8 @@ std::string describe(const Loaders& loaders, LoaderPart part) {
     case LoaderPart::workers:
       return loaders.workers > 0 ? text("{} processes", count_workers(loaders)) : "the ranks make their own samples";
     case LoaderPart::index_copies:
-      return text("{} x {}", by_rank(loaders.workers, "workers"), format_bytes(pickled_bytes(loaders, Guess::best)));
+      return text("{} x {}{}", by_rank(loaders.workers, "workers"), format_bytes(pickled_bytes(loaders, Guess::best)),
+                  loaders.evaluation_batch.empty() ? "" : ", and validation's");
     case LoaderPart::indices: return "in the ranks, on a first run";
     case LoaderPart::pickling: return "one more copy in each rank";
     case LoaderPart::index_building: return "for the largest file";

@@ -12,8 +12,8 @@ namespace {
 // CUDA's libraries and the data come on top, and were not measured: the upper figure is a judgement.
 constexpr std::array process_gib{0.41, 0.47, 3.0};
 
-// NCCL's segments are 6 to 10 MB each, and how many it makes depends on the links. Jobs on 4 and 8 cards are reported
-// to fail in 64 MiB and to run in 1 GiB (docs/host.md), so this is a judgement between the two.
+// NCCL's segments are 6 to 10 MB each, and how many it makes depends on the links. Four cards are reported to fail
+// in 64 MiB, and eight to run in 1 GiB (docs/host.md), so this is a judgement between the two.
 constexpr int64_t most_nccl_shm_a_rank = 64 * MiB;
 
 bool has_loaders(Phase phase) { return phase > Phase::resume && phase != Phase::merge; }

@@ -36,7 +36,7 @@ int64_t parse_tokens(const std::string& written) {
 }
 
 std::string in_words(double tokens) {
-  if (tokens >= 1e12) return text("{:.3g} trillion", tokens / 1e12);
+  if (tokens >= 1e12) return text("{:.5g} trillion", tokens / 1e12);
   if (tokens >= 1e9) return text("{:.4g} billion", tokens / 1e9);
   return with_commas(std::llround(tokens));
 }
@@ -107,12 +107,10 @@ Remainder find_remainder(const Survey& survey, const StatedSize& stated, const D
   }
   // A hundredth more, so that the blend's margin starts no second epoch.
   const double read = static_cast<double>(demand.samples.value_or(0)) * static_cast<double>(demand.sequence_length);
-  const double rest = std::clamp(1.01 * read / demand.share, 1e6, most_dataset_tokens);
-  return {
-      {rest, rest, rest},
-      text("The data is no larger than the {} tokens that the run reads. More takes more RAM: give --dataset-tokens "
-           "or --dataset-size. It is",
-           in_words(read))};
+  const double rest = std::clamp(demand.share > 0 ? 1.01 * read / demand.share : 0, 1e6, most_dataset_tokens);
+  const std::string size = read > 0 ? text("no larger than the {} tokens that the run reads", in_words(read)) : "small";
+  return {{rest, rest, rest},
+          text("The data is {}. More takes more RAM: give --dataset-tokens or --dataset-size. It is", size)};
 }
 
 void state(Reader& reader, const Survey& survey, const Remainder& remainder, const StatedSize& stated) {

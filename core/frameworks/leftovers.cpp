@@ -17,7 +17,8 @@ constexpr std::string_view harmless_names =
     "max_steps max_train_samples metric_for_best_model model_revision num_of_sequences num_train_epochs output_dir "
     "overwrite_cache overwrite_output_dir pad_token prediction_loss_only preprocessing_num_workers project "
     "remove_unused_columns report_to restore_callback_states_from_checkpoint run_name seed shuffle_dataset "
-    "skip_memory_metrics streaming tf32 token tokenizer_name train_file train_sampling_strategy truncation_mode "
+    "skip_memory_metrics start_method streaming tf32 token tokenizer_name train_file train_sampling_strategy "
+    "truncation_mode "
     "trust_remote_code use_fast_tokenizer use_rslora validation_file validation_split_percentage weight_decay";
 constexpr std::string_view harmless_prefixes =
     "adam_* dataloader_* dataset_* ddp_* env.* hub_* log_* logging_* lr_scheduler_* push_to_hub* save_* trackio_* "

@@ -66,7 +66,7 @@ Start read_start(Reader& reader, std::string_view keys) {
   if (reader.out.gpu.system == System::windows) return {StartMethod::spawn, "Windows cannot fork, and WSL2 can."};
   if (method == "fork") return {};
   return {method == "spawn" ? StartMethod::spawn : StartMethod::forkserver,
-          setting.name == "start_method" ? "Call multiprocessing.set_start_method('fork') as the script starts."
+          setting.name == "start_method" ? "Start the workers with multiprocessing.set_start_method('fork')."
                                          : text("Set {} to fork.", setting.name)};
 }
 

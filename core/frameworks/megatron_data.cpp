@@ -33,7 +33,7 @@ std::array<double, splits> parse_split(const MegatronData& data) {
   const std::vector<std::string> words = split(numbers, " ");
   std::array<double, splits> shares{};
   for (size_t i = 0; i < std::min(words.size(), splits); ++i) shares.at(i) = parse_number(words[i]).value_or(-1);
-  if (words.size() > splits || shares[0] <= 0 || std::ranges::min(shares) < 0) {
+  if (words.size() > splits || std::ranges::max(shares) <= 0 || std::ranges::min(shares) < 0) {
     throw BadInput(text("{} must be up to three shares, for training, validation and testing, such as 969,30,1, and "
                         "not '{}'",
                         data.split_setting.name, data.split),
@@ -52,10 +52,20 @@ void require_weights(const MegatronBlend& blend) {
                  blend.setting.where);
 }
 
+// Megatron takes words that do not pair up as prefixes, the numbers too, and then finds no such files.
+void refuse_unpaired(Reader& reader, const MegatronBlend& blend) {
+  const auto is_number = [](const std::string& word) { return parse_number(word).has_value(); };
+  const auto numbers = std::ranges::count_if(blend.prefixes, is_number);
+  if (!blend.weights.empty() || numbers == 0 || numbers == std::ssize(blend.prefixes)) return;
+  reader.refuse(blend.setting, text("The weights and the paths in {} do not pair up.", blend.setting.name),
+                "Put one weight before each path, or none before any.");
+}
+
 BlendFiles files_of(Reader& reader, const MegatronData& data, const MegatronBlend& blend, const Demand& demand,
                     size_t split) {
   if (data.mock) return {{{{mock_shard}}, {{mock_shard}}, {{mock_shard}}}};
   require_weights(blend);
+  refuse_unpaired(reader, blend);
   return size_blend(reader, blend, demand, data.vocabulary, split == 0);
 }
 
@@ -149,6 +159,9 @@ void read_megatron_data(Reader& reader, const MegatronData& data) {
   reader.out.names.workers = data.workers_setting;
   reader.out.way_to_fork = data.way_to_fork;
   state_fork(reader);
+  if (data.mock && !(reader.request.dataset_tokens + reader.request.dataset_size).empty()) {
+    reader.assume("The job reads none of Megatron's data files, so the data set's size changes nothing.");
+  }
 }
 
 }  // namespace willfit

@@ -25,21 +25,31 @@ std::string word_in(Settings& settings, std::string_view key) {
   return is_knowable(settings, key) ? settings.spelling(key) : "";
 }
 
+void assume_one_file(Reader& reader, const std::string& list) {
+  reader.assume(text("{} is not here, so the data is taken as one pair of files.", list));
+}
+
+std::optional<std::vector<std::string>> listed_in_file(Reader& reader, std::string_view key) {
+  const std::string path = word_in(reader.settings, key);
+  if (path.empty()) return std::nullopt;
+  for (const std::string& place : reader.files.places_of(path)) {
+    if (const auto list = reader.sources.script_text(place)) return split(*list, " \t\r\n");
+  }
+  assume_one_file(reader, path);
+  return std::nullopt;
+}
+
 void read_blends(Reader& reader, MegatronData& data) {
   Settings& settings = reader.settings;
   data.blend = blend_in(settings, "data_path");
-  if (const std::string path = word_in(settings, "data_args_path"); !path.empty()) {
-    for (const std::string& place : reader.files.places_of(path)) {
-      const auto file = reader.sources.script_text(place);
-      if (!file) continue;
-      data.blend = parse_blend(split(*file, " \t\r\n"), settings.named("data_args_path"));
-      break;
-    }
+  if (const auto words = listed_in_file(reader, "data_args_path")) {
+    data.blend = parse_blend(*words, settings.named("data_args_path"));
   }
   const std::string path = word_in(settings, "per_split_data_args_path");
   const auto listed = path.empty() ? std::nullopt : reader.files.document(path);
   Settings lists;
   if (listed) lists.add(*listed);
+  if (!listed && !path.empty()) assume_one_file(reader, path);
   for (size_t i = 0; i < split_names.size(); ++i) {
     data.blend_per_split.at(i) =
         listed ? blend_in(lists, split_names.at(i)) : blend_in(settings, text("{}_data_path", split_names.at(i)));

@@ -30,7 +30,7 @@ int64_t add_shard(Indices& indices, const Shard& shard, const Demand& demand, co
                     (rules.offsets == IndexRules::Offsets::narrowest && entries > INT32_MAX);
   const int64_t document_index = checked_product(entries, 4);
   const int64_t sample_index = checked_product(samples + 1, wide ? 16 : 8);
-  const int64_t shuffle_index = checked_product(samples, samples >= UINT32_MAX - 1 ? 8 : 4);
+  const int64_t shuffle_index = checked_product(samples, samples >= int64_t{UINT32_MAX} - 1 ? 8 : 4);
   int64_t& holder = rules.caches_shards ? indices.cached : indices.own;
   holder = checked_sum(holder, document_index + sample_index + shuffle_index);
   indices.own = checked_sum(indices.own, checked_product(documents, 4));  // the ids of the split's documents

@@ -38,7 +38,7 @@ int64_t pickled(const Loaders& loaders, size_t split, Guess guess) {
 int64_t interpreter(const Loaders& loaders, Guess guess) {
   if (loaders.start == StartMethod::fork) return choose(guess, {5 * MiB, 10 * MiB, 256 * MiB});
   const bool is_megatron = loaders.corpus && loaders.corpus->has_indices();
-  return choose(guess, {from_gib(0.27), from_gib(is_megatron ? 0.27 : 0.47), from_gib(1.5)});
+  return choose(guess, {262 * MiB, is_megatron ? 262 * MiB : from_gib(0.47), from_gib(1.5)});
 }
 
 template <typename Round>

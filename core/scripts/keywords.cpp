@@ -102,4 +102,10 @@ void Keywords::translate(std::string_view inner, std::string_view own) {
   }
 }
 
+void put_start_method(Keywords& keywords) {
+  for (const Keywords::Call* call : keywords.calls.named("set_start_method")) {
+    keywords.put_argument("start_method", *call, 0, "method");
+  }
+}
+
 }  // namespace willfit

@@ -39,6 +39,7 @@ void put_transformers_model(Keywords& keywords);
 void put_unsloth_model(Keywords& keywords);
 void put_processor(Keywords& keywords);
 void put_trainer(Keywords& keywords);
+void put_start_method(Keywords& keywords);
 // `variables` are the script's own options and globals, which may name the length where no call does.
 void put_row_length(Keywords& keywords, const python::Contents& variables);
 void put_generation(Keywords& keywords);

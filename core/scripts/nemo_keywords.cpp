@@ -220,9 +220,7 @@ const Call* find_nemo_job(const std::vector<Call*>& calls) {
 }
 
 std::string put_nemo_job(Keywords& keywords, const Call& job) {
-  for (const Call* call : keywords.calls.named("set_start_method")) {
-    keywords.put_argument("start_method", *call, 0, "method");
-  }
+  put_start_method(keywords);
   keywords.put_default("start_method", "fork");
   if (job.last() == "MegatronGPTModel") return "MegatronGPTModel";
 

@@ -88,7 +88,10 @@ ModelLoading put_job(Keywords& keywords, const python::Interpreter& interpreter)
     put_engine(keywords);
     return ModelLoading::by_script;
   }
-  if (calls.trains()) put_trainer(keywords);
+  if (calls.trains()) {
+    put_trainer(keywords);
+    put_start_method(keywords);
+  }
   if (calls.entry == "generate") put_generation(keywords);
   put_processor(keywords);
   python::Contents variables = interpreter.options().declared;

@@ -61,9 +61,12 @@ Finding filled_by(const Estimate& estimate, LoaderPart part, int64_t bytes) {
     finding.fix = text("Limit it with {}, or put it on a local disk.", loaders.file_cache->setting);
   } else if (part == LoaderPart::indices || part == LoaderPart::index_building) {
     finding.message = text("Megatron's sample indices may take {} in the ranks of a node.", size);
-    finding.fix =
-        "Give the data a cache folder and build the indices beforehand, so that every rank maps them. "
-        "Several smaller files take less to build than one large one.";
+    const Indices& training = loaders.corpus->at(Guess::best).splits[0];
+    finding.fix = text(
+        "Build them beforehand, into a cache folder: a run that finds them saves about {}. Several "
+        "smaller files take less to build than one large one. Each rank with a loader keeps up to {} "
+        "regardless.",
+        format_bytes(training.cached + training.building), format_bytes(training.own));
   } else if (part == LoaderPart::workers) {
     finding.message = text("The node's {} data workers may take {}.", count_workers(loaders), size);
     if (loaders.sample_bytes > 16 * MiB) {
@@ -78,6 +81,7 @@ Finding filled_by(const Estimate& estimate, LoaderPart part, int64_t bytes) {
                            count_workers(loaders), loaders.prefetch, size);
     finding.fix = "Use fewer workers or smaller batches.";
     if (loaders.prefetch > 2) {
+      finding.message += " The queues fill if an epoch is that long and the workers outrun the training.";
       Loaders shallow = loaders;
       shallow.prefetch = 2;
       finding.settings.insert(finding.settings.begin(), names.prefetch);
