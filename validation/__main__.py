@@ -13,6 +13,7 @@ from validation import (
     differential,
     examples,
     llama_cpp,
+    loaders,
     notebooks,
     record,
     rows,
@@ -72,6 +73,12 @@ def run_score(options: argparse.Namespace) -> bool:
     return bool(scored)
 
 
+def run_loaders(options: argparse.Namespace) -> bool:
+    for version in options.megatron:
+        loaders.record(stack_of(options), version)
+    return loaders.run()
+
+
 def run_accuracy(options: argparse.Namespace) -> bool:
     return accuracy.PAGE.write_text(accuracy.updated_page(rows.score(rows.load()))) > 0
 
@@ -99,6 +106,8 @@ def make_parser() -> argparse.ArgumentParser:
     command("zero", lambda options: zero.run(stack_of(options)), "compare with real DeepSpeed on two CPU ranks")
     sub = command("llama-cpp", lambda options: llama_cpp.run(options.build), "compare with real llama.cpp", False)
     sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")
+    sub = command("loaders", run_loaders, "compare with Megatron's real data sets under real workers")
+    sub.add_argument("--megatron", nargs="+", default=[], metavar="VERSION", help="measure and record these first")
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)
