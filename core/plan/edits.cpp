@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "clusters/workload.h"
 #include "frameworks/frameworks.h"
 #include "plan/trials.h"
 #include "scripts/shell/shell_text.h"
@@ -21,11 +22,6 @@ constexpr std::string_view may_be_calls =
 bool is_below(const std::string& key, const std::string& above) { return key.starts_with(above + "."); }
 std::string top_of(const std::string& key) { return key.substr(0, key.find('.')); }
 bool is_python(const std::string& file) { return language_of(file).value_or(Language::shell) != Language::shell; }
-
-bool is_document(const std::string& where) {
-  const std::string file = file_of(where);
-  return file != where ? !language_of(file) : lower(file).ends_with(".toml");  // TOML's keys have no lines
-}
 
 std::string spelling(const Value& value) {
   const auto* string = value.get<std::string>();
@@ -90,6 +86,11 @@ Editor::Editor(const Request& request, Sources& sources, const Moves& moves, con
   JobFiles files(sources);
   Surroundings surroundings(bare, sources, files);
   job_ = gather_job(surroundings);
+  is_contained_ = static_cast<bool>(surroundings.allocation.image);
+  for (const std::string& path : request.files) {
+    const auto document = language_of(path) ? std::nullopt : sources.document(path);
+    if (document && is_workload(document->content)) manifest_ = document->name;
+  }
   for (const Settings::Setting& setting : job_.settings.all()) {
     const bool is_side = std::ranges::count(side_prefixes, top_of(setting.name)) > 0;
     if (!is_side && is_document(setting.where)) document_ = file_of(setting.where);
@@ -100,6 +101,13 @@ Editor::Editor(const Request& request, Sources& sources, const Moves& moves, con
     words_.push_back({word, {.where = the_command, .span = {begin, std::ssize(launch_)}}});
   }
   if (!job_.command.in_script.empty()) words_ = job_.command.in_script;
+}
+
+// A manifest's keys are not the job's.
+bool Editor::is_document(const std::string& where) const {
+  const std::string file = file_of(where);
+  if (file == manifest_) return false;
+  return file != where ? !language_of(file) : lower(file).ends_with(".toml");  // TOML's keys have no lines
 }
 
 // A file that the job only refers to is known once the reader has included it.
@@ -189,6 +197,7 @@ Value::Map Editor::as_variable(const Value::Entry& change) const {
   if (in_line != words_.end() && in_line->provenance.span.end > 0) {
     return joined(edit_at("export", in_line->provenance.where, in_line->provenance.span), named);
   }
+  if (is_contained_) return edit_at("manual", "");  // a variable from outside would not reach the job
   const auto program = std::ranges::find_if(words_, [](const Word& word) {
     return word.provenance.span.end > 0 && word.text.find('=') == std::string::npos;
   });
@@ -273,6 +282,7 @@ Value::List Editor::pointers(const Value::Map& changes) const {
 
 std::string Editor::main_file(const Edits& edits) const {
   if (!words_.empty() && words_.back().provenance.where != the_command) {
+    if (file_of(words_.back().provenance.where) == manifest_) return {};
     for (const std::string& file : request_.files) {
       if (language_of(file) == Language::shell) return file;
     }

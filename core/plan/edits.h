@@ -47,6 +47,7 @@ class Editor {
   std::string pointer_to(const std::string& prefix) const;
   std::string side_file(const std::string& prefix) const;
   std::string main_file(const Edits& edits) const;
+  bool is_document(const std::string& where) const;
   const Settings::Setting* written(const std::string& key) const;
 
   Request request_;
@@ -55,6 +56,8 @@ class Editor {
   Gathered job_;  // without --set
   Settings read_;
   std::string document_;  // the job's own YAML, JSON or TOML
+  std::string manifest_;  // of a cluster, which is never edited
+  bool is_contained_ = false;
   std::string launch_;
   std::vector<Word> words_;
 };

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "scripts/scripts.h"
 #include "scripts/shell/shell.h"
+#include "scripts/shell/shell_text.h"
 #include "scripts/workloads.h"
 
 namespace willfit {
@@ -58,9 +59,15 @@ void attach_script(Launched& launched, const Launch& launch, Surroundings& surro
   if (launched.script) surroundings.script = path;
 }
 
+// Its spans are those of the words in one line, quoted for a shell.
 Launch typed_launch(const Surroundings& surroundings) {
   Launch launch{.folder = ".", .allocation = surroundings.allocation};
-  for (const std::string& word : surroundings.request.command) launch.words.push_back({word, {.where = "the command"}});
+  int64_t begin = 0;
+  for (const std::string& word : surroundings.request.command) {
+    const int64_t end = begin + std::ssize(shell_word(word));
+    launch.words.push_back({word, {.where = "the command", .span = {begin, end}}});
+    begin = end + 1;
+  }
   return launch;
 }
 

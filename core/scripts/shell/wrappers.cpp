@@ -90,7 +90,12 @@ bool drop_docker(Launch& launch) {
   const auto run = read_docker_run(unmarked(launch.words), launch.allocation);
   if (!run) return false;
   replace_front(launch.words, run->length, run->entrypoint);
-  for (Word& word : launch.words) word.text = run->outside(word.text);
+  for (Word& word : launch.words) {
+    const std::string outside = run->outside(word.text);
+    if (outside != word.text)
+      word.provenance.span = {word.provenance.span.end, word.provenance.span.end};  // not as written
+    word.text = outside;
+  }
   launch.passed = run->passed;
   std::erase_if(launch.variables, [&](const Word& variable) {
     return !launch.inherits(variable.text.substr(0, variable.text.find('=')));
