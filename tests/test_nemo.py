@@ -127,3 +127,24 @@ def test_a_degree_that_the_strategy_overwrites_is_a_finding(check_files):
 def test_other_jobs_are_declined(check_files, name, content):
     with pytest.raises(NotModelledError):
         check_files(f"{name} {MACHINE}", {name: content})
+
+
+def test_an_assignment_that_may_not_run_is_asked_for(check_files):
+    script = RECIPE.replace("recipe.data.global", "if open('x').read() == 'y': recipe.data.global")
+    with pytest.raises(BadInputError, match=r"--set data\.global_batch_size="):
+        check_files("job.py --gpus H100", {"job.py": script})
+
+
+def test_a_helper_that_is_not_here_is_named(check_files):
+    script = RECIPE.replace("run.run(", "from lab import tune; tune(recipe); run.run(")
+    assumptions = check_files("job.py --gpus H100", {"job.py": script})["assumptions"]
+    assert [line[:39] for line in assumptions if "is given" in line] == ["tune at job.py:10 is given the recipe. "]
+
+
+def test_a_checkout_of_nemo_beside_the_script_is_still_the_library(check_files):
+    answer = check_files(f"job.py {MACHINE}", {"job.py": SCRIPT, "nemo/collections/__init__.py": "llm = None"})
+    assert answer["job"]["framework"] == "nemo"
+
+
+def test_no_answer_claims_a_measured_run(check_files):
+    assert check_files("job.py --gpus 8xH100", {"job.py": SCRIPT})["basis"] == "source"

@@ -143,7 +143,11 @@ std::span<const Evidence> evidence_table() { return table; }
 std::vector<std::string> paths_of(const Reading& reading) {
   if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
-  if (job.megatron) return megatron_paths(job);
+  if (job.megatron) {
+    std::vector<std::string> paths = megatron_paths(job);
+    if (reading.framework == "nemo") paths.emplace_back("NeMo");
+    return paths;
+  }
   std::vector<std::string> paths{
       "framework " + reading.framework,
       "model " + job.architecture.type,

@@ -26,7 +26,7 @@ constexpr std::string_view harmless_elsewhere =
     "optim.config.main_grads_dtype optim.config.min_lr optim.config.overlap_* optim.config.params_dtype "
     "optim.config.weight_decay optim.constant_steps "
     "optim.m* optim.precision optim.warmup_steps pipeline_parallelism_type tokenizer* v verbose warmup_steps y yes "
-    "log.* resume.*";
+    "log.* resume.* model.optim.* optim.config.log_* optim.config.barrier_*";
 
 bool is_visible(const Settings& settings, const std::string& key) {
   const Settings::Setting* setting = settings.peek(key);

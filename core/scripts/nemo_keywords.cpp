@@ -79,12 +79,21 @@ class Tree {
     put_positional(key, prefix, call);
     for (const Field& field : call.fields) put(prefix + field.name, field.value, field.written);
     if (call.is_open) keywords_.put_unknown("", call.node);
+    put_assignments(prefix, call);
+  }
+
+  void put_assignments(const std::string& prefix, const Call& call) {
     for (const Call* setter : keywords_.calls.all) {
       if (setter->parent != &call || !setter->name.ends_with('=') || setter->fields.empty()) continue;
       const Field& field = setter->fields.front();
       const bool is_deep = setter->name.find("().") != std::string::npos;
       const std::string path = is_deep ? path_of(setter->name.substr(0, setter->name.size() - 1)) : field.name;
-      put(prefix + path, field.value, field.written);
+      const bool may_not_run = !setter->is_certain && call.is_certain;
+      if (may_not_run && has_word(objects, prefix + path)) {
+        keywords_.surroundings.assume(
+            text("The assignment at {} is made. Only running the script would tell.", place_of(*setter)));
+      }
+      put(prefix + path, may_not_run && !has_word(objects, prefix + path) ? Datum() : field.value, field.written);
     }
   }
 
@@ -208,6 +217,19 @@ void put_extras(Keywords& keywords) {
   if (executor) put_executor(keywords, *executor);
 }
 
+// A function from a module that is not here may change the recipe that it is given.
+void note_helpers(Keywords& keywords, const Call& job) {
+  const auto is_the_job = [&](const Datum& value) { return python::call_behind(value) == &job; };
+  for (const Call* call : keywords.calls.all) {
+    if (is_nemos(*call) || has_word("add run print info", call->last()) || call->name.ends_with('=')) continue;
+    if (std::ranges::none_of(call->items, is_the_job) && std::ranges::none_of(call->fields, is_the_job, &Field::value))
+      continue;
+    keywords.surroundings.assume(
+        text("{} at {} is given the recipe. Its code is not here, so it was taken to change nothing.", call->last(),
+             place_of(*call)));
+  }
+}
+
 }  // namespace
 
 const Call* find_nemo_job(const std::vector<Call*>& calls) {
@@ -235,6 +257,7 @@ std::string put_nemo_job(Keywords& keywords, const Call& job) {
     if (const Field* data = job.field("datamodule")) tree.put("data", data->value, data->written);
   }
   put_extras(keywords);
+  note_helpers(keywords, job);
   return "llm." + std::string(callee_of(job).last());
 }
 

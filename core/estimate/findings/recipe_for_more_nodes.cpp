@@ -20,6 +20,7 @@ void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& 
   const megatron::Degrees& degrees = job.megatron->degrees;
   if (degrees.data * degrees.context > 1 || job.megatron->update.kind == megatron::Update::Kind::whole) return;
   if (std::ranges::count(reading.findings, "recipe-for-more-nodes", &Finding::code) > 0) return;
+  const bool recomputes = job.megatron->recompute.layers == megatron::Recompute::Layers::uniform;
   found.push_back(
       {.code = "recipe-for-more-nodes",
        .severity = Severity::warning,
@@ -27,7 +28,8 @@ void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& 
        .message = text("A step of {} micro batches in a row suggests a recipe for more nodes. These {} GPUs hold just "
                        "one copy of the model, so the distributed optimizer has no other rank to share its state with.",
                        with_commas(job.accumulation), degrees.ranks()),
-       .fix = "Twice the nodes halve that state on each GPU. On these nodes, recompute activations."});
+       .fix = text("Twice the nodes halve that state on each GPU.{}",
+                   recomputes ? "" : " On these nodes, recompute activations.")});
 }
 
 }  // namespace willfit

@@ -188,7 +188,8 @@ def stage_table(answer: Answer) -> list[str]:
         peak, state = stage["peak_allocated_bytes"], stage["state_bytes"]
         figures = f"{stage['layers']:>6}{stage['in_flight']:>11}{gib(state):>8}{gib(peak - state):>13}{gib(peak):>8}"
         lines.append(f"  {name:<9}{figures}{'  fullest' if stage['fullest'] else ''}")
-    heading = ["Pipeline stages, in GiB", "  stage    layers  in flight   state  activations    peak"]
+    rest = "activations" if answer["gpu"]["peak_phase"] in ("forward", "backward") else "temporaries"
+    heading = ["Pipeline stages, in GiB", f"  stage    layers  in flight   state  {rest}    peak"]
     return heading + lines if lines else []
 
 
