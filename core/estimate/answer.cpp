@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/text.h"
 #include "estimate/host_answer.h"
 
@@ -201,6 +202,7 @@ Value to_answer(const Estimate& estimate) {
       {"host", host_answer(estimate)},
       {"shm", shm_answer(estimate)},
       {"engine", engine(estimate.outcome)},
+      {"settings", Secrets().hide_in(reading.settings)},
       {"versions", versions(reading.stack)},
       {"evidence", evidence(reading)},
       {"findings", findings(estimate.findings)},

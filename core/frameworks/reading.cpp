@@ -106,6 +106,9 @@ Reading read_job(const Request& request, Sources& sources, const AfterReading& t
   list_leftovers(reader, framework.harmless);
   if (then) then(reader, command);
 
+  for (const Settings::Setting& setting : settings.all()) {
+    if (setting.known) reading.settings.push_back({setting.name, setting.value});
+  }
   drop_unused_packages(reading);
   note_versions(reading);
   reading.assumptions.insert(reading.assumptions.end(), hardware.assumptions.begin(), hardware.assumptions.end());

@@ -70,6 +70,7 @@ struct Reading {
   int64_t shm = 0;                       // likewise
   std::string shm_where;
   Stack stack;
+  Value::Map settings;  // those whose values are known, by their own names
   std::string framework;
   std::string model;
   Names names;
