@@ -99,6 +99,7 @@ Value to_answer(const Diagnosis& diagnosis) {
       {"plans", diagnosis.plans},
       {"assumptions", list_of(diagnosis.assumptions)},
       {"snapshots", diagnosis.snapshots},
+      {"recordings", diagnosis.recordings},
   };
 }
 

@@ -72,7 +72,8 @@ struct Diagnosis {
   std::vector<Finding> findings;
   std::vector<std::string> assumptions;
   Value::List plans;
-  Value::List snapshots;  // a report for each GPU of each
+  Value::List snapshots;   // a report for each GPU of each
+  Value::List recordings;  // a summary of each node, the one that tells most first
 
   void settle(Cause found);
   // The likeliest cause. The one that it replaces becomes an alternative.

@@ -151,6 +151,7 @@ Diagnosis why(const Remains& remains, const Request& request, Sources& sources) 
 
   GivenJob job(request, clues ? &*clues : nullptr, sources);
   if (clues && remains.snapshots.empty()) use_job(*clues, job, sources, diagnosis);
+  explain_recordings(remains.recordings, diagnosis);
   if (job.estimate) diagnosis.findings = job.estimate->findings;
   if (clues && diagnosis.cause == Cause::not_memory)
     tie_crash_to_setting(*clues, std::vector(diagnosis.findings), diagnosis);
@@ -162,6 +163,7 @@ Diagnosis why(const Remains& remains, const Request& request, Sources& sources) 
   diagnosis.plans = job.plans(sources);
   diagnosis.assumptions = job.assumptions();
   advise(diagnosis, job.is_given());
+  follow_up_recordings(remains.recordings, diagnosis);
   return diagnosis;
 }
 

@@ -5,6 +5,7 @@
 
 #include "diagnose/diagnosis.h"
 #include "diagnose/log.h"
+#include "diagnose/recording_rules.h"
 #include "diagnose/snapshot.h"
 #include "settings/sources.h"
 
@@ -14,6 +15,7 @@ namespace willfit {
 struct Remains {
   Log log;
   std::vector<Snapshot> snapshots;
+  Recordings recordings;  // the log holds their exceptions too: see add_exceptions
 };
 
 // From the log alone.

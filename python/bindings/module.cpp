@@ -9,6 +9,7 @@
 #include "frameworks/gathering.h"
 #include "plan/answer.h"
 #include "python_sources.h"
+#include "recordings.h"
 #include "remains.h"
 #include "values.h"
 
@@ -176,4 +177,5 @@ NB_MODULE(_core, module) {
   module.def("finding_pages", willfit::all_pages);
   module.def("evidence", willfit::evidence);
   module.def("replay", willfit::replay_events);
+  willfit::bind_recordings(module);
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "diagnose/sieve.h"
+#include "recordings/recording.h"
 #include "values.h"
 
 namespace willfit {
@@ -169,6 +170,9 @@ Remains to_remains(nb::handle given) {
     const nb::object content = snapshot[1];
     remains.snapshots.push_back(SnapshotReader(from_python_string(snapshot[0])).read(content));
   }
+  const nb::object nodes = given.attr("recordings");
+  for (const nb::handle node : nodes) remains.recordings.push_back(nb::cast<const recordings::Recording*>(node));
+  add_exceptions(remains.recordings, remains.log);
   return remains;
 }
 

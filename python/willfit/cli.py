@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from willfit.commands import check, explain, plan, why
+from willfit.commands import check, diff, explain, plan, watch, why
 from willfit.errors import BadInputError, NotModelledError, WillfitError
 from willfit.reports.terminal import plain
 
-COMMANDS = {"check": check, "plan": plan, "why": why, "explain": explain}
+COMMANDS = {"check": check, "plan": plan, "why": why, "watch": watch, "diff": diff, "explain": explain}
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,9 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if argv is None:
         # Ctrl-C and a closed pipe end the program at once and quietly, also in the middle of a simulation.
-        for name in ("SIGINT", "SIGPIPE"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.SIG_DFL)
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a script's `&` leaves it
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if hasattr(signal, "SIGPIPE"):
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     as_json = "--json" in check.split_at_command(arguments)[0]
     try:
         return run(arguments)

@@ -10,13 +10,17 @@ class Card(NamedTuple):
     compute_capability: int
 
 
-def describe(nvml: Any, handle: object) -> Card:
+def capacity_and_use(nvml: Any, handle: object) -> tuple[int, int]:
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
-        capacity, in_use = memory.total - memory.reserved, memory.used
+        return memory.total - memory.reserved, memory.used
     except nvml.NVMLError:  # drivers before 510 count their own reserve as used
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
-        capacity, in_use = memory.total, memory.used
+        return memory.total, memory.used
+
+
+def describe(nvml: Any, handle: object) -> Card:
+    capacity, in_use = capacity_and_use(nvml, handle)
     name = nvml.nvmlDeviceGetName(handle)
     major, minor = nvml.nvmlDeviceGetCudaComputeCapability(handle)
     return Card(name.decode() if isinstance(name, bytes) else name, capacity, in_use, 10 * major + minor)

@@ -1,4 +1,4 @@
-"""What a run left behind: logs, the outputs of notebooks, and PyTorch's memory snapshots."""
+"""What a run left behind: logs, the outputs of notebooks, PyTorch's memory snapshots, and recordings."""
 
 import dataclasses
 import functools
@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from willfit import _core
 from willfit.errors import BadInputError
-from willfit.inputs import documents, key_files
+from willfit.inputs import documents, key_files, recordings
 
 CHUNK = 2**18
 JOB_SUFFIXES = {".yaml", ".yml", ".json", ".toml", ".py", ".sh", ".bash", ".sbatch", ".slurm", ".ipynb"}
@@ -28,6 +29,7 @@ class Remains:
 
     logs: list[tuple[str, Iterable[bytes]]] = dataclasses.field(default_factory=list)
     snapshots: list[tuple[str, object]] = dataclasses.field(default_factory=list)
+    recordings: list[_core.Recording] = dataclasses.field(default_factory=list)  # one for each node
 
 
 class PlainUnpickler(pickle.Unpickler):
@@ -71,11 +73,13 @@ def notebook_outputs(path: str) -> bytes:
         raise BadInputError("this is not a Jupyter notebook", path) from None
 
 
-def add_file(path: str, remains: Remains) -> None:
+def add_file(path: str, remains: Remains, recorded: list[recordings.RecordingFile]) -> None:
     name = "standard input" if path == "-" else path
     chunks = read_chunks(path, name)
     head = next(chunks, b"")
-    if head.startswith(PICKLES) or path.endswith((".pickle", ".pkl")):
+    if recordings.is_recording(head):
+        recorded.append(recordings.RecordingFile(path, itertools.chain([head], chunks)))
+    elif head.startswith(PICKLES) or path.endswith((".pickle", ".pkl")):
         remains.snapshots.append((name, load_pickle(b"".join([head, *chunks]), name)))
     elif head.startswith(ZIP):
         raise BadInputError("this is a zip file. Unpack it, and give the logs or snapshots in it", name)
@@ -84,11 +88,13 @@ def add_file(path: str, remains: Remains) -> None:
 
 
 def is_job(path: str) -> bool:
-    return Path(path).suffix.lower() in JOB_SUFFIXES or key_files.is_modelfile(path)
+    is_named_so = Path(path).suffix.lower() in JOB_SUFFIXES or key_files.is_modelfile(path)
+    return is_named_so and not recordings.is_recording_file(path)
 
 
 def read_remains(paths: Sequence[str]) -> tuple[Remains, list[str]]:
     """Also gives the job's files, which are known by their names. A notebook is both."""
+    paths = [path for given in paths for path in recordings.with_nodes(given)]
     for path in paths:
         if path != "-" and not documents.exists(Path(path)):
             raise BadInputError("there is no such file", path)
@@ -96,7 +102,9 @@ def read_remains(paths: Sequence[str]) -> tuple[Remains, list[str]]:
     # What kubectl and docker print is often saved as YAML or JSON.
     own = [path for path in paths if not is_job(path)] or ([] if notebooks else paths[:1])
     remains = Remains()
+    recorded: list[recordings.RecordingFile] = []
     for path in dict.fromkeys(own):
-        add_file(path, remains)
+        add_file(path, remains, recorded)
+    remains.recordings = [node for run in recordings.read_runs(recorded) for node in run.nodes]
     remains.logs += [(f"the outputs of {path}", [notebook_outputs(path)]) for path in notebooks]
     return remains, [path for path in paths if path not in own]

@@ -8,7 +8,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 WIDEST = 120
 COLOURS = {"green": 32, "yellow": 33, "red": 31}
@@ -56,8 +56,8 @@ class Terminal(NamedTuple):
         return f"\x1b[1;{COLOURS[colour]}m{text}\x1b[0m" if self.has_colour else text
 
 
-def standard_output() -> Terminal:
-    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+def terminal_of(stream: TextIO) -> Terminal:
+    has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return Terminal(max(min(shutil.get_terminal_size((WIDEST, 0)).columns, WIDEST), 40), has_colour)
 
 
@@ -77,3 +77,7 @@ def progress_line(template: str) -> Iterator[Callable[[int], None]]:
     finally:
         if shown:
             print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+
+
+def standard_output() -> Terminal:
+    return terminal_of(sys.stdout)

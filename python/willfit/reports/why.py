@@ -1,5 +1,6 @@
 """The text report of `why`: the cause first, then what to change, the evidence, and what would settle any doubt."""
 
+from willfit.reports.recording import node_sections
 from willfit.reports.terminal import Terminal, plain
 from willfit.reports.text import GIB, PHASES, Answer, gib, in_full, other_findings
 
@@ -87,6 +88,7 @@ def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str
         points("What to change", advice, terminal),
         points("Evidence", answer["evidence"], terminal),
         *snapshots(answer, terminal, verbose),
+        *node_sections(answer["recordings"], terminal, verbose),
         doubts(answer, terminal),
         other_findings(rest, terminal),
         [terminal.paragraph(f"Assumed: {assumption}") for assumption in answer["assumptions"]],
