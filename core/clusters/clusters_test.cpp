@@ -51,8 +51,10 @@ TEST(Slurm, EachSpellingComesToWhatANodeHas) {
 }
 
 TEST(Slurm, APartitionNamesTheCardOnlyIfItIsOne) {
-  for (const auto& [flags, card] :
-       {std::pair{"-p gpu_h100", "gpu_h100"}, {"-p batch", ""}, {"-p h100 -G l40s:1", "l40s"}}) {
+  for (const auto& [flags, card] : {std::pair{"-p gpu_h100", "gpu_h100"},
+                                    {"-p batch", ""},
+                                    {"-p h100 -G l40s:1", "l40s"},
+                                    {"-C a100_80gb --gres=gpu:a100:1", "a100_80gb"}}) {
     Allocation given;
     apply_slurm(slurm_options(words_in(flags)), given);
     EXPECT_EQ(given.card.value, card);
@@ -62,9 +64,9 @@ TEST(Slurm, APartitionNamesTheCardOnlyIfItIsOne) {
 TEST(Docker, TheImageEndsItsFlags) {
   Allocation given;
   const DockerRun run =
-      read_docker_run(words_in("docker run -dit --name a --gpus count=3 -v ./m:/models/ image python -m 1g"), given)
+      read_docker_run(words_in("docker run -ditp 80:80 --gpus count=3 -v ./m:/models/ image python -m 1g"), given)
           .value_or(DockerRun());
-  EXPECT_EQ(run.length, 10);
+  EXPECT_EQ(run.length, 9);
   EXPECT_EQ(given.gpus.value, 3);
   EXPECT_FALSE(given.ram);
   EXPECT_EQ(run.outside("--model=/models/a /models2 /x/models"), "--model=./m/a /models2 /x/models");

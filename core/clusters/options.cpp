@@ -1,6 +1,7 @@
 #include "clusters/options.h"
 
 #include <algorithm>
+#include <cctype>
 #include <ranges>
 
 #include "base/text.h"
@@ -11,8 +12,13 @@ ToolOptions::ToolOptions(std::span<const Word> words, bool (*takes_value)(std::s
   while (length < words.size() && words[length].text.starts_with('-')) {
     const Word& word = words[length++];
     if (word.text == "--") break;
-    const size_t end = std::min(word.text.starts_with("--") ? word.text.find('=') : 2, word.text.size());
-    Option option{word.text.substr(0, end), {word.text.substr(end), word.provenance}};
+    std::string flag = word.text;
+    const auto goes_on = [&] {
+      return flag.size() > 2 && flag[1] != '-' && std::isalpha(static_cast<unsigned char>(flag[2]));
+    };
+    while (goes_on() && !takes_value(flag.substr(0, 2))) flag.erase(1, 1);  // switches in a row, as in -dp 80:80
+    const size_t end = std::min(flag.starts_with("--") ? flag.find('=') : 2, flag.size());
+    Option option{flag.substr(0, end), {flag.substr(end), word.provenance}};
     if (option.value.text.starts_with('=')) {
       option.value.text.erase(0, 1);
     } else if (option.value.text.empty() && takes_value(option.name) && length < words.size()) {

@@ -33,7 +33,9 @@ Count typed_count(const std::string& written, const std::string& where, Allocati
   std::vector<std::string> parts = split(written.substr(0, written.find(',')), ":");
   const bool ends_in_count = parts.size() > 1 || (!parts.empty() && parse_number(parts.back()));
   const int64_t count = ends_in_count ? parse_count(parts.back(), where) : 1;
-  if (parts.size() > (ends_in_count ? 1 : 0)) allocation.card = {parts.front(), where};
+  const bool has_type = parts.size() > (ends_in_count ? 1 : 0);
+  // A constraint may give the size that a type such as "a100" leaves open.
+  if (has_type && (card_named(parts.front()) || !allocation.card)) allocation.card = {parts.front(), where};
   return {count, where};
 }
 
@@ -77,7 +79,7 @@ void apply_counts(const ToolOptions& options, Allocation& allocation) {
     gpus = gpus_of(options, "--gpus-per-task", allocation);
     gpus.value *= std::max<int64_t>(allocation.tasks.value, 1);
   }
-  if (gpus) allocation.gpus = gpus;
+  if (gpus) allocation.gpus = std::move(gpus);
 }
 
 void apply_memory(const ToolOptions& options, Allocation& allocation) {

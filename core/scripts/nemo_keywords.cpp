@@ -41,23 +41,23 @@ constexpr std::array positions{
 bool is_wrapper(const Call& call) { return has_word("Config Partial", call.last()) && !call.items.empty(); }
 
 // The library's class or function that a call stands for, also through run.Config and a subclass.
-const Call& callee_of(const Call& call) {
-  const Call* wrapped = is_wrapper(call) ? call.items.front().object() : nullptr;
+const Call& callee_of(const Call* call) {
+  const Call* wrapped = is_wrapper(*call) ? call->items.front().object() : nullptr;
   if (wrapped && wrapped->kind == Kind::type) wrapped = python::library_base(*wrapped);
-  return wrapped ? *wrapped : call;
+  return wrapped ? *wrapped : *call;
 }
 
 bool is_nemos(const Call& call) { return has_word("nemo nemo_run llm nl", call.package()); }
 
 // A recipe's factories are known by their module.
 std::string target_of(const Call& call) {
-  const Call& callee = callee_of(call);
+  const Call& callee = callee_of(&call);
   const bool is_factory = has_word("model trainer pretrain_recipe finetune_recipe", callee.last());
   return is_factory ? text("{}.{}", callee.owner(), callee.last()) : std::string(callee.last());
 }
 
 bool is_job(const Call* call) {
-  const Call& callee = callee_of(*call);
+  const Call& callee = callee_of(call);
   if (callee.last() == "fit") return call->parent && call->parent->last() == "Trainer" && is_nemos(*call->parent);
   return is_nemos(callee) && has_word("pretrain train finetune pretrain_recipe finetune_recipe", callee.last());
 }
@@ -169,27 +169,29 @@ class Tree {
   std::map<const Call*, std::string> prefixes_;
 };
 
+void allocate(Allocation& allocation, const std::string& keyword, const std::string& value, const std::string& where) {
+  if (has_word("nodes num_nodes", keyword)) allocation.nodes = {parse_count(value, where), where};
+  if (has_word("gpus_per_node ntasks_per_node nprocs_per_node", keyword)) {
+    allocation.gpus = {parse_count(value, where), where};
+  }
+  if (keyword == "gpus") allocation.card = {value, where};
+  if (keyword == "instance_type") allocation.machine = {value, where};
+  if (keyword == "mem") allocation.ram = {parse_size(value, MiB, where), where};
+  if (keyword == "container_image") allocation.image = {value, where};
+}
+
 void put_executor(Keywords& keywords, const Call& executor) {
   python::Contents all = executor;
   for (const Call* setter : keywords.calls.all) {
     if (setter->parent == &executor && setter->name.ends_with('=')) all.put(setter->fields.front());
   }
-  Allocation& allocation = keywords.surroundings.allocation;
   for (const Field& field : all.fields) {
     const std::string where = field.written ? field.written->where() : place_of(executor);
     const std::string value = field.value.is_none() ? "" : spelling_of(field.value).value_or("");
     if (field.name == "env_vars") {
       if (const Call* variables = as(Kind::dict, field.value)) keywords.put_all(*variables, {}, "env.");
     }
-    if (value.empty()) continue;
-    if (has_word("nodes num_nodes", field.name)) allocation.nodes = {parse_count(value, where), where};
-    if (has_word("gpus_per_node ntasks_per_node nprocs_per_node", field.name)) {
-      allocation.gpus = {parse_count(value, where), where};
-    }
-    if (field.name == "gpus") allocation.card = {value, where};
-    if (field.name == "instance_type") allocation.machine = {value, where};
-    if (field.name == "mem") allocation.ram = {parse_size(value, MiB, where), where};
-    if (field.name == "container_image") allocation.image = {value, where};
+    if (!value.empty()) allocate(keywords.surroundings.allocation, field.name, value, where);
   }
 }
 
@@ -246,7 +248,7 @@ std::string put_nemo_job(Keywords& keywords, const Call& job) {
   keywords.put_default("start_method", "fork");
   if (job.last() == "MegatronGPTModel") return "MegatronGPTModel";
 
-  if (callee_of(job).last() == "finetune_recipe") {
+  if (callee_of(&job).last() == "finetune_recipe") {
     throw NotModelled("NeMo's fine-tuning recipes are not modelled yet", place_of(job));
   }
   Tree tree(keywords);
@@ -258,7 +260,7 @@ std::string put_nemo_job(Keywords& keywords, const Call& job) {
   }
   put_extras(keywords);
   note_helpers(keywords, job);
-  return "llm." + std::string(callee_of(job).last());
+  return "llm." + std::string(callee_of(&job).last());
 }
 
 }  // namespace willfit

@@ -81,7 +81,7 @@ bool drop_slurm(Launch& launch) {
   }
   if (const Word* line = options.last("--wrap")) words = {{"-c", place}, *line};
   replace_front(words, 0, {{"bash", place}});
-  launch.submitted = options;
+  launch.submitted = std::move(options);
   return true;
 }
 
