@@ -55,10 +55,9 @@ int64_t parse_size(std::string_view written, int64_t unit, const std::string& wh
 
 int64_t parse_quantity(std::string_view written, const std::string& where) {
   const auto [number, suffix] = take_apart(written);
-  std::optional<double> bytes = suffix.empty() ? number : std::nullopt;
-  if (has_word("k M G T P Ki Mi Gi Ti Pi", suffix))
-    bytes = scaled(number, lower(suffix).front(), suffix.size() == 1 ? 1000 : 1024);
-  return checked(bytes, written, "512Gi", where);
+  if (suffix.empty()) return checked(number, written, "512Gi", where);
+  const char letter = has_word("k M G T P Ki Mi Gi Ti Pi", suffix) ? lower(suffix).front() : '?';
+  return checked(scaled(number, letter, suffix.size() == 1 ? 1000 : 1024), written, "512Gi", where);
 }
 
 }  // namespace willfit

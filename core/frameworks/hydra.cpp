@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 
 #include "base/text.h"
 #include "settings/interpolation.h"
@@ -55,8 +56,8 @@ void add_listed(Reader& reader, const Settings::Setting& list, const std::string
   const auto* entries = list.value.get<Value::List>();
   if (!entries || depth > deepest_defaults) return;
   const std::string folder = folder_of(list.where.substr(0, list.where.rfind(':')));
-  for (auto entry = entries->rbegin(); entry != entries->rend(); ++entry) {
-    const auto* name = entry->get<std::string>();  // a group's file lies below a key of its own, and sizes nothing
+  for (const Value& entry : std::views::reverse(*entries)) {
+    const auto* name = entry.get<std::string>();  // a group's file lies below a key of its own, and sizes nothing
     if (!name || *name == "_self_" || add_config(reader, join_path(folder, *name), root, depth + 1)) continue;
     reader.assume(
         text("{}, among the defaults at {}, is not here, so it was taken to set nothing.", *name, list.where));

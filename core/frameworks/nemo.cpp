@@ -17,10 +17,10 @@ bool recognises(const Command& command, std::string_view script, const Settings&
 }
 
 void prepare(Reader& reader, const Command& command) {
-  (is_nemo2(command) ? prepare_nemo2 : prepare_nemo1)(reader, command);
+  is_nemo2(command) ? prepare_nemo2(reader, command) : prepare_nemo1(reader, command);
 }
 
-void read(Reader& reader, const Command& command) { (is_nemo2(command) ? read_nemo2 : read_nemo1)(reader); }
+void read(Reader& reader, const Command& command) { is_nemo2(command) ? read_nemo2(reader) : read_nemo1(reader); }
 
 }  // namespace
 
