@@ -177,6 +177,18 @@ def test_a_kill_with_ram_to_spare_is_not_put_down_to_memory(tmp_path, willfit):
     assert "host" in answer["alternatives"]
 
 
+def test_a_long_exception_reaches_why_with_the_one_that_led_to_it(tmp_path, willfit):
+    code = """
+        try:
+            raise MemoryError
+        except MemoryError as error:
+            raise RuntimeError("\u00e9 \U0001f4a5 " * 9000) from error
+    """
+    watch(tmp_path, *script(tmp_path, code), os.fsdecode(b"\xff"))
+    answer = willfit("why a.rec --json").json
+    assert (answer["limit"], answer["failure"]["where"]) == ("host", "the job's exception in a.rec")
+
+
 def test_a_recording_opens_after_its_watcher_is_killed_and_the_job_goes_on(tmp_path, willfit):
     code = "block = b'x' * (64 * MIB); sampled(); os.kill(os.getppid(), 9); time.sleep(0.2); print('still here')"
     assert watch(tmp_path, *script(tmp_path, code), variables={"TMPDIR": str(tmp_path)}).stdout == "still here\n"

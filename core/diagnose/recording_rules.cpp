@@ -16,8 +16,7 @@ using recordings::format_seconds;
 using recordings::Recording;
 using recordings::Shown;
 
-constexpr double longest_loading = 600;  // seconds
-constexpr std::string_view exception_label = ", the job's exception";
+constexpr std::string_view exception_label = "the job's exception";
 
 std::string source_of(const Recording& node) { return node.files.empty() ? "the run" : node.files.front(); }
 
@@ -47,7 +46,7 @@ class RecordingRules {
   }
 
  private:
-  bool is_own_exception() const { return diagnosis_.where.find(exception_label) != std::string::npos; }
+  bool is_own_exception() const { return diagnosis_.where.starts_with(exception_label); }
   void tell(const std::string& fact) { diagnosis_.evidence.push_back(fact); }
 
   // What a log says of the failure stays, if it is about the same limit.
@@ -69,7 +68,7 @@ class RecordingRules {
 
   void tell_of_ram() {
     const recordings::Room& ram = node_.tightest.ram;
-    if (!ram.capacity || !ram.free) return;
+    if (!ram.capacity || !ram.free || node_.peak.use.total() == 0) return;
     const char* limit = ram.limited_by == "cgroup" ? "its cgroup's" : ram.limited_by == "option" ? "the given" : "its";
     tell(text("On {} the job held at most {} of RAM. Of {} {}, the least seen free was {}.", node_.header.node,
               format_bytes(node_.peak.use.total()), limit, format_bytes(*ram.capacity), format_bytes(*ram.free)));
@@ -94,8 +93,8 @@ class RecordingRules {
     const recordings::HostUse& use = node_.peak.use;
     const auto rise = node_.ram_trend.rise_near(node_.peak.seconds);
     if (rise) tell(rise->describe("RAM") + ", up to its peak.");
-    const bool may_be_loading =
-        !node_.versions.empty() && node_.busiest.use.named_workers == 0 && node_.peak.seconds < longest_loading;
+    const bool may_be_loading = !node_.versions.empty() && node_.busiest.use.named_workers == 0 &&
+                                node_.peak.seconds < recordings::longest_loading;
     if (use.workers + (use.worker_count > 0 ? use.shared : 0) > use.total() / 2) {
       tell(text("At the peak, {} held {}, or {} each.{}", counted(use.worker_count, "data worker"),
                 format_bytes(use.workers), format_bytes(use.workers / use.worker_count),
@@ -251,17 +250,21 @@ void add_exceptions(const Recordings& nodes, Log& log) {
   for (const Recording* node : nodes) {
     if (!has_failed(*node)) continue;  // it got over them
     for (const recordings::Exception& exception : node->exceptions) {
-      all.emplace_back(node->header.time + exception.seconds, source_of(*node), exception.text);
+      const std::string place = node->files.empty() ? "" : " in " + node->files.front();
+      all.emplace_back(node->header.time + exception.seconds, place, exception.text);
     }
   }
   std::ranges::sort(all);
-  for (const auto& [time, source, words] : all) log.add(source + std::string(exception_label), {{.bytes = words}});
+  for (const auto& [time, place, words] : all) log.add(std::string(exception_label) + place, {{.bytes = words}});
 }
 
 void explain_recordings(const Recordings& nodes, Diagnosis& diagnosis) {
   if (nodes.empty()) return;
   const Recordings ordered = by_what_they_show(nodes);
   RecordingRules(*ordered.front(), diagnosis).explain();
+  // The line within an exception is no line of the file.
+  if (diagnosis.where.starts_with(exception_label))
+    diagnosis.where = diagnosis.where.substr(0, diagnosis.where.rfind(':'));
   for (const Recording* node : ordered) diagnosis.recordings.push_back(summarize(*node));
 }
 

@@ -28,6 +28,8 @@ bool calls_for_warning(WatchedGpu& gpu, double seconds) {
   if (!gpu.has_counters()) return gpu.total_trend.add(seconds, gpu.now.job, room);
   // torch's cache hides a leak from the driver until the cache is full.
   if (room) *room += std::max<int64_t>(gpu.torch.reserved - gpu.torch.peak_allocated, 0);
+  // In a step, tensors come and go. While a model loads they only come, and fill most of a card in good health.
+  if (seconds < longest_loading && gpu.torch.allocated > gpu.torch.peak_allocated / 5 * 4) room.reset();
   return gpu.allocated_trend.add(seconds, gpu.torch.allocated, room);
 }
 

@@ -54,6 +54,7 @@ void ProcessTree::describe(const Fields& record) {
   process.name = record.word("name");
   process.command = join(record.words("command"), " ");
   process.rank = record.maybe("rank");
+  process.task = record.maybe("task");
   process.forked = record.flag("forked");
   if (!process.forked) process.inherited.reset();
 }
@@ -128,13 +129,15 @@ void ProcessTree::find_leaders() {
 void ProcessTree::assign_roles() {
   std::map<std::optional<int64_t>, Process*> best;  // by RANK
   const auto is_sure = [](const Process& process) { return process.leads || process.uses_gpu; };
+  const bool by_rank = std::ranges::any_of(processes_, [](const auto& entry) { return entry.second.rank.has_value(); });
   bool has_ranks = false;
   for (auto& [pid, process] : processes_) {
     const bool is_worker = is_named_worker(process) || (is_python_child(process) && !is_sure(process));
     process.role = is_worker ? Role::worker : is_sure(process) ? Role::rank : Role::other;
     if (is_worker || is_housekeeping(process)) continue;
-    has_ranks = has_ranks || is_sure(process) || process.rank;
-    Process*& rival = best[process.rank];
+    const std::optional<int64_t> number = by_rank ? process.rank : process.task;
+    has_ranks = has_ranks || is_sure(process) || number;
+    Process*& rival = best[number];
     if (!rival || std::pair(is_sure(process), process.anonymous) > std::pair(is_sure(*rival), rival->anonymous)) {
       rival = &process;
     }

@@ -33,8 +33,9 @@ struct Process {
   int64_t parent = 0;
   std::string name;
   std::string command;
-  std::optional<int64_t> rank;
-  bool forked = false;  // and has run no other program since
+  std::optional<int64_t> rank;  // RANK
+  std::optional<int64_t> task;  // of Slurm or MPI, which is a rank unless it launches some
+  bool forked = false;          // and has run no other program since
   bool uses_gpu = false;
   bool leads = false;  // it has had data workers
   Role role = Role::other;

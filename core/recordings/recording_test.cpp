@@ -100,7 +100,7 @@ const Map forked{{"forked", true}};
 
 TEST(RecordedProcesses, RanksAndWorkersAreToldFromTheRest) {
   PlayedNode node;
-  node.start(1, 0, "pt_elastic", "python torchrun", 9 * GiB);
+  node.start(1, 0, "pt_elastic", "python torchrun", 9 * GiB, {{"task", 1}});
   node.start(2, 1, "bash", "bash wrapper.sh", MiB, {{"rank", 0}});
   node.start(3, 2, "python", "python train.py", GiB, {{"rank", 0}});
   node.start(4, 3, "python", "python -c from multiprocessing.spawn import spawn_main", 2 * GiB, {{"rank", 0}});
@@ -165,6 +165,24 @@ TEST(RecordedGrowth, LoadingWarmingUpAndSwingingAreNoLeak) {
     node.play(1500, bytes);
     EXPECT_THAT(node.warnings, ::testing::IsEmpty());
     EXPECT_FALSE(node.recording.ram_trend.rise_near(node.time));
+  }
+}
+
+TEST(RecordedGrowth, ACardWarnsOfALeakBetweenStepsAndNotOfWeightsThatLoad) {
+  for (const int64_t step_bytes : {int64_t{0}, 8 * GiB}) {
+    PlayedNode node;
+    node.start(1, 0, "python", "python", GiB);
+    for (int64_t held = 0; held < 15 * GiB; held += 512 * MiB) {
+      const int64_t peak = held + step_bytes;
+      node.add("torch", {{"pid", 1},
+                         {"card", "1"},
+                         {"allocated_bytes", held},
+                         {"peak_allocated_bytes", peak},
+                         {"reserved_bytes", peak},
+                         {"peak_reserved_bytes", peak}});
+      node.sample({{"gpus", List{Value(Map{{"index", 1}, {"used_bytes", peak}})}}});
+    }
+    EXPECT_EQ(join(node.warnings, "").starts_with("GPU 1 grew by 512 MiB a second"), step_bytes > 0);
   }
 }
 

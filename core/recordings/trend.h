@@ -8,6 +8,9 @@
 
 namespace willfit::recordings {
 
+// Until then, a steady rise may be a model that loads.
+inline constexpr double longest_loading = 600;
+
 // A floor that keeps rising.
 struct Rise {
   double until = 0;    // seconds into the run
@@ -16,8 +19,8 @@ struct Rise {
   int64_t bytes = 0;            // at its end
   std::optional<int64_t> room;  // left below the limit at its end
 
-  // Longer than a model takes to load or a cache to warm, as a rule.
-  bool is_long() const { return seconds >= 300; }
+  // A window is at most half the run.
+  bool is_long() const { return seconds >= longest_loading / 2; }
   std::optional<double> seconds_left() const;
   // A short rise is often a model that loads, so it is carried forward only a little.
   bool has_limit_in_sight() const;

@@ -39,14 +39,16 @@ def load(folder, workers, start, then=""):
     return done, summary((folder / "a.rec").rename(folder / f"{workers}.rec"))
 
 
-@pytest.mark.parametrize(("start", "least", "most"), [("fork", 0, INDEX / 4), ("spawn", INDEX, 2 * INDEX)])
-def test_a_spawned_worker_costs_a_copy_of_the_data_set_and_a_forked_one_does_not(tmp_path, willfit, start, least, most):
-    for workers in (2, 4):
+@pytest.mark.parametrize(
+    ("start", "counts", "least", "most"), [("fork", (2, 4), 0, INDEX / 4), ("spawn", (1, 2), INDEX, 2 * INDEX)]
+)
+def test_only_a_spawned_worker_costs_a_copy_of_the_data_set(tmp_path, willfit, start, counts, least, most):
+    for workers in counts:
         node = load(tmp_path, workers, start)[1]
         assert (node["outcome"], node["ranks"], node["workers"]) == ("exit 0", 1, workers)
-    answer = willfit("diff 2.rec 4.rec --json").json
+    answer = willfit("diff {}.rec {}.rec --json".format(*counts)).json
     assert least <= answer["worker_bytes"] <= most
-    assert answer["settings"] == {"workers": ["2", "4"]}
+    assert answer["settings"] == {"workers": [str(count) for count in counts]}
 
 
 def test_a_killed_worker_is_read_from_torchs_exception(tmp_path, willfit):

@@ -48,7 +48,7 @@ def host_table(node: Answer) -> list[str]:
     counts = {"ranks": host["ranks"], "workers": host["workers"]}
     has = f"; {LIMITS.get(host['limited_by'], 'the limit is')} {size(host['capacity_bytes'] or 0)}"
     lines = [f"RAM at its peak{has if host['capacity_bytes'] else ''}"]
-    for part, name in PARTS.items():
+    for part, name in (PARTS | ({"ranks": "Main process"} if host["ranks"] == 1 else {})).items():
         if parts[part] >= 2**19:
             bar = "#" * round(BAR_WIDTH * parts[part] / max(parts.values()))
             each = f"{counts[part]} x {size(parts[part] // counts[part])}" if counts.get(part, 0) > 1 else ""

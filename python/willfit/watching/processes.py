@@ -14,7 +14,7 @@ RESIDENT = re.compile(rb"RssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(
 ONLY_TOTAL = re.compile(rb"VmRSS:\s*(\d+)")  # all that gVisor and WSL 1 tell
 SIZES = re.compile(rb"^(\w+):\s*(\d+) kB", re.M)
 RANK = re.compile(rb"(?:^|\0)RANK=(\d{1,9})\0")
-SLURM_RANK = re.compile(rb"(?:^|\0)(?:SLURM_PROCID|OMPI_COMM_WORLD_RANK)=(\d{1,9})\0")
+TASK = re.compile(rb"(?:^|\0)(?:SLURM_PROCID|OMPI_COMM_WORLD_RANK)=(\d{1,9})\0")
 COMMAND_WORDS = 8
 
 
@@ -59,12 +59,12 @@ class Process:
         self.written: Row = []
 
     def describe(self) -> dict[str, Any] | None:
-        """Its record, if that has changed. Of its environment, only its rank is kept."""
+        """Its record, if that has changed. Of its environment, only those two numbers are kept."""
         family = lineage(self.pid)
         if not family:
             return None
         environment = read(f"/proc/{self.pid}/environ", 2**17)
-        rank = RANK.search(environment) or SLURM_RANK.search(environment)
+        rank, task = RANK.search(environment), TASK.search(environment)
         whole_words = read(f"/proc/{self.pid}/cmdline", 2048).split(b"\0")[:-1]
         record = {
             "type": "process",
@@ -73,6 +73,7 @@ class Process:
             "forked": family[1],
             "name": self.name.decode(errors="replace"),
             "rank": int(rank[1]) if rank else None,
+            "task": int(task[1]) if task else None,
             "command": [word.decode(errors="replace") for word in whole_words[:COMMAND_WORDS] if word],
         }
         is_new, self.record = record != self.record, record

@@ -51,26 +51,37 @@ def send(message: bytes) -> None:
             os.close(pipe)
 
 
-@harmless
-def report_exception() -> None:
-    """The one that ended the program: its innermost frames, and as much of its message as fits."""
-    error = getattr(sys, "last_value", None)
-    if error is None:
-        return
+def describe_error(error: BaseException, room: int) -> str:
+    """Its innermost frames, and as much of its message as fits."""
+    import json
     import traceback
 
     frames = traceback.format_tb(error.__traceback__)
-    words = "".join(traceback.format_exception_only(type(error), error))[:LONGEST_MESSAGE].split(" ")
-    while words:
+    words = "".join(traceback.format_exception_only(type(error), error))[: 2 * room].split(" ")
+    while True:
         text = "Traceback (most recent call last):\n" + "".join(frames) + " ".join(words)
-        message = encoded("exception", text=text)
-        if len(message) <= LONGEST_MESSAGE:
-            send(message)
-            return
-        if len(frames) > 6 or (frames and len(words) == 1):
+        if len(json.dumps(text)) <= room:
+            return text
+        if len(frames) > 4 or (frames and len(words) <= 1):
             del frames[0]
         else:
             del words[-1]  # whole words, so that no half of a key is left unrecognised
+
+
+@harmless
+def report_exception() -> None:
+    """The one that ended the program, after the one that led to it."""
+    error = getattr(sys, "last_value", None)
+    if error is None:
+        return
+    room, text = LONGEST_MESSAGE - 200, ""
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is not None:
+        room //= 2
+        text = (
+            describe_error(cause, room) + "\nThe above exception was the direct cause of the following exception:\n\n"
+        )
+    send(encoded("exception", text=text + describe_error(error, room)))
 
 
 class Allocator:
