@@ -40,24 +40,26 @@ std::string Rise::describe(std::string_view what) const {
 // Each fifth of the window must lie above the one before, and the last step must not be fading as a warm-up's does.
 std::optional<Rise> Trend::rise_over(double window, double now) const {
   constexpr int64_t unseen = std::numeric_limits<int64_t>::max();
-  std::array<int64_t, slices> lowest{};
-  lowest.fill(unseen);
+  std::array<Floor, slices> lowest{};
+  lowest.fill({.bytes = unseen});
   for (size_t i = floors_.size(); i-- > 0 && floors_[i].seconds > now - window;) {
     const auto age = static_cast<size_t>((now - floors_[i].seconds) / window * slices);
-    int64_t& low = lowest[slices - 1 - std::min(age, slices - 1)];
-    low = std::min(low, floors_[i].bytes);
+    Floor& low = lowest[slices - 1 - std::min(age, slices - 1)];
+    if (floors_[i].bytes <= low.bytes) low = floors_[i];
   }
-  if (std::ranges::count(lowest, unseen) > 0 || lowest.back() - lowest.front() < least_rise) return std::nullopt;
-  const int64_t step = (lowest.back() - lowest.front()) / static_cast<int64_t>(slices - 1);
+  const int64_t risen = lowest.back().bytes - lowest.front().bytes;
+  if (std::ranges::count(lowest, unseen, &Floor::bytes) > 0 || risen < least_rise) return std::nullopt;
+  const int64_t step = risen / static_cast<int64_t>(slices - 1);
   for (size_t i = 1; i < slices; ++i) {
-    if (lowest[i] - lowest[i - 1] < step / (i == slices - 1 ? 2 : 4)) return std::nullopt;
+    if (lowest[i].bytes - lowest[i - 1].bytes < step / (i == slices - 1 ? 2 : 4)) return std::nullopt;
   }
   // A cycle, such as an epoch, rises too, but only to where it has been before.
   const auto was_as_high = [&](const Floor& old) {
-    return old.seconds > now / 2 && old.seconds <= now - window && old.bytes >= lowest.back();
+    return old.seconds > now / 2 && old.seconds <= now - window && old.bytes >= lowest.back().bytes;
   };
   if (std::ranges::any_of(floors_, was_as_high)) return std::nullopt;
-  return Rise{.until = now, .seconds = window, .bytes_per_second = static_cast<double>(step) * slices / window};
+  const double rate = static_cast<double>(risen) / (lowest.back().seconds - lowest.front().seconds);
+  return Rise{.until = now, .seconds = window, .bytes_per_second = rate};
 }
 
 bool Trend::add(double seconds, int64_t bytes, std::optional<int64_t> room) {

@@ -52,7 +52,7 @@ def test_only_a_spawned_worker_costs_a_copy_of_the_data_set(tmp_path, willfit, s
 
 
 def test_a_killed_worker_is_read_from_torchs_exception(tmp_path, willfit):
-    done, node = load(tmp_path, 2, "fork", then="        os.kill(pids[0], 9); list(batches)")
+    done, node = load(tmp_path, 2, "fork", then="        os.kill(pids[0], 9); time.sleep(60)")
     assert (done.returncode, node["versions"]["torch"][:2]) == (1, "2.")
     answer = willfit("why 2.rec --json").json
     assert "DataLoader worker" in answer["failure"]["message"]
