@@ -32,6 +32,7 @@ def test_two_checks_part_by_part_with_what_differs(willfit, save_check, tmp_path
     assert answer["settings"] == {"per_device_train_batch_size": [1, 8]}
     assert answer["versions"]["trl"] == ["0.23.1", "0.24.0"]
     assert "s3cr3t" not in (tmp_path / "a.json").read_text()
+    (tmp_path / "b.json").write_text(f"```json\n{json.dumps(b)}\n```", encoding="utf-16")
     lines = willfit("diff a.json b.json").out.splitlines()
     assert lines[0].startswith("b.json takes ") and "more GPU memory than a.json" in lines[0]
     assert "  per_device_train_batch_size  A: 1   B: 8" in lines
@@ -72,7 +73,8 @@ def test_a_check_beside_a_recording_has_the_same_parts(willfit, save_check, tmp_
         (None, "x: cannot be read"),
         ("", "x: the file is empty"),
         ("FITS: the job needs", "x: it is neither a recording"),
-        ("[1]", "x: this is neither a recording"),
+        ('{"cause": "leak"}', "x: this is neither a recording"),
+        ('{\n"verdict": "fits",', "x:2: broken JSON"),
         ('{"schema": 2}', "x: this answer has schema 2"),
         ('{"schema": 1, "error": {"message": "no model"}}', "x: this check ended in an error, and has no figures"),
         ('{"verdict": "fits", "gpu": {"peak_total_bytes": "a"}}', "x: the file is damaged: peak_total_bytes"),

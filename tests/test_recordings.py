@@ -86,6 +86,7 @@ def test_a_recording_cut_at_any_byte_opens_up_to_its_last_sample(tmp_path):
     [
         lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: "\n".join(json.dumps(json.loads(line), sort_keys=True) for line in text.splitlines()).encode(),
         lambda text: gzip.compress(text.encode()),
         lambda text: text.encode() + bytes(4096),
         lambda text: text.replace('"type": "end"', '"later": [1], "type": "end"').encode() + b'{"type": "newer"}',

@@ -14,7 +14,7 @@ MEASURED_SECONDS = 60
 
 # Each rank has 256 MiB that its forked workers share. Every process changes its size each second.
 JOB = f"""
-import os, select, sys
+import mmap, os, select
 workers = {PROCESSES - 1 - RANKS}
 for rank in range({RANKS}):
     if not os.fork():
@@ -27,7 +27,7 @@ os.write(1, b".")
 size = 0
 while not select.select([0], [], [], 1)[0]:
     size = (size + 1) % 3
-    batch = b"y" * (size << 20)
+    batch = mmap.mmap(-1, size + 1 << 20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
 """
 
 
@@ -61,9 +61,10 @@ def main() -> None:
             time.sleep(MEASURED_SECONDS)
             seconds = time.monotonic() - began
             share = (processor_seconds(watcher.pid) - before) / seconds
-            rate = (recording.stat().st_size - size) / seconds
+            written = recording.read_bytes()[size:]
     print(f"watch, {PROCESSES} processes: {share:.2%} of a core, after {before:.1f} s of it to start")
-    print(f"its recording grows by {rate * 3600 / 2**20:.0f} MiB an hour")
+    samples, walks = written.count(b'"resident"'), written.count(b'"shares"')
+    print(f"in {seconds:.0f} s: {samples} samples, {walks} walks of the page tables, {len(written) / 1024:.0f} KiB")
 
 
 if __name__ == "__main__":

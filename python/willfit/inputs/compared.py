@@ -23,12 +23,11 @@ def read_input(path: str) -> recordings.RecordingFile | Compared:
     head = next(chunks, b"")
     if recordings.is_recording(head):
         return recordings.RecordingFile(path, itertools.chain([head], chunks))
-    try:
-        most_chunks = documents.LARGEST_FILE // max(len(head), 1)
-        return Compared(name, json.loads(b"".join([head, *itertools.islice(chunks, most_chunks)])), [])
-    except (ValueError, RecursionError):
-        what = "it is neither a recording of willfit watch nor the output of willfit check --json"
-        raise BadInputError(what if head.strip() else "the file is empty", name) from None
+    data = b"".join([head, *itertools.islice(chunks, documents.LARGEST_FILE // max(len(head), 1))])
+    text = data.decode(json.detect_encoding(data), "replace")
+    if text.strip() and not text.lstrip().startswith(("{", "```")):
+        raise BadInputError("it is neither a recording of willfit watch nor the output of willfit check --json", name)
+    return Compared(name, documents.parse_document(text, "check.json", name), [])
 
 
 def name_of_run(files: list[str]) -> str:

@@ -17,8 +17,8 @@ from willfit.inputs.documents import exists
 
 Record = dict[str, Any]
 
-START = re.compile(r'\s*\{\s*"willfit_recording"')
-HEAD_BYTES = 256
+START = re.compile(r'\s*\{.*"willfit_recording" *:')
+HEAD_BYTES = 2**16
 TAIL_BYTES = 2**18
 LONGEST_LINE = 2**24
 

@@ -59,7 +59,7 @@ class Process:
         self.written: Row = []
 
     def describe(self) -> dict[str, Any] | None:
-        """Its record, if that has changed. Of its environment, only those two numbers are kept."""
+        """Its record, if that has changed. Of its environment, only its rank and task are kept."""
         family = lineage(self.pid)
         if not family:
             return None

@@ -42,6 +42,7 @@ class Sampler(threading.Thread):
         self.gpus = Gpus(recorder.note)
         self.started = self.last_walk = self.last_sample = time.monotonic()
         self.walk_credit = WALKS_ALLOWANCE
+        self.usual_cost = 0.0
         self.forecast: Forecast | None = None
         self.forecast_times = list(FORECAST_SECONDS)
         self.forecast_versions: dict[str, str] | None = None  # those of the last one begun
@@ -68,7 +69,8 @@ class Sampler(threading.Thread):
     def pause_after(self, cost: float) -> float:
         """Short at first, when a job may be short, and longer where a sample is costly."""
         usual = min(max((time.monotonic() - self.started) / 50, SHORTEST_INTERVAL), USUAL_INTERVAL)
-        return self.interval or min(max(usual, cost / SAMPLES_SHARE), LONGEST_INTERVAL)
+        self.usual_cost += (cost - self.usual_cost) / 5  # new processes make a sample or two costly
+        return self.interval or min(max(usual, self.usual_cost / SAMPLES_SHARE), LONGEST_INTERVAL)
 
     def sample(self) -> float:
         """Gives back the processor's seconds that it took, without those of the page tables."""
