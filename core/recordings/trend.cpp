@@ -93,7 +93,7 @@ bool Trend::add(double seconds, int64_t bytes, std::optional<int64_t> room) {
 }
 
 std::optional<Rise> Trend::rise_near(double seconds) const {
-  if (!rise_ || seconds - rise_->until > std::max(rise_->seconds / 2, shortest_window)) return std::nullopt;
+  if (!rise_ || seconds - rise_->until > std::max(rise_->seconds / 4, 1.5)) return std::nullopt;
   const double share = rise_->bytes_per_second * rise_->seconds / std::max(static_cast<double>(rise_->bytes), 1.0);
   return share >= (rise_->is_long() ? 0.01 : 0.25) || rise_->has_limit_in_sight() ? rise_ : std::nullopt;
 }
