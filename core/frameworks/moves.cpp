@@ -45,6 +45,15 @@ void offer_workers(Offer& offer) {
     ladder.push_back(slowing(move_to(names.workers.name, workers),
                              "Fewer data workers may starve the cards, above all where storage is slow."));
   }
+  Move none = slowing(move_to(names.workers.name, 0),
+                      "With no data workers, each step waits while its batch is read, which may starve the cards.");
+  // PyTorch refuses these without workers.
+  if (!names.prefetch.name.empty()) none.changes.push_back({names.prefetch.name, {}});
+  for (const Settings::Setting& setting : offer.settings.all()) {
+    if (setting.name.ends_with("persistent_workers") && loaders.persistent)
+      none.changes.push_back({setting.name, false});
+  }
+  ladder.push_back(none);
   offer.save("fewer data workers", ladder);
   offer.vary(count_of(names.workers.name, loaders.workers, "worker", 64));
 }

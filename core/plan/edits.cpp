@@ -255,6 +255,12 @@ bool Editor::can_save(const Value::Map& changes) const {
   });
 }
 
+size_t Editor::size_of(const Value::Map& changes) const {
+  constexpr size_t new_file = 3;
+  const auto creates = [](const Value::Map& edit) { return spelling(*Value(edit).find("kind")) == "create"; };
+  return changes.size() + (std::ranges::any_of(edits_of(changes), creates) ? new_file : 0);
+}
+
 Value::List Editor::pointers(const Value::Map& changes) const {
   Value::List found;
   for (const std::string prefix : side_prefixes) {

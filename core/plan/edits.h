@@ -34,6 +34,8 @@ class Editor {
   Value place(const Value::Map& changes) const;
   // Whether the job's files or its command can hold them all.
   bool can_save(const Value::Map& changes) const;
+  // One for each change, and more for a new file.
+  size_t size_of(const Value::Map& changes) const;
 
  private:
   using Edits = std::vector<Value::Map>;

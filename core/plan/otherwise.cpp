@@ -63,7 +63,8 @@ std::string try_newest_releases(Space& space, bool has_exact_plan) {
     }
   }
   if (newer.empty()) return {};
-  return with_label(text("Upgrade to {}", join(newer, ", ")), outcome_of(space, request, has_exact_plan));
+  const std::string rest = newer.size() > 1 ? ", with the newest of the other packages" : "";
+  return with_label(text("Upgrade to {}{}", newer.front(), rest), outcome_of(space, request, has_exact_plan));
 }
 
 std::string try_unsloth(Space& space) {
@@ -107,7 +108,7 @@ std::string try_larger_cards(Space& space, bool as_it_is) {
     const Request request = on_cards(repaired(space), reading, gpus);
     if (as_it_is && if_it_fits(space.workshop(), request, given)) return text("As it is, the job fits on {}.", gpus);
     if (!as_it_is && at_its_leanest(space.workshop(), request)) {
-      return text("The least card on which it need give up nothing: {}, with the settings that plan finds there.",
+      return text("The smallest card on which the same training fits, with the settings that plan finds there: {}.",
                   gpus);
     }
   }
@@ -121,7 +122,7 @@ std::string try_more_cards(Space& space) {
     const auto then = at_its_leanest(space.workshop(), request);
     if (!then || then->reading.job.parallelism.ranks <= reading.job.parallelism.ranks) continue;
     const int64_t nodes = request.nodes.value_or(1);
-    return text("On {}{} it need give up nothing, with the settings that plan finds there.",
+    return text("On {}{} the same training fits, with the settings that plan finds there.",
                 nodes > 1 ? text("{} nodes of ", nodes) : "", request.gpus);
   }
   return {};
@@ -212,7 +213,7 @@ std::vector<std::string> find_otherwise(Space& space, bool has_exact_plan) {
   std::vector<std::string> lines(tries.size());
   space.workshop().crew.run(tries.size(), [&](size_t i) { lines[i] = tries[i](); });
   if (given.host_verdict != Verdict::fits) {
-    lines.push_back(text("As it is, the job needs nodes with {} of RAM.", format_bytes(given.host_need.high)));
+    lines.push_back(text("As it is, the job is safe on nodes with {} of RAM.", format_bytes(given.host_need.high)));
   }
   if (given.shm_verdict != Verdict::fits) {
     lines.push_back(

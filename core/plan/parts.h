@@ -18,7 +18,7 @@ std::vector<Plan> spend_spare(Space& space);
 void vary(Space& space, const std::vector<std::string>& names, Advice& advice);
 
 // The ways to run and to train the request's model.
-void find_ways(Workshop& workshop, const Request& request, Advice& advice);
+void find_ways(Workshop& workshop, Request request, Advice& advice);
 
 // The last of `count` variants that fits, where each takes more memory than the one before.
 // Those that are not `admitted` are passed over.

@@ -81,8 +81,8 @@ void find_fixes(Space& space, bool first_only, Advice& advice) {
   }
   if (space.given().verdict() != Verdict::fits) advice.not_enough = find_not_enough(space);
   if (advice.plans.empty()) {
-    const std::optional<Point> leanest = find_leanest(dials, space, crew, false);
-    advice.nearest = space.plan_of(leanest ? space.moves_at(*leanest) : std::vector<Move>());
+    const std::optional<Point> nearest = find_nearest(dials, space, crew);
+    advice.nearest = space.plan_of(nearest ? space.moves_at(*nearest) : std::vector<Move>());
   }
   if (first_only || space.given().verdict() == Verdict::fits) return;
   advice.otherwise = find_otherwise(space, !advice.plans.empty() && advice.plans.front().keeps_math);

@@ -15,6 +15,8 @@ constexpr size_t wave = 4;
 constexpr int most_rounds = 8;
 // Past this step time, a plan that gives something up is worth a look even beside several that do not.
 constexpr double slow = 1.5;
+// Beside a plan that gives up nothing, one that goes further down a ladder of sacrifices is of no use to anyone.
+constexpr size_t furthest_beside_exact = 4;
 
 // Step times count only to a tenth, since the roofline is no better.
 int64_t rough(double ratio) { return std::llround(10 * ratio); }
@@ -176,7 +178,10 @@ class Search {
       }
       const size_t room = is_exact || exact == 0 ? effort_.plans : exact + effort_.others;
       const bool is_slow = exact > 0 && time(point) / effort_.slowest > time(chosen.front());
-      if (chosen.size() >= room || is_slow || !kinds.insert(kind).second) continue;
+      const bool is_drastic = exact > 0 && !is_exact && std::ranges::any_of(kind, [&](size_t dial) {
+                                return point[dial] > furthest_beside_exact;
+                              });
+      if (chosen.size() >= room || is_slow || is_drastic || !kinds.insert(kind).second) continue;
       chosen.push_back(point);
       if (is_exact) ++exact;
     }
@@ -259,6 +264,19 @@ std::optional<Point> find_leanest(std::span<const Dial> dials, Oracle& oracle, C
   const std::vector<Start> starts = try_corners(regions, descent, crew);
   const auto miss = [](const Start& start) { return std::pair(shortfall(start.trial), -start.trial.spare[0]); };
   return std::ranges::min(starts, {}, miss).corner;
+}
+
+std::optional<Point> find_nearest(std::span<const Dial> dials, Oracle& oracle, Crew& crew) {
+  std::optional<Point> point = find_leanest(dials, oracle, crew, false);
+  // A move that saves one memory may cost another, or do nothing.
+  for (size_t dial = dials.size(); point && dial-- > 0;) {
+    Point less = *point;
+    less[dial] = 0;
+    if (less != *point && oracle.admits(less) && shortfall(oracle.probe(less)) <= shortfall(oracle.probe(*point))) {
+      point = less;
+    }
+  }
+  return point;
 }
 
 }  // namespace willfit

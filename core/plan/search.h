@@ -54,5 +54,7 @@ std::vector<Point> find_plans(std::span<const Dial> dials, Oracle& oracle, Crew&
 
 // The most that the dials can do, or those of them that give up nothing: a point that fits, or else the nearest miss.
 std::optional<Point> find_leanest(std::span<const Dial> dials, Oracle& oracle, Crew& crew, bool keeps_math);
+// The same with every dial, less those that bring it no nearer.
+std::optional<Point> find_nearest(std::span<const Dial> dials, Oracle& oracle, Crew& crew);
 
 }  // namespace willfit

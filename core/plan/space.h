@@ -15,7 +15,7 @@ class Space final : public Oracle {
   bool admits(const Point& point) override;
   Trial probe(const Point& point) override;
   Trial confirm(const Point& point) override;
-  size_t edits(const Point& point) override { return changes_of(moves_at(point)).size(); }
+  size_t edits(const Point& point) override { return editor_.size_of(changes_of(moves_at(point))); }
   bool can_be_saved(const Point& point) override { return editor_.can_save(changes_of(moves_at(point))); }
 
   std::vector<Move> moves_at(const Point& point) const;

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/bytes.h"
 #include "base/text.h"
@@ -33,17 +34,22 @@ class Table {
 
   void fill(Advice& advice) {
     Crew& crew = space_.workshop().crew;
-    const Choice start = admitted_start();
+    // What a setting costs depends on the others, so it is judged where the job fits.
+    Choice start = admitted_start();
+    const size_t inner = finest(start);
+    start[inner] = largest_at(start, inner).value_or(start[inner]);
     std::vector<char> is_free(quantities_.size());
     crew.run(is_free.size(), [&](size_t i) { is_free[i] = costs_nothing(start, i) ? 1 : 0; });
 
-    const std::vector<Choice> rows = largest_rows(is_free);
-    for (const Choice& row : rows) {
-      if (auto found = plan_at(row)) advice.plans.push_back(std::move(*found));
+    const std::vector<Choice> rows = largest_rows(inner, is_free);
+    std::vector<std::optional<Plan>> plans(rows.size());
+    crew.run(rows.size(), [&](size_t row) { plans[row] = plan_at(with_same_batch(rows[row], is_free)); });
+    for (std::optional<Plan>& found : plans) {
+      if (found) advice.plans.push_back(std::move(*found));
     }
     if (rows.empty()) advice.nearest = plan_at(smallest(start, is_free));
     for (size_t i = 0; i < quantities_.size(); ++i) {
-      advice.costs.push_back(is_free[i] ? text("{} costs no memory{}.", quantities_[i]->name,
+      advice.costs.push_back(is_free[i] ? text("{} costs next to no memory{}.", quantities_[i]->name,
                                                quantities_[i]->binds ? ", but limits what the others can be" : "")
                                         : cost_of(rows.empty() ? start : rows.front(), i));
     }
@@ -160,26 +166,49 @@ class Table {
     return product;
   }
 
-  std::vector<Choice> largest_rows(const std::vector<char>& is_free) {
-    // The setting with the finest steps is the one to bisect.
-    size_t inner = 0;
-    const auto fineness = [&](size_t i) {
-      return std::pair(!is_free[i], quantities_[i]->step.empty() ? 0 : quantities_[i]->per);
+  // The setting to bisect: the one with the finest steps, of those that cost memory.
+  size_t finest(const Choice& start) const {
+    const auto step = [&](size_t i) { return quantities_[i]->step.empty() ? 0 : quantities_[i]->per; };
+    std::vector<size_t> order(quantities_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), step);
+    const auto costly = std::ranges::find_if(order, [&](size_t i) { return !costs_nothing(start, i); });
+    return costly == order.end() ? order.front() : *costly;
+  }
+
+  std::optional<size_t> largest_at(const Choice& choice, size_t inner) const {
+    return find_largest(
+        trials_, quantities_[inner]->values.size(),
+        [&](size_t value) { return changes_at(with(choice, inner, value)); },
+        [&](size_t value) { return admits(with(choice, inner, value)); });
+  }
+
+  // A setting that costs nothing, such as accumulation, may bring back the global batch.
+  Choice with_same_batch(const Choice& row, const std::vector<char>& is_free) const {
+    const Job& given = space_.given().reading.job;
+    const auto samples = [&](const Choice& choice) {
+      const std::optional<Estimate>& estimate = trials_.read(changes_at(choice)).estimate;
+      return estimate && given.trains ? samples_in_step(estimate->reading.job) : 0;
     };
-    for (size_t i = 1; i < given_.size(); ++i) {
-      if (fineness(i) > fineness(inner)) inner = i;
+    const int64_t now = samples(row);
+    for (size_t i = 0; i < row.size() && now > 0; ++i) {
+      const Value::List& values = quantities_[i]->values;
+      const int64_t wanted = count_in(value_at(row, i)) * samples_in_step(given) / now;
+      const auto found = std::ranges::find(values, wanted, count_in);
+      if (!is_free[i] || found == values.end()) continue;
+      Choice other = with(row, i, found - values.begin());
+      if (samples(other) == samples_in_step(given) && trials_.fits(changes_at(other))) return other;
     }
+    return row;
+  }
+
+  std::vector<Choice> largest_rows(size_t inner, const std::vector<char>& is_free) {
     if (is_free[inner])
       return trials_.fits(changes_at(given_)) ? std::vector<Choice>(1, given_) : std::vector<Choice>();
 
     const std::vector<Choice> outer = combinations(inner, is_free);
     std::vector<std::optional<size_t>> largest(outer.size());
-    space_.workshop().crew.run(outer.size(), [&](size_t row) {
-      largest[row] = find_largest(
-          trials_, quantities_[inner]->values.size(),
-          [&](size_t value) { return changes_at(with(outer[row], inner, value)); },
-          [&](size_t value) { return admits(with(outer[row], inner, value)); });
-    });
+    space_.workshop().crew.run(outer.size(), [&](size_t row) { largest[row] = largest_at(outer[row], inner); });
     std::vector<Choice> rows;
     for (size_t row = 0; row < outer.size(); ++row) {
       if (const std::optional<size_t>& value = largest[row]) rows.push_back(with(outer[row], inner, *value));

@@ -1,5 +1,6 @@
 // `plan --model X`: the ways to run and to train a model on the given cards.
 #include <algorithm>
+#include <bit>
 
 #include "base/bytes.h"
 #include "base/text.h"
@@ -149,8 +150,12 @@ std::string largest_that_trains(Workshop& workshop, const Request& request, cons
 
 }  // namespace
 
-void find_ways(Workshop& workshop, const Request& request, Advice& advice) {
+void find_ways(Workshop& workshop, Request request, Advice& advice) {
   const Reading& reading = advice.given.reading;
+  // Without a limit, offload would let any model train on any card.
+  const int64_t usual_ram =
+      std::max<int64_t>(std::bit_ceil<uint64_t>(ceil_div(reading.gpu.capacity, GiB)) * 2 * reading.cards.size(), 32);
+  if (reading.host_ram == 0) request.host_ram = text("{}GiB", usual_ram);
   std::vector<Way> ways = ways_to_run(reading, reading.model, half_dtype(reading));
   for (Way& way : ways_to_train(reading, reading.model, half_dtype(reading))) ways.push_back(std::move(way));
   std::vector<Tried> tried(ways.size());
@@ -158,16 +163,19 @@ void find_ways(Workshop& workshop, const Request& request, Advice& advice) {
     tried[i] = try_way(workshop, request_of(request, ways[i], request.model), ways[i]);
   });
 
-  bool trains_whole_rows = false;
+  bool trains_plainly = false;
   for (size_t i = 0; i < ways.size(); ++i) {
     if (!tried[i].miss.empty()) advice.not_enough.push_back(tried[i].miss);
     std::optional<Plan>& found = tried[i].plan;
     if (!found) continue;
-    trains_whole_rows =
-        trains_whole_rows || (ways[i].trains && found->gives_up.size() <= 1 && !ways[i].command.empty());
+    trains_plainly = trains_plainly || (ways[i].trains && !ways[i].command.empty() && found->changes.empty());
     advice.plans.push_back(std::move(*found));
   }
-  if (!trains_whole_rows) advice.otherwise.push_back(largest_that_trains(workshop, request, reading));
+  if (!trains_plainly) advice.otherwise.push_back(largest_that_trains(workshop, request, reading));
+  if (reading.host_ram == 0) {
+    advice.otherwise.push_back(
+        text("Host RAM was taken as {} GiB. With more, offload can fit more: give --host-ram.", usual_ram));
+  }
   std::erase(advice.otherwise, "");
 }
 

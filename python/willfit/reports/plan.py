@@ -8,6 +8,7 @@ from willfit.reports.terminal import Terminal, plain
 from willfit.reports.text import Answer, best_need, gib
 
 CRASHES = " -> crashes: "
+NO_GAIN = " -> no gain"
 
 
 def spelt(value: object) -> str:
@@ -128,7 +129,9 @@ def dead_ends(advice: Answer, terminal: Terminal, with_reasons: bool) -> list[st
     if figures or reasons:
         lines.append("Not enough on their own" if advice["kind"] != "ways" else "These do not fit")
         lines += [terminal.paragraph(line, "  ", "    ") for line in reasons]
-        lines += terminal.columns(figures)
+        lines += terminal.columns([line for line in figures if not line.endswith(NO_GAIN)])
+        if idle := [line.removesuffix(NO_GAIN) for line in figures if line.endswith(NO_GAIN)]:
+            lines.append(terminal.paragraph(f"No gain: {'; '.join(idle)}", "  ", "    "))
     if crashing:
         given = advice["given"]
         name = given["job"]["framework"]
@@ -203,7 +206,11 @@ def combinations(advice: Answer, arguments: list[str], terminal: Terminal) -> li
     ]
     capacity = gib(advice["given"]["gpu"]["capacity_bytes"])
     lines = ["The largest that fit", *table([[*names, f"GiB of {capacity}"], *rows])]
-    return [lines + remarks(advice["plans"][0], terminal), costs, saving_lines(advice, arguments, terminal)]
+    return [
+        lines + remarks(advice["plans"][0], terminal) + steps(advice["plans"][0], terminal),
+        costs,
+        saving_lines(advice, arguments, terminal),
+    ]
 
 
 def ways(advice: Answer, arguments: list[str], terminal: Terminal) -> list[list[str]]:
