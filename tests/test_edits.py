@@ -55,7 +55,10 @@ def test_an_edit_that_would_change_another_setting_is_refused():
 def any_data(chance, depth=0):
     leaves = [1, 0.5, True, "x y", "é", "no", [1, 2], ["p"]]
     keys = chance.sample("abcd", chance.randint(1, 4))
-    return {key: any_data(chance, depth + 1) if depth < 2 and chance.random() < 0.3 else chance.choice(leaves) for key in keys}
+    return {
+        key: any_data(chance, depth + 1) if depth < 2 and chance.random() < 0.3 else chance.choice(leaves)
+        for key in keys
+    }
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -143,7 +146,10 @@ def test_a_call_keeps_its_form(before, edits, after):
 
 
 def test_a_notebook_changes_only_in_the_line_of_its_cell():
-    cells = [{"cell_type": "markdown", "source": ["é"]}, {"cell_type": "code", "source": ["!ls é\n", "f(a=44)\n", "g()"]}]
+    cells = [
+        {"cell_type": "markdown", "source": ["é"]},
+        {"cell_type": "code", "source": ["!ls é\n", "f(a=44)\n", "g()"]},
+    ]
     before = json.dumps({"cells": cells, "metadata": {"x": 1.50}}, indent=1)
     edit = {"kind": "expression", "cell": 2, "begin": 11, "end": 13, "setting": "a", "value": 2}
     assert edit_file(before, "a.ipynb", [edit]) == (before.replace("a=44", "a=2"), [])

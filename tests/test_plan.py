@@ -71,7 +71,9 @@ def test_the_written_file_gives_the_plans_answer_and_differs_in_nothing_else(wil
     newline, mark = chance.choice(["\n", "\r\n"]), chance.choice(["", "\ufeff"])
     before = mark + as_file(suffix, dict(chance.sample(settings, len(settings)))).replace("\n", newline)
     (tmp_path / f"old.{suffix}").write_bytes(before.encode())
-    keep = chance.choice(["use_liger_kernel", "per_device_train_batch_size", "use_liger_kernel,per_device_train_batch_size"])
+    keep = chance.choice(
+        ["use_liger_kernel", "per_device_train_batch_size", "use_liger_kernel,per_device_train_batch_size"]
+    )
 
     answer = willfit(f"plan old.{suffix} {ON_CARD} --keep {keep},deepspeed,env --write new.{suffix} --json").json
     plan = answer["plans"][0]
@@ -90,7 +92,9 @@ def test_the_written_file_gives_the_plans_answer_and_differs_in_nothing_else(wil
             assert any(key in around for key in plan["changes"])
 
 
-ZERO = '{\n  "train_micro_batch_size_per_gpu": 32,\n  "bf16": {"enabled": true},\n  "zero_optimization": {"stage": 2}\n}\n'
+ZERO = (
+    '{\n  "train_micro_batch_size_per_gpu": 32,\n  "bf16": {"enabled": true},\n  "zero_optimization": {"stage": 2}\n}\n'
+)
 
 
 def test_a_second_file_is_written_beside_the_job_and_replaces_nothing(willfit, tmp_path):

@@ -16,6 +16,7 @@ Value to_value(const Plan& plan) {
                     {"gives_up", list_of(plan.gives_up)},
                     {"notes", list_of(plan.notes)},
                     {"relative_step_time", plan.relative_step_time ? Value(*plan.relative_step_time) : Value()},
+                    {"may_be_slower", plan.may_be_slower},
                     {"command", plan.command.empty() ? Value() : Value(plan.command)},
                     {"edits", plan.edits},
                     {"check", to_answer(plan.check)}};

@@ -31,13 +31,15 @@ int64_t need_of(const Estimate& estimate, const Estimate& given) {
   return given.host_verdict != Verdict::fits ? estimate.host_need.best : estimate.shm_need.best;
 }
 
-// What a variant comes to, or nothing if it fits. The figure is that of `check`.
+// What a variant comes to, or nothing if it fits.
 std::string result_of(Space& space, Trials& trials, const Value::Map& changes) {
   const Trials::Result& hope = trials.probe(changes);
   const std::optional<Estimate>& start = space.trials().probe(space.changes_of({})).estimate;
   if (!hope.estimate || !hope.trial.runs || hope.trial.fits() || !start) return {};
   const int64_t before = need_of(*start, space.given());
   if (std::abs(need_of(*hope.estimate, space.given()) - before) < before / 100) return std::string(no_gain);
+  // A probe leaves out some fragmentation, which matters only near the card's capacity.
+  if (hope.estimate->need.best > 2 * hope.estimate->reading.gpu.capacity) return describe_need(*hope.estimate);
   const std::optional<Estimate>& then = trials.confirm(changes).estimate;
   if (!then || then->verdict() == Verdict::fits) return {};
   return describe_need(*then) + (then->verdict() == Verdict::tight ? ", tight" : "");

@@ -190,9 +190,21 @@ std::vector<std::string> smaller_siblings(const std::string& model, Sources& sou
   return names;
 }
 
+std::vector<std::string> ways_to_keep_workers(const Estimate& given) {
+  std::vector<std::string> lines{try_forking(given)};
+  if (given.shm_verdict != Verdict::fits) {
+    lines.push_back(
+        text("Keep every data worker, and give /dev/shm {} GiB: Docker's --shm-size, or a Kubernetes "
+             "emptyDir in memory.",
+             ceil_div(given.shm_need.high, GiB)));
+  }
+  std::erase(lines, "");
+  return lines;
+}
+
 std::vector<std::string> find_otherwise(Space& space, bool has_exact_plan) {
   const Estimate& given = space.given();
-  std::vector<std::function<std::string()>> tries{[&] { return try_forking(given); }};
+  std::vector<std::function<std::string()>> tries;
   for (const Detour& detour : space.moves().detours) {
     tries.emplace_back([&] {
       Request request = with_changes(repaired(space), detour.changes);
@@ -214,12 +226,6 @@ std::vector<std::string> find_otherwise(Space& space, bool has_exact_plan) {
   space.workshop().crew.run(tries.size(), [&](size_t i) { lines[i] = tries[i](); });
   if (given.host_verdict != Verdict::fits) {
     lines.push_back(text("As it is, the job is safe on nodes with {} of RAM.", format_bytes(given.host_need.high)));
-  }
-  if (given.shm_verdict != Verdict::fits) {
-    lines.push_back(
-        text("Keep every data worker, and give /dev/shm {}g: Docker's --shm-size, or a Kubernetes emptyDir "
-             "in memory.",
-             ceil_div(given.shm_need.high, GiB)));
   }
   std::erase(lines, "");
   return lines;

@@ -8,7 +8,10 @@ namespace willfit {
 // What people usually try next, each alone: what it would come to, or the crash that it would cause.
 std::vector<std::string> find_not_enough(Space& space);
 
-// What settings cannot do. `has_exact_plan` says whether some plan keeps the math.
+// For a node that is short of RAM or /dev/shm. It takes no simulation.
+std::vector<std::string> ways_to_keep_workers(const Estimate& given);
+
+// What else settings cannot do. `has_exact_plan` says whether some plan keeps the math.
 std::vector<std::string> find_otherwise(Space& space, bool has_exact_plan);
 
 // For a job that fits: what its spare memory buys, and then the job as it is.

@@ -84,8 +84,10 @@ void find_fixes(Space& space, bool first_only, Advice& advice) {
     const std::optional<Point> nearest = find_nearest(dials, space, crew);
     advice.nearest = space.plan_of(nearest ? space.moves_at(*nearest) : std::vector<Move>());
   }
+  advice.otherwise = ways_to_keep_workers(space.given());
   if (first_only || space.given().verdict() == Verdict::fits) return;
-  advice.otherwise = find_otherwise(space, !advice.plans.empty() && advice.plans.front().keeps_math);
+  const bool has_exact_plan = !advice.plans.empty() && advice.plans.front().keeps_math;
+  std::ranges::move(find_otherwise(space, has_exact_plan), std::back_inserter(advice.otherwise));
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct Plan {
   std::vector<std::string> gives_up;
   std::vector<std::string> notes;
   std::optional<double> relative_step_time;  // none for a job that does not train
+  bool may_be_slower = false;                // than that, in a way that the roofline does not see
   Estimate check;
   std::string command;  // a whole new one, where no job was given
   Value edits;          // where the changes go: see edits.h

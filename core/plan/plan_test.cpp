@@ -79,7 +79,8 @@ TEST(Plan, TheFirstPlanOfARealJobIsAsFastAsAnyThatFits) {
   std::vector<Rank> ranks;
   for (size_t code = 0; code < 512; ++code) {
     const Point point{code % 8, code / 8 % 8, code / 64};
-    const bool exists = std::ranges::equal(point, dials, [](size_t move, const Dial& dial) { return move <= dial.moves.size(); });
+    const bool exists =
+        std::ranges::equal(point, dials, [](size_t move, const Dial& dial) { return move <= dial.moves.size(); });
     if (exists && space.admits(point) && space.confirm(point).fits()) ranks.push_back(rank_of(dials, space, point));
   }
   const Rank found = rank_of(dials, space, find_plans(dials, space, crew).front());
@@ -87,7 +88,8 @@ TEST(Plan, TheFirstPlanOfARealJobIsAsFastAsAnyThatFits) {
 }
 
 TEST(Plan, TheAnswerIsTheSameOnAnyNumberOfThreads) {
-  EXPECT_EQ(spell(to_answer(advise(small_job(), {.threads = 1}))), spell(to_answer(advise(small_job(), {.threads = 7}))));
+  EXPECT_EQ(spell(to_answer(advise(small_job(), {.threads = 1}))),
+            spell(to_answer(advise(small_job(), {.threads = 7}))));
 }
 
 TEST(Plan, AKeptSettingStays) {
@@ -158,7 +160,8 @@ TEST(StepTime, CheckpointingAddsAboutAForwardPassAndAPipelineItsBubble) {
     return seconds_for_sample(estimate.reading, estimate.outcome);
   };
   const Request job = megatron_job("--global-batch-size 8", "4xH200");
-  const Value::Map recomputed{{"recompute_granularity", "full"}, {"recompute_method", "uniform"}, {"recompute_num_layers", 1}};
+  const Value::Map recomputed{
+      {"recompute_granularity", "full"}, {"recompute_method", "uniform"}, {"recompute_num_layers", 1}};
   EXPECT_NEAR(seconds(job, recomputed) / seconds(job, {}), 1.25, 0.12);
   const Value::Map staged{{"pipeline_model_parallel_size", 4}};
   EXPECT_GT(seconds(job, staged), 1.5 * seconds(job, joined(staged, {{"global_batch_size", 256}})));

@@ -148,6 +148,7 @@ std::optional<Plan> Space::plan_of(const std::vector<Move>& chosen) {
     labels.push_back(move.label);
     add_once(plan.gives_up, move.gives_up);
     add_once(plan.notes, move.note);
+    plan.may_be_slower = plan.may_be_slower || move.slows;
   }
   plan.title = labels.empty() ? "as it is" : join(labels, ", ");
   plan.keeps_math = worst_of(all) == Sacrifice::nothing;

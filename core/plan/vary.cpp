@@ -235,6 +235,11 @@ class Table {
     const Reading& given = space_.given().reading;
     found->keeps_math = found->keeps_math &&
                         (given.server ? found->changes.empty() : has_same_math(given.job, found->check.reading.job));
+    const int64_t samples = samples_in_step(found->check.reading.job);
+    if (!given.server && given.job.trains && samples != samples_in_step(given.job)) {
+      found->gives_up.push_back(text("the global batch: {} in a step, from {}", with_commas(samples),
+                                     with_commas(samples_in_step(given.job))));
+    }
     found->changes = joined(found->changes, varied(choice));  // a row of the table names every varied setting
     return found;
   }

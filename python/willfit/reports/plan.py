@@ -29,6 +29,8 @@ def need_of(check: Answer, given: Answer) -> str:
 
 def pace(plan: Answer) -> str:
     ratio = plan["relative_step_time"]
+    if plan["may_be_slower"]:
+        return "but it may be slower" if plan["keeps_training_math"] else "it may be slower"
     if ratio is None:
         return ""
     return "about the same step time" if ratio == 1 else f"roughly {ratio:g}x the step time"
@@ -170,7 +172,8 @@ def first_fix(advice: Answer, arguments: list[str], terminal: Terminal) -> list[
     if not advice["plans"]:
         return [miss(advice, terminal)[0], "What else would do: willfit plan, with the same arguments"]
     lines = plan_lines(advice["plans"][0], advice["given"], "First fix", terminal)
-    return lines + (saving_lines(advice, arguments, terminal) or ["More plans: willfit plan, with the same arguments"])
+    lines += saving_lines(advice, arguments, terminal) or ["More plans: willfit plan, with the same arguments"]
+    return lines + [terminal.paragraph(f"Or: {line}") for line in advice["otherwise"]]
 
 
 def fixes(advice: Answer, arguments: list[str], terminal: Terminal, verbose: bool) -> list[list[str]]:
@@ -206,11 +209,10 @@ def combinations(advice: Answer, arguments: list[str], terminal: Terminal) -> li
     ]
     capacity = gib(advice["given"]["gpu"]["capacity_bytes"])
     lines = ["The largest that fit", *table([[*names, f"GiB of {capacity}"], *rows])]
-    return [
-        lines + remarks(advice["plans"][0], terminal) + steps(advice["plans"][0], terminal),
-        costs,
-        saving_lines(advice, arguments, terminal),
-    ]
+    first = advice["plans"][0]
+    about_first = remarks(first, terminal) + steps(first, terminal)
+    about_first = ["The first of them", *about_first] if about_first else []
+    return [lines, costs, about_first + saving_lines(advice, arguments, terminal)]
 
 
 def ways(advice: Answer, arguments: list[str], terminal: Terminal) -> list[list[str]]:
