@@ -74,8 +74,9 @@ def test_the_written_file_gives_the_plans_answer_and_differs_in_nothing_else(wil
     keep = chance.choice(
         ["use_liger_kernel", "per_device_train_batch_size", "use_liger_kernel,per_device_train_batch_size"]
     )
+    keep += ",env" if suffix in ("py", "ipynb") else ",env,deepspeed"  # so that one file holds the plan
 
-    answer = willfit(f"plan old.{suffix} {ON_CARD} --keep {keep},deepspeed,env --write new.{suffix} --json").json
+    answer = willfit(f"plan old.{suffix} {ON_CARD} --keep {keep} --write new.{suffix} --json").json
     plan = answer["plans"][0]
     assert answer["written"]["confirmed"]
     assert without_places(willfit(f"check new.{suffix} {ON_CARD} --json").json) == without_places(plan["check"])
