@@ -179,3 +179,21 @@ def test_bad_input_names_its_cause(willfit, line, message):
     run = willfit(f"plan {line} {ON_CARD}", stdin=JOB)
     assert (run.status, run.out) == (2, "")
     assert message in run.err
+
+
+SKYPILOT = """\
+resources:
+  accelerators: T4:1
+run: |
+  trl sft --model_name_or_path ./tiny --max_length 2048 \\
+    --per_device_train_batch_size 64 --gradient_accumulation_steps 1
+"""
+
+
+def test_flags_in_a_manifest_are_changed_where_they_stand(willfit, tmp_path):
+    (tmp_path / "task.yaml").write_text(SKYPILOT)
+    answer = willfit(f"plan task.yaml {ON_CARD} --json --write new.yaml").json
+    rows = answer["plans"][0]["changes"]["per_device_train_batch_size"]
+    expected = SKYPILOT.replace("size 64", f"size {rows}").replace("steps 1", f"steps {64 // rows}")
+    assert (tmp_path / "new.yaml").read_text() == expected
+    assert answer["written"]["confirmed"]

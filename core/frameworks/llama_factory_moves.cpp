@@ -4,6 +4,7 @@ namespace willfit {
 
 void offer_llama_factory(Offer& offer) {
   const Job& job = offer.job;
+  offer.moves.flags.has_dotted_overrides = offer.command.flags.empty();  // after a config, it takes only key=value
   if (!job.trains) {
     offer.save(slowing(move_to("export_device", "cpu"), "The merge then runs on the host."));
     return;

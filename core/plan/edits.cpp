@@ -288,7 +288,6 @@ Value::List Editor::pointers(const Value::Map& changes) const {
 
 std::string Editor::main_file(const Edits& edits) const {
   if (!words_.empty() && words_.back().provenance.where != the_command) {
-    if (file_of(words_.back().provenance.where) == manifest_) return {};
     for (const std::string& file : request_.files) {
       if (language_of(file) == Language::shell) return file;
     }

@@ -11,7 +11,7 @@
 //   key         of a document, at `path`. Null removes it
 //   create      a new document with `content`
 //   words       of a shell line, from `begin` to `end`: `lead`, then `words` in quotes. Nothing at all removes them
-//   flag        the same, added at `begin`. It `overrides` a flag that has no span
+//   flag        the same, added at `begin`. It `overrides` a flag that has no span, and `end` may then be 0
 //   export      a variable `name`, for the command at `begin`
 //   expression  of Python, from `begin` to `end` of a file or of its `cell`
 //   keyword     of the call there: `name` gets `content`, in which the key "()" names a class to call
@@ -58,7 +58,7 @@ class Editor {
   Gathered job_;  // without --set
   Settings read_;
   std::string document_;  // the job's own YAML, JSON or TOML
-  std::string manifest_;  // of a cluster, which is never edited
+  std::string manifest_;  // of a cluster: only the values of its flags are edited
   bool is_contained_ = false;
   std::string launch_;
   std::vector<Word> words_;

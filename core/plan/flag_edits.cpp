@@ -35,13 +35,13 @@ Value::Map whole_flag(const Value::Map& edit, const std::string& flag, const Val
   return on && style.has_switches ? with_words(edit, flag, {}) : with_words(edit, flag + " ", words_of(value));
 }
 
-// A flag out of a variable that holds several words has no span. Python changes it where the text shows it just once,
-// and else adds it at the end, which overrides it.
+// A flag has no span in a variable that holds several words, in a manifest, or in a notebook's `!` line. Python changes
+// it where the text shows it just once, and else adds it at the end, which overrides it.
 Value::Map overriding(const std::vector<Word>& words, const std::string& flag, const std::string& name,
                       const Value& whole, FlagStyle style) {
-  const bool is_switched_off = style.has_switches && whole.get<bool>() && !*whole.get<bool>();
-  const auto added = is_switched_off ? std::nullopt : add_flag(words, name, whole, style);
-  return added ? joined(*added, {{"overrides", flag}}) : edit_at("manual", "");
+  if (whole.is_null() || (style.has_switches && whole.get<bool>())) return edit_at("manual", "");
+  const Value::Map in_place = with_words(edit_at("flag", words.back().provenance.where), "", words_of(whole));
+  return joined(add_flag(words, name, whole, style).value_or(in_place), {{"overrides", flag}});
 }
 
 }  // namespace

@@ -101,7 +101,8 @@ Advice plan(const Request& request, Sources& sources, const PlanOptions& options
   Workshop workshop{kept, crew};
   watched = &workshop;
 
-  Advice advice{.given = check(request, kept)};
+  Advice advice;
+  crew.run(1, [&](size_t) { advice.given = check(request, kept); });  // as a task, so that progress shows
   const Estimate& given = advice.given;
   const bool has_error = std::ranges::count(given.findings, Severity::error, &Finding::severity) > 0;
   const bool runs = given.verdict() == Verdict::fits && !has_error;

@@ -79,8 +79,16 @@ class Search {
     const std::vector<Point> exact = choose();
     const bool wants_others = exact.size() < effort_.plans || (!exact.empty() && time(exact.front()) > slow);
     if (!exact.empty() && (effort_.others == 0 || !wants_others)) return;
+    if (!exact.empty()) rule_out_costliest_move(exact.front(), starts.front().region);
     give_up_one_thing(starts, exact.empty());
     if (found_.empty()) give_up_several(starts);
+  }
+
+  // So that a sacrifice comes in place of that move, and not on top of it.
+  void rule_out_costliest_move(const Point& point, Region& region) const {
+    const bool is_inside = std::ranges::equal(point, region.cap, std::less_equal());
+    const std::vector<Region> rest = without_each_move(region, point, false);
+    if (is_inside && !rest.empty()) region = rest.front();
   }
 
   std::vector<Region> promising(const std::vector<Start>& starts) const {

@@ -84,8 +84,10 @@ std::vector<Plan> spend_spare(Space& space) {
   for (std::optional<Plan>& each : tried) {
     if (each && !each->changes.empty() && each->relative_step_time.value_or(1) <= 1) plans.push_back(std::move(*each));
   }
-  std::ranges::stable_sort(plans, {},
-                           [&](const Plan& each) { return space.trials().probe(each.changes).trial.seconds; });
+  // The roofline leaves out kernel launches, which a larger micro batch saves. So a tie goes to more of the moves.
+  std::ranges::stable_sort(plans, {}, [](const Plan& each) {
+    return std::pair(each.relative_step_time.value_or(1), -std::ssize(each.changes));
+  });
   if (plans.size() > most_plans) plans.erase(plans.begin() + most_plans, plans.end());
   if (std::optional<Plan>& same = tried.front()) plans.push_back(std::move(*same));
   return plans;

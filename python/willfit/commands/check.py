@@ -139,7 +139,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     else:
         from willfit.reports import plan, terminal
 
-        with terminal.progress_line("Looking for a fix: {} variants tried") as progress:
+        with terminal.progress_line("Simulating: {} variants tried") as progress:
             advice = advise(request, first_only=True, progress=progress)
         answer = advice["given"]
         print(plan.check_report(advice, arguments, terminal.standard_output(), verbose=options.verbose))

@@ -37,7 +37,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
     from willfit.reports import terminal
 
-    with terminal.progress_line("Searching: {} variants tried") as progress:
+    with terminal.progress_line("Simulating: {} variants tried") as progress:
         answer = advise(request, vary=options.vary, keep=options.keep, write=options.write, progress=progress)
     if options.json:
         print(json.dumps(answer, indent=1))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from willfit.edits.shell import shell_splices
 from willfit.edits.splices import (
     CannotEditError,
     Edit,
@@ -171,6 +172,8 @@ class PythonEditor:
     def splices(self, edit: Edit) -> list[Splice]:
         if edit["kind"] == "expression":
             return self.expression(edit)
+        if edit["kind"] == "flag":  # of a command that the script starts
+            return shell_splices(self.text, edit)
         if edit["kind"] == "environ":
             return self.environ(edit)
         if edit["kind"] == "keyword" and (call := self.find(edit)[0]).kind == "Call":

@@ -47,9 +47,10 @@ def replace_words(text: str, begin: int, end: int, edit: Edit) -> Splice:
 
 
 def value_in_variable(text: str, edit: Edit) -> Splice | None:
-    """In a line such as ARGS="--a 1 --b 2", if no other line has that flag."""
+    """In ARGS="--a 1 --b 2" or in a manifest's list of words, if the text has that flag only once."""
     flag = re.escape(edit.get("overrides", ""))
-    found = list(re.finditer(rf"""(?m)^[^#\n]*?(?<![\w-]){flag}[ =]+([\w.${{}}/:]+)(?=[\s"'\\]|$)""", text))
+    gap = r"""(?:[ =]+["']?|["']?(?:,\s*|\r?\n\s*- +)["']?)"""
+    found = list(re.finditer(rf"""(?m)^[^#\n]*?(?<![\w-]){flag}{gap}([\w.${{}}/:]+)(?=[\s"',\]\\]|$)""", text))
     words = [quoted(word) for word in edit["words"]]
     is_plain = len(words) == 1 and words[0] == str(edit["words"][0])
     return Splice(*found[0].span(1), words[0]) if flag and len(found) == 1 and is_plain else None
@@ -58,6 +59,8 @@ def value_in_variable(text: str, edit: Edit) -> Splice | None:
 def add_flag(text: str, end: int, edit: Edit) -> Splice:
     if inside := value_in_variable(text, edit):
         return inside
+    if end == 0:
+        raise CannotEditError
     line = text[line_start(text, end) : end]
     gap = " "
     if re.fullmatch(r"""\s*(["']?[-+$]\S*)(\s+[^-\s]\S*)*""", line) and line_start(text, end) > 0:

@@ -9,6 +9,7 @@ from willfit.reports.text import Answer, best_need, gib
 
 CRASHES = " -> crashes: "
 NO_GAIN = " -> no gain"
+OUTPUTS = ("--html", "--snapshot")
 
 
 def spelt(value: object) -> str:
@@ -103,7 +104,9 @@ def brief_lines(plan: Answer, given: Answer, lead: str, terminal: Terminal) -> l
 def plan_command(arguments: list[str], *more: str) -> str:
     """The user's own words, as a command of `plan`."""
     cut = arguments.index("--") if "--" in arguments else len(arguments)
-    return shlex.join(["willfit", "plan", *arguments[:cut], *more, *arguments[cut:]])
+    pairs = zip(["", *arguments], arguments[:cut], strict=False)
+    own = [word for before, word in pairs if before not in OUTPUTS and word.partition("=")[0] not in OUTPUTS]
+    return shlex.join(["willfit", "plan", *own, *more, *arguments[cut:]])
 
 
 def saving_lines(advice: Answer, arguments: list[str], terminal: Terminal) -> list[str]:
