@@ -192,9 +192,11 @@ def test_a_skypilot_task_gives_machine_job_and_versions(check_files):
     assert "x 128 tokens" in answer["job"]["summary"]
 
 
-def test_a_plan_edits_a_containers_command_and_never_a_manifest(willfit):
+def test_a_plan_edits_a_containers_command_and_never_the_keys_of_a_manifest(willfit):
     line = "plan --json --no-environment --gpus L4 -- docker run vllm/vllm-openai:v0.10.0 --model Qwen/Qwen3-8B"
     assert willfit(line).json["plans"][0]["command"].startswith(line.partition(" -- ")[2] + " --")
     answer = willfit(f"plan --json --no-environment --gpus A100-40GB {EXAMPLES}/pytorchjob.yaml").json
     plan = answer["plans"][0]
-    assert (answer["job_file"], plan["diff"], plan["by_hand"]) == (None, "", plan["changes"])
+    changed = [line for line in plan["diff"].splitlines()[2:] if line.startswith("+")]
+    assert all("--" in line for line in changed)
+    assert len(changed) + len(plan["by_hand"]) == len(plan["changes"])

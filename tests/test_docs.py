@@ -55,3 +55,11 @@ def test_the_commands_of_the_pages_on_nemo_and_clusters_run(willfit, tmp_path):
         32,
         1,
     ]
+
+
+def test_the_page_on_plan_shows_how_its_examples_begin(willfit, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shown = re.findall(r"```text\n\$ willfit (.+?)\n(.+?)```", (ROOT / "docs" / "plan.md").read_text(), re.S)
+    assert len(shown) == 2
+    for line, start in shown:
+        assert willfit(line).out.startswith(start)

@@ -178,7 +178,7 @@ void offer_megatron_lm(Offer& offer) {
     offer.save(slowing(
         {"optimizer offload",
          {distributed.changes.front(), {"use_precision_aware_optimizer", true}, {"optimizer_cpu_offload", true}}},
-        "The host's CPU then makes the updates, which can be slower than shown."));
+        "The host's CPU then makes the updates."));
   }
 }
 

@@ -6,7 +6,7 @@ namespace willfit {
 namespace {
 
 constexpr int64_t small_bucket = 50'000'000;
-constexpr std::string_view offload_note = "The host's CPU then makes the updates, which can be slower than shown.";
+constexpr std::string_view offload_note = "The host's CPU then makes the updates.";
 
 // Where Accelerate's few settings stand in for DeepSpeed's file, this is their name.
 std::string zero_name(const Offer& offer, std::string_view key) {
@@ -35,6 +35,8 @@ Move to_zero(const Offer& offer, ZeroLayout to) {
     move.label += both ? " with all offloaded" : to.offloads_optimizer ? " with optimizer offload" : " with offload";
   }
   if (to.offloads_optimizer && !(now && now->offloads_optimizer)) move.note = offload_note;
+  // The roofline has the traffic of offload, and not the CPU's work or the waits for each layer.
+  move.slows = !move.note.empty() || (to.offloads_parameters && !(now && now->offloads_parameters));
   // Without this, stage 3 saves shards and no model.
   if (to.stage == 3 && !(now && (now->stage == 3 || now->gathers_to_save))) {
     move.changes.push_back({zero_name(offer, "stage3_gather_16bit_weights_on_model_save"), true});
@@ -124,7 +126,7 @@ void offer_fsdp(Offer& offer, const Fsdp& fsdp) {
     offer.spend({.label = "no offload", .changes = {fsdp_offload(offer, false)}});
   } else {
     whole.changes.push_back(fsdp_offload(offer, true));
-    layouts.push_back({.label = "FSDP with offload", .changes = whole.changes, .note = std::string(offload_note)});
+    layouts.push_back(slowing({"FSDP with offload", whole.changes}, std::string(offload_note)));
   }
   offer.choose("sharding", layouts);
   if (fsdp.saves_whole && !offer.job.lora) {

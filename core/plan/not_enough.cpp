@@ -14,6 +14,9 @@ std::vector<Idea> ideas_of(const Space& space) {
   std::vector<Idea> ideas = space.given().reading.ideas;
   const auto add = [&](const Move& move) {
     const bool is_new = std::ranges::count(ideas, move.label, &Idea::label) == 0;
+    const Reading::Names& names = space.given().reading.names;
+    const std::string& key = move.changes.front().key;
+    if (key == names.workers.name || key == names.prefetch.name) return;  // they take nothing on the card
     if (is_new && move.sacrifice == Sacrifice::nothing) ideas.push_back({move.label, move.changes});
   };
   for (const Dial& dial : space.moves().savings) {
@@ -81,7 +84,7 @@ std::string describe_need(const Estimate& estimate) {
   return format_bytes(estimate.shm_need.best) + " of /dev/shm";
 }
 
-std::vector<std::string> find_not_enough(Space& space) {
+std::vector<std::string> find_not_enough(Space& space, bool is_brief) {
   const Estimate& given = space.given();
   const Reading& reading = given.reading;
   std::vector<Idea> ideas = given.gpu_verdict == Verdict::fits ? fewer_workers(reading) : ideas_of(space);
@@ -102,7 +105,7 @@ std::vector<std::string> find_not_enough(Space& space) {
                  "More GPUs, another ZeRO stage, FSDP, optimizer offload: none of them splits activations.");
   }
   const int64_t context = reading.job.cuda.context_bytes - reading.nccl_bytes;
-  if (const int64_t over = given.need.best - reading.gpu.capacity; context > 0 && over > context) {
+  if (const int64_t over = given.need.best - reading.gpu.capacity; !is_brief && context > 0 && over > context) {
     lines.push_back(
         text("a newer driver or CUDA -> {} less at most, which is their whole context", format_bytes(context)));
   }

@@ -6,7 +6,7 @@
 namespace willfit {
 
 // What people usually try next, each alone: what it would come to, or the crash that it would cause.
-std::vector<std::string> find_not_enough(Space& space);
+std::vector<std::string> find_not_enough(Space& space, bool is_brief);
 
 // For a node that is short of RAM or /dev/shm. It takes no simulation.
 std::vector<std::string> ways_to_keep_workers(const Estimate& given);

@@ -79,7 +79,7 @@ void find_fixes(Space& space, bool first_only, Advice& advice) {
   for (const Point& point : find_plans(dials, space, crew, effort)) {
     if (auto found = space.plan_of(space.moves_at(point))) advice.plans.push_back(std::move(*found));
   }
-  if (space.given().verdict() != Verdict::fits) advice.not_enough = find_not_enough(space);
+  if (space.given().verdict() != Verdict::fits) advice.not_enough = find_not_enough(space, first_only);
   if (advice.plans.empty()) {
     const std::optional<Point> nearest = find_nearest(dials, space, crew);
     advice.nearest = space.plan_of(nearest ? space.moves_at(*nearest) : std::vector<Move>());

@@ -21,6 +21,13 @@ constexpr size_t furthest_beside_exact = 4;
 // Step times count only to a tenth, since the roofline is no better.
 int64_t rough(double ratio) { return std::llround(10 * ratio); }
 
+bool slows(std::span<const Dial> dials, const Point& point) {
+  for (size_t dial = 0; dial < point.size(); ++dial) {
+    if (point[dial] > 0 && dials[dial].moves[point[dial] - 1].slows) return true;
+  }
+  return false;
+}
+
 double shortfall(const Trial& trial) {
   double bytes = trial.runs ? 0 : std::numeric_limits<double>::max();
   for (const int64_t spare : trial.spare) bytes -= static_cast<double>(std::min<int64_t>(spare, 0));
@@ -70,14 +77,17 @@ class Search {
       if (descent_.judge(point).fits()) found_.emplace(rank(point), point);
     }
     std::vector<Start> starts = try_corners(descent_.layouts(), descent_, crew_);
-    std::stable_sort(starts.begin() + 1, starts.end(), [&](const Start& one, const Start& other) {
-      return std::pair(rough(one.trial.seconds), oracle_.edits(one.region.floor)) <
-             std::pair(rough(other.trial.seconds), oracle_.edits(other.region.floor));
-    });
+    const auto merit = [&](const Start& start) {
+      return std::tuple(slows(dials_, start.region.floor), rough(start.trial.seconds),
+                        oracle_.edits(start.region.floor));
+    };
+    std::stable_sort(starts.begin() + 1, starts.end(),
+                     [&](const Start& one, const Start& other) { return merit(one) < merit(other); });
     search(promising(starts), effort_.retries, false);
 
     const std::vector<Point> exact = choose();
-    const bool wants_others = exact.size() < effort_.plans || (!exact.empty() && time(exact.front()) > slow);
+    const bool wants_others = exact.size() < effort_.plans ||
+                              (!exact.empty() && (time(exact.front()) > slow || slows(dials_, exact.front())));
     if (!exact.empty() && (effort_.others == 0 || !wants_others)) return;
     if (!exact.empty()) rule_out_costliest_move(exact.front(), starts.front().region);
     give_up_one_thing(starts, exact.empty());
@@ -94,7 +104,7 @@ class Search {
   std::vector<Region> promising(const std::vector<Start>& starts) const {
     double fastest = std::numeric_limits<double>::max();
     for (const Start& start : starts) {
-      if (start.trial.fits()) fastest = std::min(fastest, start.trial.seconds);
+      if (start.trial.fits() && !slows(dials_, start.region.floor)) fastest = std::min(fastest, start.trial.seconds);
     }
     std::vector<Region> regions;
     for (const Start& start : starts) {
@@ -185,7 +195,8 @@ class Search {
         if (point[dial] > 0 && descent_.gives_up(dial) != is_exact) kind.push_back(dial);
       }
       const size_t room = is_exact || exact == 0 ? effort_.plans : exact + effort_.others;
-      const bool is_slow = exact > 0 && time(point) / effort_.slowest > time(chosen.front());
+      const bool is_slow = (exact > 0 && time(point) / effort_.slowest > time(chosen.front())) ||
+                           (exact > 1 && is_exact && slows(dials_, point) && !slows(dials_, chosen.back()));
       const bool is_drastic = exact > 0 && !is_exact && std::ranges::any_of(kind, [&](size_t dial) {
                                 return point[dial] > furthest_beside_exact;
                               });
@@ -243,18 +254,16 @@ class Search {
 Rank rank_of(std::span<const Dial> dials, Oracle& oracle, const Point& point) {
   Sacrifice worst = Sacrifice::nothing;
   size_t sacrifices = 0;
-  bool slows = false;
   for (size_t dial = 0; dial < point.size(); ++dial) {
     if (point[dial] == 0) continue;
     const Move& move = dials[dial].moves[point[dial] - 1];
     worst = std::max(worst, move.sacrifice);
     sacrifices += move.sacrifice == Sacrifice::nothing ? 0 : 1;
-    slows = slows || move.slows;
   }
   // The last tie goes to the plan that leaves the costlier dials alone.
   return {worst,
           sacrifices,
-          slows,
+          slows(dials, point),
           !oracle.can_be_saved(point),
           rough(oracle.probe(point).seconds),
           oracle.edits(point),

@@ -31,7 +31,7 @@ def need_of(check: Answer, given: Answer) -> str:
 def pace(plan: Answer) -> str:
     ratio = plan["relative_step_time"]
     if plan["may_be_slower"]:
-        return "but it may be slower" if plan["keeps_training_math"] else "it may be slower"
+        return f"at least {ratio:g}x the step time" if ratio and ratio > 1 else "possibly slower"
     if ratio is None:
         return ""
     return "about the same step time" if ratio == 1 else f"roughly {ratio:g}x the step time"
@@ -202,7 +202,7 @@ def table(rows: list[list[str]]) -> list[str]:
 
 
 def combinations(advice: Answer, arguments: list[str], terminal: Terminal) -> list[list[str]]:
-    costs = [terminal.paragraph(line) for line in advice["costs"]]
+    costs = [terminal.paragraph(line, "  ", "    ") for line in advice["costs"]]
     if not advice["plans"]:
         return [miss(advice, terminal), costs]
     names = list(advice["plans"][0]["changes"])
@@ -213,9 +213,8 @@ def combinations(advice: Answer, arguments: list[str], terminal: Terminal) -> li
     capacity = gib(advice["given"]["gpu"]["capacity_bytes"])
     lines = ["The largest that fit", *table([[*names, f"GiB of {capacity}"], *rows])]
     first = advice["plans"][0]
-    about_first = remarks(first, terminal) + steps(first, terminal)
-    about_first = ["The first of them", *about_first] if about_first else []
-    return [lines, costs, about_first + saving_lines(advice, arguments, terminal)]
+    about_first = ["For the first row", *costs, *remarks(first, terminal), *steps(first, terminal)]
+    return [lines, about_first + saving_lines(advice, arguments, terminal)]
 
 
 def ways(advice: Answer, arguments: list[str], terminal: Terminal) -> list[list[str]]:
