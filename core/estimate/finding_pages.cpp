@@ -180,6 +180,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "Only adapter: qlora sets up NF4. Up to 0.12 this gives plain FP4, and from 0.13 it gives 16-bit weights "
             "with no message.",
      .fix = "Write adapter: qlora."},
+    {.code = "misspelt-setting",
+     .severities = "warning",
+     .what = "An unknown setting is a few letters away from one that bears on memory.",
+     .why = "Some frameworks stop at an unknown name, and others ignore it and run with the default. The answer is for "
+            "the job without it.",
+     .fix = "Correct the name."},
     {.code = "mixed-half-precisions",
      .severities = "warning",
      .what = "Preference training of a 4-bit model computes in fp16 over bf16 weights.",
@@ -236,6 +242,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "This release raises an error at the setting.",
      .why = "Its source checks for this combination.",
      .fix = "As the message says."},
+    {.code = "repeated-key",
+     .severities = "error, warning, note",
+     .what = "A YAML or JSON file sets one key twice.",
+     .why = "PyYAML and Python's json keep the last value without a word, and a repeated block replaces all of the "
+            "first. OmegaConf, which reads the YAML of NeMo and of LLaMA-Factory from 0.9.4, raises an error.",
+     .fix = "Remove one of them."},
     {.code = "rewritten-setting",
      .severities = "warning",
      .what = "The framework runs with another value than the one in your script.",

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "frameworks/slips.h"
 #include "frameworks/trl_grpo.h"
 
 namespace willfit {
@@ -41,11 +42,6 @@ constexpr std::string_view harmless_in_launching =
     "fsdp_config.limit_all_gathers fsdp_config.sync_module_states fsdp_config.use_orig_params "
     "fsdp_config.fsdp_limit_all_gathers fsdp_config.fsdp_sync_module_states fsdp_config.fsdp_use_orig_params";
 
-// For a misspelt name.
-constexpr std::string_view memory_settings =
-    "attn_implementation block_size gradient_accumulation_steps gradient_checkpointing load_in_4bit load_in_8bit "
-    "lora_modules_to_save lora_target_modules max_length per_device_eval_batch_size per_device_train_batch_size";
-
 bool is_among(const std::vector<std::string>& patterns, const std::string& key) {
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
     return pattern.ends_with('*') ? key.starts_with(pattern.substr(0, pattern.size() - 1)) : key == pattern;
@@ -58,16 +54,19 @@ void list_leftovers(Reader& reader, std::string_view harmless) {
   const auto patterns = split(text("{} {} {} {}", harmless_names, harmless_prefixes, harmless_in_launching, harmless) +
                                   text(" {}", reader.job.grpo ? harmless_in_grpo : ""),
                               " ");
-  std::vector<std::string> own_names;
-  for (const std::string& name : split(memory_settings, " ")) own_names.push_back(reader.settings.named(name).name);
+  const std::vector<std::string> own_names = memory_settings(reader);
+  std::vector<Settings::Setting> leftovers;
   for (const Settings::Setting& setting : reader.settings.unused()) {
     std::string plain = setting.name;
     std::ranges::replace(plain, '-', '_');
     if (is_among(patterns, plain)) continue;
-    const std::string hint = did_you_mean(setting.name, own_names);
+    leftovers.push_back(setting);
+    const bool is_own = std::ranges::count(own_names, setting.name) > 0;
+    const std::string hint = is_own ? "" : did_you_mean(setting.name, own_names);
     if (hint.empty() && !reader.settings.is_on(setting.name)) continue;
     reader.out.unmodelled.push_back(text("{} ({}){}{}", setting.name, setting.where, hint.empty() ? "" : ".", hint));
   }
+  report_slips(reader, leftovers);
 }
 
 }  // namespace willfit

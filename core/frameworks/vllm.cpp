@@ -135,20 +135,6 @@ void state_assumptions(Reader& reader, const VllmJob& job) {
   if (model.experts.count > 0 && job.asked.lora_rank > 0) reader.out.unmodelled.emplace_back("LoRA slots of experts");
 }
 
-// `list_leftovers` would suggest Trainer's names.
-void list_misspelt(Reader& reader) {
-  const auto names = split(
-      "enforce_eager gpu_memory_utilization kv_cache_dtype max_model_len max_num_batched_tokens "
-      "max_num_seqs pipeline_parallel_size tensor_parallel_size",
-      " ");
-  for (const Settings::Setting& setting : reader.settings.unused()) {
-    const std::string hint = did_you_mean(setting.name, names);
-    if (hint.empty()) continue;
-    reader.settings.skip(setting.name);
-    reader.out.unmodelled.push_back(text("{} ({}).{}", setting.name, setting.where, hint));
-  }
-}
-
 void read(Reader& reader, const Command& command) {
   unify_vllm_spellings(reader.settings);
   VllmJob job{.names = names_in(reader.settings)};
@@ -160,7 +146,6 @@ void read(Reader& reader, const Command& command) {
   read_cuda_setup(reader, trainer_habits(reader.out.stack, reader.job.architecture.type));
   check_vllm_settings(reader, job);
   state_assumptions(reader, job);
-  list_misspelt(reader);
   reader.out.names.dtype = reader.settings.named("swap_space cpu_offload_gb");
   reader.out.server = make_vllm_server(job, is_trls(command) ? "trl vllm" : "vllm");
 }

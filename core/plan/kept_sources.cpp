@@ -44,6 +44,10 @@ Value KeptSources::parse_document(const std::string& written, const std::string&
   return kept({"parse_document", written, path, name}, [&] { return sources_.parse_document(written, path, name); });
 }
 
+Flaws KeptSources::flaws() {
+  return kept({"flaws"}, [&] { return flaws_in(sources_); });
+}
+
 std::optional<std::string> KeptSources::script_text(const std::string& path) {
   return kept({"script_text", path}, [&] { return sources_.script_text(path); });
 }

@@ -5,12 +5,12 @@
 #include <mutex>
 
 #include "plan/crew.h"
-#include "settings/sources.h"
+#include "settings/flaws.h"
 
 namespace willfit {
 
 // Sources for many threads. Each question is put once, on the crew's own thread, and its answer or error is kept.
-class KeptSources final : public Sources {
+class KeptSources final : public ForgivingSources {
  public:
   KeptSources(Sources& sources, Crew& crew) : sources_(sources), crew_(crew) {}
 
@@ -32,6 +32,7 @@ class KeptSources final : public Sources {
   int64_t host_ram() override;
   int64_t shm() override;
   std::string system() override;
+  Flaws flaws() override;
 
  private:
   struct Answer {

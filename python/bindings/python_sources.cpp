@@ -105,6 +105,26 @@ std::vector<std::string> PythonSources::file_names(const FilePlace& folder) {
       sources_.attr("file_names")(to_python_string(folder.repository), to_python_string(folder.path)));
 }
 
+Flaws PythonSources::flaws() {
+  Flaws result;
+  const nb::object found = sources_.attr("flaws");
+  const nb::object repairs = found.attr("repairs");
+  for (const nb::handle repair : repairs) {
+    result.repairs.push_back({.file = from_python_string(repair.attr("file")),
+                              .changes = from_python_string(repair.attr("changes")),
+                              .was_rendered = nb::cast<bool>(repair.attr("was_rendered"))});
+  }
+  const nb::object repeats = found.attr("repeats");
+  for (const nb::handle repeat : repeats) {
+    result.repeats.push_back({.file = from_python_string(repeat.attr("file")),
+                              .key = from_python_string(repeat.attr("key")),
+                              .first_line = nb::cast<int>(repeat.attr("first_line")),
+                              .line = nb::cast<int>(repeat.attr("line")),
+                              .is_same = nb::cast<bool>(repeat.attr("is_same"))});
+  }
+  return result;
+}
+
 std::vector<ProbedCard> PythonSources::cards() {
   std::vector<ProbedCard> result;
   const nb::object probed = sources_.attr("cards")();

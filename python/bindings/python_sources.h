@@ -2,12 +2,12 @@
 
 #include <nanobind/nanobind.h>
 
-#include "settings/sources.h"
+#include "settings/flaws.h"
 
 namespace willfit {
 
 // Passes each question on to the method of the same name of willfit.inputs.sources.Sources.
-class PythonSources : public Sources {
+class PythonSources : public ForgivingSources {
  public:
   explicit PythonSources(nanobind::handle sources) : sources_(sources) {}
 
@@ -29,6 +29,7 @@ class PythonSources : public Sources {
   std::string system() override;
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
   std::vector<std::string> file_names(const FilePlace& folder) override;
+  Flaws flaws() override;
 
  private:
   nanobind::object ask(const char* method, const std::string& argument) const;

@@ -18,7 +18,7 @@ from willfit.edits.splices import (
     starts_line,
 )
 from willfit.errors import BadInputError
-from willfit.inputs.documents import parse_document
+from willfit.inputs.documents import parse_document, repaired
 from willfit.inputs.key_files import is_modelfile
 
 
@@ -61,8 +61,7 @@ class TreeEditor:
         self.text = text
         self.is_json = is_json
         self.newline = line_ending(text)
-        # What the reader forgives, blanked without moving anything.
-        clean = re.sub(r"(?m)^```[^\r\n]*", lambda fence: " " * len(fence[0]), text.replace("\N{NO-BREAK SPACE}", " "))
+        clean = repaired(text, ".json" if is_json else ".yaml", "").text
         self.root = outline_json(clean) if is_json else outline_yaml(clean)
 
     def inline(self, value: object) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from willfit import _core
 from willfit.errors import BadInputError
 from willfit.inputs import documents, recordings, remains
+from willfit.inputs.limits import LARGEST_FILE
 
 
 class Compared(NamedTuple):
@@ -23,7 +24,7 @@ def read_input(path: str) -> recordings.RecordingFile | Compared:
     head = next(chunks, b"")
     if recordings.is_recording(head):
         return recordings.RecordingFile(path, itertools.chain([head], chunks))
-    data = b"".join([head, *itertools.islice(chunks, documents.LARGEST_FILE // max(len(head), 1))])
+    data = b"".join([head, *itertools.islice(chunks, LARGEST_FILE // max(len(head), 1))])
     text = data.decode(json.detect_encoding(data), "replace")
     if text.strip() and not text.lstrip().startswith(("{", "```")):
         raise BadInputError("it is neither a recording of willfit watch nor the output of willfit check --json", name)

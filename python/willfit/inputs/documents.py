@@ -1,5 +1,7 @@
 """YAML, JSON and TOML as plain data. Nothing in a file is ever run."""
 
+import bisect
+import contextlib
 import json
 import json.decoder
 import json.scanner
@@ -9,8 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from willfit.errors import BadInputError
+from willfit.inputs.flaws import Flaws, Repeat
+from willfit.inputs.limits import LARGEST_FILE, require_few, require_short
+from willfit.inputs.repairs import Pasted, repair_code, repair_json, repair_yaml
 
-LARGEST_FILE = 16 * 2**20
+QUICKLY_SCANNED = 20_000  # letters. Longer YAML is held to the limits before its repair, which is slow
 
 
 class Document(NamedTuple):
@@ -38,20 +43,23 @@ def read_text(path: str) -> str:
         raise BadInputError("this is not UTF-8 text. Save the file as UTF-8", f"{path}:{line}") from None
 
 
-def parse_json(text: str, name: str, with_lines: bool = True) -> object:
+def parse_json(text: str, name: str, with_lines: bool = True, flaws: Flaws | None = None) -> object:
+    breaks = [found.start() for found in re.finditer("\n", text)] if with_lines else []
+
     def parse_object(start: tuple[str, int], strict: bool, scan: Any, *_: object) -> tuple[LocatedDict, int]:
         lines: list[int] = []
-        position, line = start[1], text.count("\n", 0, start[1]) + 1
 
         def scan_value(string: str, index: int) -> Any:
-            nonlocal position, line
-            position, line = index, line + string.count("\n", position, index)
-            lines.append(line)
+            lines.append(bisect.bisect(breaks, index) + 1)
             return scan(string, index)
 
         pairs, end = json.decoder.JSONObject(start, strict, scan_value, None, list)  # type: ignore[attr-defined]
-        result = LocatedDict(pairs)
-        result.lines = {key: line for (key, _), line in zip(pairs, lines, strict=True)}
+        result = LocatedDict()
+        result.lines = {}
+        for (key, value), line in zip(pairs, lines, strict=True):
+            if flaws and key in result:
+                flaws.add_repeat(Repeat(name, key, result.lines[key], line, value == result[key]))
+            result[key], result.lines[key] = value, line
         return result, end
 
     decoder: Any = json.JSONDecoder()
@@ -69,8 +77,14 @@ def parse_json(text: str, name: str, with_lines: bool = True) -> object:
         raise BadInputError(f"broken JSON: {error}", name) from None
 
 
-def parse_yaml(text: str, name: str, with_lines: bool = True) -> object:
+def parse_yaml(text: str, name: str, with_lines: bool = True, flaws: Flaws | None = None) -> object:
     import yaml
+
+    from willfit.inputs.yaml_survey import survey
+
+    for repeat in survey(text, name):
+        if flaws:
+            flaws.add_repeat(repeat)
 
     class Loader(yaml.SafeLoader):
         pass
@@ -113,22 +127,41 @@ def exists(path: Path) -> bool:
         return False
 
 
-def parse_document(text: str, path: str, name: str) -> object:
-    # As a file comes out of a web page or a chat. Blanking the fences keeps the lines' numbers.
-    text = re.sub(r"(?m)^```.*", "", text.replace("\N{NO-BREAK SPACE}", " "))
-    if not text.strip():
-        raise BadInputError("the file is empty", name)
+def repaired(text: str, suffix: str, name: str) -> Pasted:
+    pasted = Pasted(text, name)
+    pasted.unfence(quoting=['"""', "'''"] if suffix == ".toml" else [], one_block=True)
+    if suffix not in (".json", ".toml") and len(text) > QUICKLY_SCANNED:
+        from willfit.inputs.yaml_survey import survey
+
+        survey(pasted.text, name)
+    {".json": repair_json, ".toml": repair_code}.get(suffix, repair_yaml)(pasted)
+    return pasted
+
+
+def parse_document(text: str, path: str, name: str, flaws: Flaws | None = None) -> object:
+    require_short(text, name)
     suffix = Path(path).suffix.lower()
+    pasted = repaired(text, suffix, name)
+    if not pasted.text.strip():
+        raise BadInputError("the file is empty", name)
+    content: object
     if suffix == ".json":
-        return parse_json(text, name)
-    return parse_toml(text, name) if suffix == ".toml" else parse_yaml(text, name)
+        with contextlib.suppress(RecursionError, ValueError):  # the quick parser counts, and the other one explains
+            require_few(json.loads(pasted.text), name)
+        content = parse_json(pasted.text, name, flaws=flaws)
+    else:
+        content = parse_toml(pasted.text, name) if suffix == ".toml" else parse_yaml(pasted.text, name, flaws=flaws)
+        require_few(content, name)
+    if flaws:
+        flaws.add_repair(pasted.repair())
+    return content
 
 
-def read_document(path: str) -> Document | None:
+def read_document(path: str, flaws: Flaws | None = None) -> Document | None:
     if path != "-" and not exists(Path(path)):
         return None
     name = "standard input" if path == "-" else path
-    return Document(name, parse_document(read_text(path), path, name))
+    return Document(name, parse_document(read_text(path), path, name, flaws))
 
 
 def read_script(path: str) -> str | None:

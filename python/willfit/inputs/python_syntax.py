@@ -7,6 +7,9 @@ import warnings
 
 from willfit.errors import BadInputError
 from willfit.inputs.documents import parse_json
+from willfit.inputs.flaws import Flaws
+from willfit.inputs.limits import require_short
+from willfit.inputs.repairs import Pasted, repair_code
 from willfit.inputs.syntax import DEEPEST, Lines, Node
 
 MAGIC = re.compile(r"(\s*(?:(?:if|elif|else|try|except)\b[^!%]*:\s*)?(?:[\w, ]+=\s*)?)([!%])(.*)")
@@ -120,13 +123,7 @@ def convert(node: object, role: str, lines: Lines, line: int, depth: int = 0) ->
     return Node(type(node).__name__, role, value, line, begin, end, children)
 
 
-def parse_python(text: str, name: str) -> Node:
-    lines = Lines(text)
-    return convert(parse_lines(lines, name), "", lines, 1)
-
-
-def parse_cell(text: str, name: str) -> Node:
-    lines = Lines(text)
+def hide_cell_magic(lines: Lines) -> None:
     for row, line in enumerate(lines.parsed):
         magic = CELL_MAGIC.fullmatch(line.strip())
         if magic and magic[1] not in MAGICS_OVER_PYTHON:
@@ -137,10 +134,27 @@ def parse_cell(text: str, name: str) -> Node:
             lines.parsed[row] = ""
         elif line.strip() and not line.lstrip().startswith("#"):
             break
-    return convert(parse_lines(lines, name), "cells", lines, 1)._replace(value=name)
 
 
-def parse_notebook(text: str, name: str) -> Node:
+def parse_python(text: str, name: str, flaws: Flaws | None = None, is_cell: bool = False) -> Node:
+    require_short(text, name)
+    pasted = Pasted(text, name)
+    if not (is_cell and text.lstrip().startswith("%%")):  # its body may be anything
+        pasted.unfence(quoting=['"""', "'''"])
+    repair_code(pasted)
+    lines = Lines(text, pasted.text)
+    if is_cell:
+        hide_cell_magic(lines)
+    module = convert(parse_lines(lines, name), "", lines, 1)
+    moved = next((row for row, width in enumerate(lines.dedents) if width), None)
+    if moved is not None and not is_cell:  # IPython takes an indented cell
+        pasted.note("a fragment moved left", moved + 1)
+    if flaws:
+        flaws.add_repair(pasted.repair())
+    return module._replace(role="cells", value=name) if is_cell else module
+
+
+def parse_notebook(text: str, name: str, flaws: Flaws | None = None) -> Node:
     """Cells are counted from 1, those of text among them."""
     notebook = parse_json(text, name)
     cells = notebook.get("cells") if isinstance(notebook, dict) else None
@@ -151,5 +165,5 @@ def parse_notebook(text: str, name: str) -> Node:
         source = cell.get("source") or ""
         if cell.get("cell_type") == "code":
             code = "".join(map(str, source)) if isinstance(source, list) else str(source)
-            modules.append(parse_cell(code, f"{name}:cell {number}"))
+            modules.append(parse_python(code, f"{name}:cell {number}", flaws, is_cell=True))
     return Node("Notebook", "", None, 1, 0, 0, modules)

@@ -1,9 +1,14 @@
 """Shell and sbatch files as syntax trees, by tree-sitter's grammar of Bash. Nothing is run."""
 
+import re
+
 import tree_sitter
 import tree_sitter_bash
 
 from willfit.errors import BadInputError
+from willfit.inputs.flaws import Flaws
+from willfit.inputs.limits import require_short
+from willfit.inputs.repairs import LONG_DASHES, Pasted, repair_shell
 from willfit.inputs.syntax import DEEPEST, Lines, Node, as_bytes
 
 # In these the grammar leaves some of the text to no child.
@@ -20,8 +25,23 @@ def first_error(node: tree_sitter.Node) -> tree_sitter.Node:
     return node
 
 
-def parse_shell(text: str, name: str) -> Node:
-    lines = Lines(text)
+def double_hyphens(lines: Lines) -> None:
+    """A word processor makes one long dash of a flag's two hyphens, and of a short flag's one."""
+    for row, written in enumerate(lines.written):
+        if written.isascii():
+            continue
+        flags = re.finditer(rf"(?<!\S)[{LONG_DASHES}](?=[\w-]{{4}})", written)
+        for index in [flag.start() for flag in flags if lines.parsed[row][flag.start()] == "-"]:
+            lines.insert(row, index, "-")
+
+
+def parse_shell(text: str, name: str, flaws: Flaws | None = None) -> Node:
+    require_short(text, name)
+    pasted = Pasted(text, name)
+    pasted.unfence(quoting=["<<"])
+    repair_shell(pasted)
+    lines = Lines(text, pasted.text)
+    double_hyphens(lines)
     for row, following in enumerate([*lines.parsed[1:], ""]):
         if not following.strip():  # the shell ends the command there, and the grammar does not
             lines.parsed[row] = lines.parsed[row].removesuffix(" \\")
@@ -62,4 +82,6 @@ def parse_shell(text: str, name: str) -> Node:
             children.append(Node("string_content", "", between(position, node.end_byte), line, 0, 0, []))
         return Node(node.type, role, None, line, begin, end, children)
 
+    if flaws:
+        flaws.add_repair(pasted.repair())
     return convert(root, "", 0)

@@ -8,28 +8,30 @@ from pathlib import Path
 
 from willfit.inputs import cards, cgroup, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
+from willfit.inputs.flaws import Flaws
 from willfit.inputs.syntax import Node
 
 SHM = Path("/dev/shm")
 
 
-def parse_script(text: str, language: str, name: str) -> Node:
+def parse_script(text: str, language: str, name: str, flaws: Flaws) -> Node:
     if language == "shell":
         from willfit.inputs.shell_syntax import parse_shell
 
-        return parse_shell(text, name)
+        return parse_shell(text, name, flaws)
     from willfit.inputs.python_syntax import parse_notebook, parse_python
 
-    return parse_notebook(text, name) if language == "notebook" else parse_python(text, name)
+    return (parse_notebook if language == "notebook" else parse_python)(text, name, flaws)
 
 
 class Sources:
     """The core may read a job several times, so what is slow, or can be read only once, is kept."""
 
     def __init__(self) -> None:
-        self.read_document = functools.cache(documents.read_document)
+        self.flaws = Flaws()
+        self.read_document = functools.cache(functools.partial(documents.read_document, flaws=self.flaws))
         self.script_text = functools.cache(documents.read_script)
-        self.parse_script = functools.cache(parse_script)
+        self.parse_script = functools.cache(functools.partial(parse_script, flaws=self.flaws))
         self.ask_hub = functools.cache(models.on_hub)
         self.probe_cards = functools.cache(cards.probe)
         self.read_part = functools.cache(large_files.read_part)
@@ -42,7 +44,7 @@ class Sources:
         return documents.parse_json(text, where, with_lines=False)
 
     def parse_document(self, text: str, path: str, name: str) -> object:
-        return documents.parse_document(text, path, name)
+        return documents.parse_document(text, path, name, self.flaws)
 
     def requirements(self, path: str) -> list[str] | None:
         if not documents.exists(Path(path)) or Path(path).is_dir():
