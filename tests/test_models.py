@@ -1,7 +1,13 @@
 import contextlib
 import http.server
 import json
+import os
+import signal
+import socket
+import subprocess
+import sys
 import threading
+import time
 
 import pytest
 
@@ -22,6 +28,11 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.paths.append(self.path)
         name = self.path.split("/")[2]
+        if name == "slow":
+            self.server.released.wait()
+        if name.isdigit():
+            self.send_error(int(name))
+            return
         allowed = name == "open" or (name == "gated" and self.headers.get("Authorization") == "Bearer hf_secret")
         status, code = {"gated": (401, "GatedRepo"), "adapter": (404, "EntryNotFound")}.get(name, (404, "RepoNotFound"))
         self.send_response(200 if allowed else status)
@@ -42,6 +53,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def hub():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.paths = []
+        server.released = threading.Event()
         server.online = {
             "HF_HUB_OFFLINE": "0",
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
@@ -49,6 +61,7 @@ def hub():
         }
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
+        server.released.set()
         server.shutdown()
 
 
@@ -94,6 +107,55 @@ def test_a_failed_look_up_says_why(willfit, hub, name, words):
     run = willfit(CHECK, name, **hub.online)
     assert run.status == 2
     assert words in run.json["error"]["message"]
+
+
+@pytest.mark.parametrize(("status", "words"), [(429, "limits the rate"), (503, "error 503"), (403, "Check HF_TOKEN")])
+def test_a_hub_in_trouble_is_asked_once(willfit, hub, status, words):
+    run = willfit(CHECK, f"org/{status}", **hub.online)
+    assert (run.status, run.err) == (2, "")
+    assert words in run.json["error"]["message"]
+    assert len([path for path in hub.paths if path.startswith("/org/")]) == 1
+
+
+def test_a_hub_that_is_down(willfit, hub):
+    with socket.socket() as unheard:  # the port is ours, and nothing listens on it
+        unheard.bind(("127.0.0.1", 0))
+        run = willfit(CHECK, "org/open", **hub.online | {"HF_ENDPOINT": f"http://127.0.0.1:{unheard.getsockname()[1]}"})
+    assert (run.status, run.err) == (2, "")
+    assert "could not be reached" in run.json["error"]["message"]
+
+
+def start(hub, folder, code, *arguments):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    return subprocess.Popen(
+        [sys.executable, "-c", f"{code}; from willfit.cli import main; raise SystemExit(main())", *arguments],
+        env=variables | hub.online | {"HF_HOME": str(folder)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_a_hub_that_never_answers_is_left(hub, tmp_path):
+    run = start(hub, tmp_path, "from willfit.inputs import hub; hub.TIMEOUT_SECONDS = 2", *CHECK.split(), "org/slow")
+    out, err = run.communicate(timeout=60)
+    assert (run.returncode, err) == (2, "")
+    assert "did not answer within 2 seconds" in out
+
+
+def test_ctrl_c_ends_the_wait_quietly(hub, tmp_path):
+    as_in_a_terminal = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    run = start(hub, tmp_path, as_in_a_terminal, *CHECK.split(), "org/slow")
+    while run.poll() is None and not any("slow" in path for path in hub.paths):
+        time.sleep(0.02)
+    run.send_signal(signal.SIGINT)
+    assert (run.communicate(timeout=60), run.returncode) == (("", ""), -signal.SIGINT)
+
+
+def test_a_closed_pipe_ends_the_program_quietly(hub, tmp_path):
+    with start(hub, tmp_path, "pass", *CHECK.split(), "org/open") as run:
+        run.stdout.close()
+        assert (run.stderr.read(), run.wait(timeout=60)) == ("", -signal.SIGPIPE)
 
 
 def test_over_a_hundred_known_models_answer():

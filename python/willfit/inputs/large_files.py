@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from willfit.errors import BadInputError
 from willfit.inputs.documents import exists
-from willfit.inputs.models import HUB_TIMEOUT_SECONDS
+from willfit.inputs.hub import TIMEOUT_SECONDS, in_time
 
 
 class Part(NamedTuple):
@@ -55,7 +55,7 @@ def on_hub(repository: str, path: str, offset: int, size: int) -> Part | None:
         request.add_header("Range", f"bytes={offset}-{offset + size - 1}")
         if token := get_token():  # large files are redirected to another host, which must not see it
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-        with urllib.request.urlopen(request, timeout=HUB_TIMEOUT_SECONDS) as answer:
+        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
             if answer.status == http.HTTPStatus.PARTIAL_CONTENT:
                 file_size = int(answer.headers.get("Content-Range", "").rpartition("/")[2])
             else:  # a mirror that ignores ranges sends the file from its start
@@ -73,7 +73,7 @@ def names_on_hub(repository: str) -> list[str]:
     if constants.HF_HUB_OFFLINE:
         return []
     try:
-        return [file.rfilename for file in model_info(repository, timeout=HUB_TIMEOUT_SECONDS).siblings or []]
+        return [file.rfilename for file in in_time(lambda: model_info(repository)).siblings or []]
     except Exception:  # the HTTP library, and so its errors, differs between releases of huggingface_hub
         return []
 

@@ -6,9 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from willfit.inputs import hub
 from willfit.inputs.documents import Document, exists, parse_json, read_text
-
-HUB_TIMEOUT_SECONDS = 10
 
 
 def read_config(path: Path | str, name: str | None = None) -> Document:
@@ -46,13 +45,12 @@ def known() -> dict[str, Any]:
 
 def on_hub(name: str) -> Document:
     """On failure the content is a sentence that says why."""
-    from huggingface_hub import constants, errors, hf_hub_download, utils
+    from huggingface_hub import constants, errors
 
     if constants.HF_HUB_OFFLINE:
         return Document(name, "HF_HUB_OFFLINE keeps willfit off the hub.")
     try:
-        utils.disable_progress_bars()  # type: ignore[attr-defined]
-        path = hf_hub_download(name, "config.json", etag_timeout=HUB_TIMEOUT_SECONDS)
+        path = hub.download(name, "config.json")
     except errors.GatedRepoError:
         reason = "It is gated: accept its terms on the hub, and set HF_TOKEN."
     except errors.RepositoryNotFoundError:
@@ -63,8 +61,8 @@ def on_hub(name: str) -> Document:
         reason = "Its repository has no config.json. For an adapter, name its base model."
     except errors.HFValidationError:
         reason = "That is neither a folder nor a valid hub id."
-    except Exception as error:  # the HTTP library, and so its errors, differs between releases of huggingface_hub
-        reason = f"The hub could not be asked: {str(error).partition(chr(10))[0]}"
+    except Exception as error:
+        reason = hub.describe_failure(error)
     else:
         return read_config(path, f"{name}/config.json")
     return Document(name, reason)
