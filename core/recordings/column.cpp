@@ -106,7 +106,7 @@ Column recorded_column(const std::string& name, const std::vector<const Recordin
   Column column{.name = name,
                 .node_ranks = fullest.busiest.use.rank_count,
                 .workers = fullest.busiest.use.worker_count,
-                .ram_with_workers = fullest.busiest.use.total(),
+                .ram_with_workers = fullest.busiest.bytes,
                 .versions = fullest.versions};
   Value timeline;
   std::string outcome = "exit 0";

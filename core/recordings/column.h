@@ -30,7 +30,7 @@ struct Column {
   std::optional<Memory> shm;
   int64_t node_ranks = 0;
   int64_t workers = 0;           // on that node
-  int64_t ram_with_workers = 0;  // its highest while they all ran
+  int64_t ram_with_workers = 0;  // while they all ran
   Value::Map settings;
   Value::Map versions;
   std::vector<std::string> notes;

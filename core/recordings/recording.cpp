@@ -47,6 +47,17 @@ Header read_header(const Value& record) {
           .environment = fields.below("environment").entries()};
 }
 
+void Busiest::add(const HostUse& now) {
+  constexpr size_t lasting = 3;
+  const auto counts = [](const HostUse& of) { return std::tuple(of.named_workers, of.worker_count, of.rank_count); };
+  if (counts(now) < counts(use)) return;
+  if (counts(now) > counts(use)) *this = {.use = now};
+  recent.push_back(now.total());
+  const bool was_full = recent.size() > lasting;
+  if (was_full) recent.erase(recent.begin());
+  bytes = std::max(was_full ? bytes : 0, std::ranges::min(recent));
+}
+
 std::string Recording::outcome() const {
   if (!ending || (is_cut_off() && ending->status == 0)) return "cut off";
   return ending->signal.empty() ? text("exit {}", ending->status) : "killed by " + ending->signal;
@@ -116,9 +127,8 @@ std::vector<std::string> Recording::add_sample(const Fields& sample) {
     ram = {given, std::clamp<int64_t>(*given - use.total(), 0, ram.free.value_or(*given)), "option"};
   }
   const Scene now = scene(use, ram);
-  const auto busyness = [](const HostUse& of) { return std::tuple(of.named_workers, of.worker_count, of.total()); };
   if (use.total() >= peak.use.total()) peak = now;
-  if (busyness(use) >= busyness(busiest.use)) busiest = now;
+  busiest.add(use);
   if (!tightest.ram.free || (ram.free && *ram.free <= *tightest.ram.free)) tightest = now;
   if (!processes.all().empty()) last = now;
   if (ram_trend.add(seconds, use.total() + use.swap, ram.free)) {

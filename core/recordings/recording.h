@@ -58,6 +58,15 @@ struct Scene {
   std::vector<Process> largest;
 };
 
+// The time in which the most data workers ran.
+struct Busiest {
+  HostUse use;        // as it began
+  int64_t bytes = 0;  // the most that lasted three samples: a worker's start costs more for a moment
+  std::vector<int64_t> recent;
+
+  void add(const HostUse& now);
+};
+
 struct CardFailure {
   double seconds = 0;
   int64_t gpu = 0;
@@ -94,7 +103,7 @@ class Recording {
   WatchedGpus gpus;
   Timeline timeline;
   Scene peak;
-  Scene busiest;                // the highest while the most data workers ran
+  Busiest busiest;
   Scene tightest;               // with the least RAM free
   Scene last;                   // in which a process of the job lived
   int64_t largest_sampled = 0;  // resident bytes of one process

@@ -145,6 +145,14 @@ TEST(RecordedProcesses, AForkIsChargedWhatItAloneHolds) {
   EXPECT_EQ(node.recording.processes.use().total(), 9 * GiB);
 }
 
+TEST(RecordedProcesses, TheCopyThatStartsAWorkerIsInThePeakAndNotInItsCost) {
+  PlayedNode node;
+  node.start(2, 1, "pt_data_worker", "python", GiB);
+  node.play(6, [](int second) { return second == 0 ? 3 * GiB : GiB; });
+  EXPECT_EQ(node.recording.peak.use.total(), 4 * GiB);
+  EXPECT_EQ(node.recording.busiest.bytes, 2 * GiB);
+}
+
 TEST(RecordedGrowth, ASlowLeakUnderLargeSwingsIsWarnedOfHoursAhead) {
   PlayedNode node;
   node.play(3000, [](int second) { return 8 * GiB + second * 2 * MiB + (second % 7) * GiB; });

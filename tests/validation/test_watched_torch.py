@@ -31,6 +31,7 @@ LOADER = f"""
         batches = iter(torch.utils.data.DataLoader(Rows(), num_workers=workers, multiprocessing_context=sys.argv[4]))
         pids = [int(next(batches)) for _ in range(workers)]
         sampled()
+        sampled()
 """
 
 
