@@ -84,13 +84,17 @@ constexpr auto remedies = std::to_array<Remedy>({
 
 void add_remedy(Diagnosis& diagnosis) {
   const auto remedy = std::ranges::find(remedies, diagnosis.cause, &Remedy::cause);
-  // A rule that has seen the engine's figures has said it better.
-  if (remedy == remedies.end() || (diagnosis.cause == kv_cache && !diagnosis.advice.empty())) return;
+  // A finding of the job, or a rule that has seen the particulars, has said it better.
+  if (remedy == remedies.end() || !diagnosis.leading.empty()) return;
+  if ((diagnosis.cause == kv_cache || diagnosis.cause == host_offload) && !diagnosis.advice.empty()) return;
   const std::array by_program{remedy->pytorch, remedy->vllm, remedy->sglang, remedy->llama_cpp, remedy->ollama};
   const std::string_view own = by_program[static_cast<size_t>(diagnosis.program)];
   const std::vector<std::string> sentences = split(own.empty() ? remedy->pytorch : own, "|");
   auto& advice = diagnosis.advice;
-  advice.insert(is_tensors(diagnosis.cause) ? advice.begin() : advice.end(), sentences.begin(), sentences.end());
+  // What only might get past this one request stays last.
+  const auto place =
+      std::ranges::find_if(advice, [](const std::string& line) { return line.starts_with("PYTORCH_CUDA"); });
+  advice.insert(place, sentences.begin(), sentences.end());
 }
 
 bool is_open(const Diagnosis& diagnosis, std::initializer_list<Cause> causes) {
@@ -99,15 +103,31 @@ bool is_open(const Diagnosis& diagnosis, std::initializer_list<Cause> causes) {
   });
 }
 
-void add_card_commands(Diagnosis& diagnosis) {
+struct Switch {
+  std::string_view sign;  // of the framework, in its log
+  std::string_view command;
+};
+
+constexpr auto trainer_switches = std::to_array<Switch>({
+    {"deepspeed/runtime|DeepSpeed info|Max_MA",
+     "\"memory_breakdown\": true  # in DeepSpeed's config: memory before and after each pass"},
+    {"megatron/", "--record-memory-history --memory-snapshot-path oom.pickle  # Megatron-LM's flags"},
+    {"transformers/trainer.py",
+     "--skip_memory_metrics false --max_steps 3  # with a batch that fits: the Trainer's memory by stage"},
+});
+
+void add_card_commands(const Log& log, Diagnosis& diagnosis) {
   constexpr std::array switches{"", "export VLLM_LOGGING_LEVEL=DEBUG  # then run again, for its account of memory",
                                 "export PYTHONFAULTHANDLER=1  # and start SGLang with --log-level debug",
-                                "export LLAMA_LOG_VERBOSITY=4  # then run again, for each buffer's size",
+                                "--verbose  # llama.cpp's flag, for each buffer's size",
                                 "OLLAMA_DEBUG=1 ollama serve 2>&1 | tee ollama.log"};
   auto& commands = diagnosis.collect_next;
   if (diagnosis.program != Program::pytorch) {
     commands.emplace_back(switches[static_cast<size_t>(diagnosis.program)]);
     return;
+  }
+  for (const Switch& own : trainer_switches) {
+    if (log.whole().has(own.sign)) commands.emplace_back(own.command);
   }
   commands.emplace_back("torch.cuda.memory._record_memory_history()  # at the top of the script");
   commands.emplace_back(
@@ -116,13 +136,18 @@ void add_card_commands(Diagnosis& diagnosis) {
 
 }  // namespace
 
-void advise(Diagnosis& diagnosis, bool has_job) {
+void advise(const Log& log, bool has_job, Diagnosis& diagnosis) {
+  if (diagnosis.cause == unknown && diagnosis.limit == Limit::gpu) {
+    diagnosis.allow(
+        {activations, weights, diagnosis.program == Program::pytorch ? optimizer : kv_cache, logits, attention});
+  }
   add_remedy(diagnosis);
   auto& commands = diagnosis.collect_next;
-  if (diagnosis.message.empty() && diagnosis.cause == unknown) {
+  const bool is_silent = diagnosis.message.empty() && diagnosis.limit == Limit::none;
+  if (is_silent) {
     commands.emplace_back("YOUR_COMMAND 2>&1 | tee run.log  # errors go to standard error");
   }
-  if (!has_job && (diagnosis.limit == Limit::gpu || diagnosis.limit == Limit::host) &&
+  if (!has_job && diagnosis.snapshots.empty() && (diagnosis.limit == Limit::gpu || diagnosis.limit == Limit::host) &&
       diagnosis.cause != other_process) {
     commands.emplace_back(
         "willfit why LOG JOB.yaml --gpus CARDS  # or -- LAUNCH COMMAND: what fills memory, and what would fit");
@@ -133,13 +158,13 @@ void advise(Diagnosis& diagnosis, bool has_job) {
   if (is_open(diagnosis, {shared_memory})) commands.emplace_back("df -h /dev/shm");
   if (diagnosis.settled && diagnosis.cause != host) return;
   if (is_open(diagnosis, {host, host_load, host_offload, host_dataloader}) || diagnosis.limit == Limit::host ||
-      diagnosis.message.empty()) {
+      is_silent) {
     commands.emplace_back(
         "sudo dmesg -T | grep -iE 'oom|killed process'  # under Slurm: sacct -j JOB -o State,MaxRSS,ReqMem");
   }
   if (diagnosis.limit == Limit::host)
-    commands.emplace_back("watch -n 5 'free -g; ps -eo rss,pid,cmd --sort=-rss | head'  # while it runs");
-  if (diagnosis.limit == Limit::gpu && diagnosis.snapshots.empty()) add_card_commands(diagnosis);
+    commands.emplace_back("willfit watch --record run.rec -- COMMAND  # then: willfit why run.rec");
+  if (diagnosis.limit == Limit::gpu && diagnosis.snapshots.empty()) add_card_commands(log, diagnosis);
 }
 
 }  // namespace willfit

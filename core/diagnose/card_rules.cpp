@@ -13,6 +13,7 @@ using enum Cause;
 
 constexpr double others_decide = 0.3;
 constexpr double others_matter = 0.1;
+constexpr double reserve_decides_alone = 0.12;  // where no stack says what else was going on
 constexpr double reserve_decides = 0.08;
 constexpr double reserve_matters = 0.03;
 
@@ -59,7 +60,8 @@ void weigh_others(const Clues& clues, int64_t capacity, Diagnosis& diagnosis) {
   if (decides || (would_have_fitted && diagnosis.cause == unknown)) {
     diagnosis.suspect(whose);
     diagnosis.settled = decides && (whose == other_process || siblings);
-    if (!diagnosis.settled) diagnosis.allow({other_process});
+    if (diagnosis.settled) std::erase_if(diagnosis.alternatives, is_tensors);
+    diagnosis.allow({other_process});
   } else {
     diagnosis.allow({whose});
   }
@@ -81,28 +83,31 @@ void weigh_reserve(const Clues& clues, int64_t capacity, Diagnosis& diagnosis) {
   const int64_t unused = *clues.card.unused;
   const int64_t request = *diagnosis.failed_bytes;
   if (unused < request) {
-    if (share(unused, capacity) >= reserve_decides && unused + clues.card.free.value_or(0) >= request) {
-      diagnosis.allow({fragmentation});
-    }
-    diagnosis.evidence.push_back(
-        text("The unused reserve of {} is less than the request, so expandable_segments would not have covered it.",
-             format_like_torch(unused)));
+    const bool is_close = unused + clues.card.free.value_or(0) >= request;
+    if (is_close && share(unused, capacity) >= reserve_decides) diagnosis.allow({fragmentation});
+    diagnosis.evidence.push_back(text("The unused reserve of {} is less than the request{}.", format_like_torch(unused),
+                                      is_close ? ", and would cover it only together with what was free"
+                                               : ", so expandable_segments would not have helped"));
     return;
   }
   const double part = share(unused, capacity);
   const bool is_blamed_elsewhere =
       clues.stack.by_task || diagnosis.cause == other_process || diagnosis.cause == placement;
   diagnosis.evidence.push_back(
-      text("{} is reserved and unused, {:.0f}% of the card, in pieces smaller than the request{}.",
+      text("{} is reserved and unused, {:.1f}% of the card, in pieces smaller than the request{}.",
            format_like_torch(unused), 100 * part, part < reserve_matters ? ". That much is usual on a full card" : ""));
   if (part < reserve_matters) return;
-  if (part >= (is_blamed_elsewhere ? others_decide : reserve_decides)) {
+  const double enough = diagnosis.cause == unknown ? reserve_decides_alone : reserve_decides;
+  if (part >= (is_blamed_elsewhere ? others_decide : enough)) {
     diagnosis.suspect(fragmentation);
-    diagnosis.settled = unused >= 2 * request;
-  } else if (diagnosis.cause == unknown && unused >= 4 * request && part > reserve_decides / 2) {
-    diagnosis.suspect(fragmentation);
+    diagnosis.settled = unused >= 4 * request && part >= reserve_decides_alone;
   }
   diagnosis.allow({fragmentation});
+  if (clues.log.whole().has("expandable_segments not supported")) {
+    diagnosis.advice.emplace_back(
+        "This platform has no expandable_segments. Try PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128.");
+    return;
+  }
   diagnosis.advice.emplace_back(
       diagnosis.cause == fragmentation
           ? "Run with PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (not on Windows, nor with vLLM's sleep mode)."

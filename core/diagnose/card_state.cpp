@@ -24,8 +24,7 @@ Passage own_message(const Log& log, size_t offset) {
   constexpr size_t longest = 2000;
   const std::string_view written = log.from(offset, longest).text();
   const size_t first = written.find("triedtoallocate");
-  return Passage(first == std::string_view::npos ? written
-                                                 : written.substr(0, written.find("triedtoallocate", first + 1)));
+  return Passage(first == npos ? written : written.substr(0, written.find("triedtoallocate", first + 1)));
 }
 
 std::vector<CardState::Process> listed_processes(Passage message) {
@@ -110,6 +109,7 @@ CardState read_card_state(const Log& log, size_t offset) {
   // Under WSL the driver gives 2^64 - 1 for what it does not know.
   const int64_t most = 2 * state.capacity.value_or(largest_size / 4);
   if (state.own > most) state.own.reset();
+  if (state.free > most) state.free.reset();
   std::erase_if(state.others, [&](const CardState::Process& process) { return process.bytes > most; });
   if (state.capacity == 0) state.capacity.reset();
   find_itself(state);

@@ -64,6 +64,10 @@ constexpr auto faults = std::to_array<Fault>({
      "Free space where the checkpoints, HF_HOME and TMPDIR are."},
     {"Too many open files", "The process ran out of file descriptors.",
      "Raise `ulimit -n`, or use fewer data workers."},
+    {"Resource temporarily unavailable|start new thread|pthread_create|Thread creation",
+     "The process may start no more threads.",
+     "Raise `ulimit -u` or the container's limit on processes, or lower OMP_NUM_THREADS and the number of workers."},
+    {"shm_open failed", "/dev/shm cannot be written to. It is not full.", "Give /dev/shm its usual mode, 1777."},
     {"TIME LIMIT|PREEMPTION", "The scheduler ended the job.", "Ask for more time, or resume from a checkpoint."},
 });
 
@@ -76,6 +80,12 @@ void explain_crash(const Clues& clues, Diagnosis& diagnosis) {
     diagnosis.allow({host, not_memory});
     if (clues.around().has("DataLoader worker")) {
       diagnosis.alternatives = {host_dataloader, shared_memory, not_memory};
+    } else if (clues.around().has("unhandled system error")) {
+      diagnosis.evidence.back() = "A system call of NCCL failed. In a container that is often a full /dev/shm.";
+      diagnosis.alternatives = {shared_memory, not_memory};
+    } else if (clues.around().has("unhandled cuda error")) {
+      diagnosis.evidence.back() = "A CUDA call of NCCL failed. NCCL_DEBUG shows whether that was for lack of memory.";
+      diagnosis.alternatives = {not_memory, gather, other_process};
     }
     diagnosis.collect_next.emplace_back(
         "export PYTHONFAULTHANDLER=1 NCCL_DEBUG=WARN  # run again, and keep every rank's log");
@@ -135,6 +145,7 @@ void tie_crash_to_setting(const Clues& clues, const std::vector<Finding>& of_job
     finding.severity = Severity::error;
     std::erase_if(diagnosis.findings, [&](const Finding& other) { return other.code == finding.code; });
     diagnosis.advice = {finding.fix};
+    diagnosis.leading = finding.code;
     diagnosis.findings.insert(diagnosis.findings.begin(), std::move(finding));
     return;
   }

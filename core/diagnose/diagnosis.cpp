@@ -37,11 +37,13 @@ constexpr auto cause_words = std::to_array<CauseWords>({
 
 Value::List list_of(const std::vector<std::string>& items) { return {items.begin(), items.end()}; }
 
-Value or_null(const std::string& written) { return written.empty() ? Value() : Value(written); }
+Value or_null(std::string_view written) { return written.empty() ? Value() : Value(written); }
 
 }  // namespace
 
 std::string_view name_of(Cause cause) { return cause_words[static_cast<size_t>(cause)].name; }
+
+std::string_view name_of(Limit limit) { return std::array{"", "gpu", "host", "shm"}[static_cast<size_t>(limit)]; }
 
 std::string NamedTensor::describe() const {
   std::vector<std::string> sizes(shape.size());
@@ -77,7 +79,6 @@ void Diagnosis::allow(std::initializer_list<Cause> others) {
 }
 
 Value to_answer(const Diagnosis& diagnosis) {
-  constexpr std::array limits{"", "gpu", "host", "shm"};
   Value::List alternatives;
   for (const Cause cause : diagnosis.alternatives) alternatives.emplace_back(name_of(cause));
   const Value failure = Value::Map{{"message", diagnosis.message}, {"where", diagnosis.where}};
@@ -86,7 +87,7 @@ Value to_answer(const Diagnosis& diagnosis) {
       {"cause", name_of(diagnosis.cause)},
       {"meaning", cause_words[static_cast<size_t>(diagnosis.cause)].meaning},
       {"settled", diagnosis.settled},
-      {"limit", or_null(limits[static_cast<size_t>(diagnosis.limit)])},
+      {"limit", or_null(name_of(diagnosis.limit))},
       {"failure", diagnosis.message.empty() ? Value() : failure},
       {"failed_bytes", diagnosis.failed_bytes ? Value(*diagnosis.failed_bytes) : Value()},
       {"phase", diagnosis.phase ? Value(name_of(*diagnosis.phase)) : Value()},
@@ -96,7 +97,8 @@ Value to_answer(const Diagnosis& diagnosis) {
       {"collect_next", list_of(diagnosis.collect_next)},
       {"advice", list_of(diagnosis.advice)},
       {"findings", to_answer(diagnosis.findings)},
-      {"plans", diagnosis.plans},
+      {"why", or_null(diagnosis.leading)},
+      {"to_plan", diagnosis.to_plan},
       {"assumptions", list_of(diagnosis.assumptions)},
       {"snapshots", diagnosis.snapshots},
       {"recordings", diagnosis.recordings},

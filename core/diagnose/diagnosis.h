@@ -41,6 +41,9 @@ constexpr bool is_tensors(Cause cause) { return cause <= Cause::eval_accumulatio
 
 enum class Limit : uint8_t { none, gpu, host, shm };
 
+// Empty for none.
+std::string_view name_of(Limit limit);
+
 // The program that failed, as far as advice depends on it.
 enum class Program : uint8_t { pytorch, vllm, sglang, llama_cpp, ollama };
 
@@ -70,10 +73,12 @@ struct Diagnosis {
   std::vector<std::string> collect_next;
   std::vector<std::string> advice;
   std::vector<Finding> findings;
+  std::string leading;  // the code of the one that explains the failure, if any does
   std::vector<std::string> assumptions;
-  Value::List plans;
+
   Value::List snapshots;   // a report for each GPU of each
   Value::List recordings;  // a summary of each node, the one that tells most first
+  Value to_plan;           // the options with which the job is worth a plan
 
   void settle(Cause found);
   // The likeliest cause. The one that it replaces becomes an alternative.

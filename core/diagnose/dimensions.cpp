@@ -11,7 +11,7 @@ namespace {
 using enum Cause;
 
 constexpr double widest = 1 << 22;
-constexpr int64_t most_tokens = 1 << 18;  // in a batch that is not known
+constexpr int64_t most_tokens = 1 << 20;  // in a batch that is not known
 
 struct Key {
   int64_t Dimensions::* field;
@@ -71,7 +71,7 @@ class Factorer {
     if (width == 0) return;
     const auto unit = static_cast<double>(width * std::max<int64_t>(rows, 1));
     const auto count = roundest(low_ / unit, high_ / unit);
-    if (!count || (rows == 0 && count->value > most_tokens)) return;
+    if (!count || (rows == 0 && count->value > most_tokens / (cause == logits ? 1 : 4))) return;
     NamedTensor tensor{name, {count->value, width}, dtype_};
     if (rows > 0) tensor.shape.insert(tensor.shape.begin(), rows);
     found_.push_back({tensor, cause, rows, count->value, false, count->chance});
@@ -111,12 +111,38 @@ void name(const Factoring& reading, Diagnosis& diagnosis) {
 }
 
 // A weight's shape is also that of its gradient, its optimizer state and its unpacked copy.
-void blame_weight(const Dimensions& model, std::optional<int64_t> allocated, Diagnosis& diagnosis) {
-  const auto layer = static_cast<double>(model.hidden) * static_cast<double>(2 * model.hidden + 3 * model.intermediate);
-  const double in_16_bits = 2 * static_cast<double>(model.layers) * layer;
-  if (diagnosis.cause != unknown || !allocated || in_16_bits == 0) return;
-  diagnosis.suspect(static_cast<double>(*allocated) < 1.2 * in_16_bits ? weights : optimizer);
-  diagnosis.allow({weights, optimizer});
+void blame_weight(const Factoring& reading, const Dimensions& model, const CardState& card, Diagnosis& diagnosis) {
+  const auto hidden = static_cast<double>(model.hidden);
+  const double parameters =
+      hidden * static_cast<double>(model.layers * (3 * model.hidden + 3 * model.intermediate) + model.vocabulary);
+  const double whole = parameters * (reading.tensor.dtype == "float32" ? 4 : 2);
+  if (diagnosis.cause != unknown) return;
+  if (card.allocated && static_cast<double>(*card.allocated) < whole &&
+      1.1 * whole > static_cast<double>(card.capacity.value_or(0))) {
+    diagnosis.evidence.push_back(
+        text("In that dtype the model takes about {}, more than the card held.",
+             format_bytes(static_cast<int64_t>(std::min(whole, static_cast<double>(largest_size))))));
+    diagnosis.suspect(weights);
+  }
+  diagnosis.allow({optimizer, weights});
+}
+
+// Naming the tensor is not yet naming the culprit: that takes a tensor that is a good part of the card.
+void blame_batch(const Factoring& reading, RequestRange request, const CardState& card, Diagnosis& diagnosis) {
+  constexpr int64_t most_in_a_batch = 40'000;  // tokens
+  // A layer's tensors come in dozens, scores in several, and logits in three.
+  const int64_t copies = reading.cause == logits ? 8 : (reading.cause == attention ? 25 : 50);
+  const bool is_large = request.most >= card.capacity.value_or(16 * GiB) / copies;
+  const bool may_be_collected =
+      reading.cause == logits && reading.length > most_in_a_batch && diagnosis.cause == unknown;
+  if (may_be_collected) {
+    diagnosis.evidence.emplace_back("So many tokens are a very large batch, or what evaluation has collected.");
+    diagnosis.allow({eval_accumulation, logits});
+  } else if (is_large && (diagnosis.cause != fragmentation || reading.cause != activations)) {
+    diagnosis.suspect(reading.cause);
+  } else {
+    diagnosis.allow({reading.cause});
+  }
 }
 
 }  // namespace
@@ -182,9 +208,10 @@ std::vector<Factoring> factor(RequestRange request, const Dimensions& model, int
   return found;
 }
 
-void name_by_dimensions(RequestRange request, const Dimensions& model, std::optional<int64_t> allocated,
-                        Diagnosis& diagnosis) {
+void name_by_dimensions(const Dimensions& model, const CardState& card, Diagnosis& diagnosis) {
   constexpr double convincing = 0.08;
+  if (!card.request) return;
+  const RequestRange request = requests_behind(*card.request);
   if (request.most <= 20 * MiB || diagnosis.tensor) return;
   std::vector<Factoring> readings = factor(request, model, 0);
   const bool by_stack = diagnosis.settled && is_tensors(diagnosis.cause);
@@ -195,11 +222,18 @@ void name_by_dimensions(RequestRange request, const Dimensions& model, std::opti
     if (!readings.empty()) name(readings.front(), diagnosis);
     return;
   }
-  if (readings.empty() || (diagnosis.cause != unknown && !is_tensors(diagnosis.cause))) return;
+  if (readings.empty() ||
+      (diagnosis.cause != unknown && diagnosis.cause != fragmentation && !is_tensors(diagnosis.cause)))
+    return;
 
   // Where only a square can be so large, it needs no roundness.
   const bool only_scores =
       std::ranges::all_of(readings, [](const Factoring& reading) { return reading.cause == attention; });
+  // A few hundred rows of a vocabulary's width, or a small square, are met at nearly every size.
+  std::erase_if(readings, [&](const Factoring& reading) {
+    return (reading.cause == logits || reading.cause == attention) &&
+           reading.length < (reading.cause == logits ? 512 : 1024);
+  });
   if (!only_scores) std::erase_if(readings, [&](const Factoring& reading) { return reading.chance > convincing; });
   if (readings.empty()) return;
   // A vocabulary and an MLP's width have odd factors that mark a size. A power of two could be anything.
@@ -219,9 +253,9 @@ void name_by_dimensions(RequestRange request, const Dimensions& model, std::opti
   }
   name(best, diagnosis);
   if (best.cause == weights) {
-    blame_weight(model, allocated, diagnosis);
+    blame_weight(best, model, card, diagnosis);
   } else {
-    diagnosis.suspect(best.cause);
+    blame_batch(best, request, card, diagnosis);
   }
 }
 

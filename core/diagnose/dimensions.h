@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "diagnose/card_state.h"
 #include "diagnose/diagnosis.h"
 #include "diagnose/log.h"
 
@@ -50,7 +51,6 @@ struct Factoring {
 std::vector<Factoring> factor(RequestRange request, const Dimensions& model, int64_t rows);
 
 // Names the tensor where its size, or that and the stack, leave one reading.
-void name_by_dimensions(RequestRange request, const Dimensions& model, std::optional<int64_t> allocated,
-                        Diagnosis& diagnosis);
+void name_by_dimensions(const Dimensions& model, const CardState& card, Diagnosis& diagnosis);
 
 }  // namespace willfit

@@ -46,6 +46,10 @@ GivenJob::GivenJob(Request asked, const Clues* clues, Sources& sources) : reques
     notes_.push_back(text("The cards are {}, by the log's capacity and ranks. Name yours with --gpus.", request.gpus));
 }
 
+bool GivenJob::is_given() const {
+  return !request.files.empty() || !request.command.empty() || !request.framework.empty() || !request.set.empty();
+}
+
 void GivenJob::check(Sources& sources) {
   try {
     estimate = willfit::check(request, sources);
@@ -95,7 +99,14 @@ Dimensions GivenJob::dimensions(const Log& log, Sources& sources) {
   }
 }
 
-Value::List GivenJob::plans(Sources& /*sources*/) { return {}; }
+Value GivenJob::to_plan() const {
+  if (!estimate) return {};
+  const bool has_error = std::ranges::count(estimate->findings, Severity::error, &Finding::severity) > 0;
+  if (estimate->verdict() == Verdict::fits && !has_error) return {};
+  return Value::Map{{"gpus", request.gpus},
+                    {"longest_row", request.longest_row ? Value(*request.longest_row) : Value()},
+                    {"image_size", request.image_size}};
+}
 
 std::vector<std::string> GivenJob::assumptions() const {
   std::vector<std::string> all = notes_;

@@ -16,12 +16,14 @@ class GivenJob {
   // `clues` may be null.
   GivenJob(Request asked, const Clues* clues, Sources& sources);
 
-  bool is_given() const { return !request.files.empty() || !request.command.empty(); }
+  // A model alone is not a job: `check` would take it for plain generation.
+  bool is_given() const;
   // Makes the estimate again, after a change to the request.
   void check(Sources& sources);
   // Of the model that the request, an unread job or the log names, or of a config in the log.
   Dimensions dimensions(const Log& log, Sources& sources);
-  Value::List plans(Sources& sources);
+  // The options that the log supplied. Null unless the job has something to mend.
+  Value to_plan() const;
   std::vector<std::string> assumptions() const;
 
   Request request;

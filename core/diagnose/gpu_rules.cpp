@@ -42,7 +42,12 @@ void read_spelled_tensor(const Clues& clues, Diagnosis& diagnosis) {
   const auto& shape = tensor.shape;
   if (!clues.stack.by_task && shape.size() > 2 && shape.back() == shape[shape.size() - 2]) {
     diagnosis.suspect(attention);
-  } else if (!clues.stack.by_task && std::ranges::any_of(shape, looks_like_vocabulary)) {
+  } else if (!clues.stack.by_task && is_whole && shape.size() == 2 && looks_like_vocabulary(shape.front())) {
+    tensor.name = "the gradient of the head";
+    diagnosis.suspect(optimizer);
+    diagnosis.allow({logits});
+    diagnosis.advice.emplace_back("Leave lm_head and embed_tokens frozen: each has a gradient of this size.");
+  } else if (!clues.stack.by_task && !shape.empty() && looks_like_vocabulary(shape.back())) {
     diagnosis.suspect(logits);
   }
   diagnosis.evidence.push_back(text("The failing line spells the shape out: ({}).", call.substr(0, call.find(')'))));
@@ -58,15 +63,16 @@ void weigh_op(const Clues& clues, Diagnosis& diagnosis) {
     return;
   }
   diagnosis.suspect(clues.stack.cause);
-  if (is_small && clues.card.allocated) {
+  if (is_small && clues.card.allocated > clues.card.capacity.value_or(0) / 2) {
     diagnosis.evidence.emplace_back("The request is small: what filled the card before it is the culprit.");
   }
+  if (diagnosis.cause == unknown) return;
   if (clues.stack.phase == Phase::backward)
     diagnosis.allow({is_small ? optimizer : logits, is_small ? logits : optimizer});
+  if (clues.stack.generates) diagnosis.allow({kv_cache});
   diagnosis.allow({activations});
   if (is_small || request == 0) diagnosis.allow({weights});
-  if (!in_engine(clues, diagnosis) && (is_small || diagnosis.cause == unknown)) diagnosis.allow({optimizer});
-  if (diagnosis.cause == unknown) diagnosis.allow({logits, attention});
+  if (is_small && !clues.stack.generates && !in_engine(clues, diagnosis)) diagnosis.allow({optimizer});
 }
 
 // What an engine printed last shows how far it came.
@@ -105,7 +111,7 @@ std::optional<double> steps_done(const Clues& clues) {
     const std::string_view written = clues.log.lines()[i].text;
     if (!holds_any(written, "it/s|s/it")) continue;
     const size_t bar = written.rfind("| ");
-    if (bar == std::string_view::npos || holds_any(written, "Loading|shards|Fetching|Map|okeniz|aptur")) break;
+    if (bar == npos || holds_any(written, "Loading|shards|Fetching|Map|okeniz|aptur")) break;
     std::string_view count = written.substr(bar + 2);
     return take_number(count);
   }
@@ -146,6 +152,7 @@ void start_from_stack(const Clues& clues, Diagnosis& diagnosis) {
   if (!clues.stack.evidence.empty()) diagnosis.evidence.push_back(clues.stack.evidence);
   weigh_op(clues, diagnosis);
   if (in_engine(clues, diagnosis)) weigh_engine(clues, diagnosis);
+  read_deepspeed_prints(clues, diagnosis);
   if (diagnosis.cause != unknown) return;
 
   const Passage near = clues.around(500, 0);
@@ -184,6 +191,15 @@ void explain_allocator(const Clues& clues, Diagnosis& diagnosis) {
 }
 
 void explain_driver(const Clues& clues, Diagnosis& diagnosis) {
+  if (clues.around(0, 200).has("csrc/pythonInterface|csrc\\pythonInterface")) {
+    diagnosis.limit = Limit::host;
+    diagnosis.suspect(host_offload);
+    diagnosis.evidence.emplace_back(
+        "bitsandbytes could not get managed memory for a paged optimizer. The host's RAM backs it.");
+    diagnosis.advice.emplace_back("Use adamw_8bit, which is not paged, or add RAM.");
+    diagnosis.allow({optimizer});
+    return;
+  }
   if (clues.stack_has(
           R"(pin_memory|.to("cpu", non_blocking|.to('cpu', non_blocking|device="cpu"|device = "cpu"|hostregister)",
           2) ||
@@ -205,7 +221,10 @@ void explain_driver(const Clues& clues, Diagnosis& diagnosis) {
       "set_device|_lazy_init|_cuda_init|mem_get_info|cudamemgetinfo|init_process_group|barrier(|"
       "torch.tensor([0]|<init_device>|<get_max_memory>|manual_seed",
       3);
-  if (opens_card || (!by_allocator && clues.stack_has("module.py <_apply>|module.py <convert>|return t.to("))) {
+  const bool builds =
+      clues.stack_has("module.py <_apply>|module.py <convert>|return t.to(") ||
+      (!in_engine(clues, diagnosis) && diagnosis.cause == unknown && clues.stack_has("<__init__>|.cuda(|.to(", 1));
+  if (opens_card || (!by_allocator && builds)) {
     diagnosis.evidence.emplace_back(
         "This is CUDA's own error and not PyTorch's, at a first use of the card: there was no room for a context.");
     diagnosis.suspect(other_process);

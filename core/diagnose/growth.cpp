@@ -40,6 +40,16 @@ bool names_use(std::string_view name) {
   return name == "ma" || name.ends_with(" ma") || holds_any(name, "alloc|mem|rss|vram|used") || has_word(name, "ram");
 }
 
+// A size that the words after it, or a device before it, make one of memory in use. The slash is nvidia-smi's.
+bool is_size_in_use(std::string_view name, std::string_view rest) {
+  rest = trim(rest);
+  const size_t unit = rest.substr(0, 3).find('b');
+  if (unit == npos || !has_word("gb gib mb mib", rest.substr(0, unit + 1))) return false;
+  rest = trim(rest.substr(unit + 1));
+  return rest.starts_with("allocated") || rest.starts_with("used") || rest.starts_with("in use") ||
+         rest.starts_with("/ ") || ends_with_any(name, {"gpu", "cuda"});
+}
+
 // A series is one place in lines that differ only in their numbers. Those of a card, a rank or a layer count as words.
 void add_readings(std::string_view written, std::string key, size_t line, AllSeries& all) {
   struct Reading {
@@ -55,10 +65,12 @@ void add_readings(std::string_view written, std::string key, size_t line, AllSer
     if (!number) break;
     std::ranges::copy_if(words, std::back_inserter(key), is_letter);
     const std::string_view name = name_before(words);
-    if (ends_with_any(name, {"gpu", "rank", "device", "cuda", "layer", "block", "shard"})) {
+    const bool is_use = names_use(name) && !rest.starts_with('%');
+    const bool is_size = !holds_any(name, "free|avail|total|reserved") && is_size_in_use(name, rest);
+    if (!is_size && ends_with_any(name, {"gpu", "rank", "device", "cuda", "layer", "block", "shard"})) {
       key += text("{}", *number);
-    } else if (names_use(name) && !rest.starts_with('%')) {
-      found.push_back({name, *number, key.size()});
+    } else if (is_use || is_size) {
+      found.push_back({name.empty() ? "used" : name, *number, key.size()});
     }
   }
   for (const auto& [name, value, place] : found) {
@@ -95,12 +107,16 @@ std::vector<Growth> find_growth(const Log& log, size_t end) {
   for (size_t i = 0; i < end; ++i) {
     const Log::Line& line = log.lines()[i];
     if (line.text.size() > longest_line) continue;
+    // nvidia-smi gives a card's number in the line above its memory.
+    const std::string card = i > 0 && line.text.ends_with('|') ? log.lines()[i - 1].text.substr(0, 6) : "";
     const std::string written = lower(line.text);
     const bool by_deepspeed = holds_any(written, "max_ma |cpu virtual memory");
     if (!by_deepspeed) title.assign(line.body());
-    if (!holds_any(written, "alloc|mem|max_ma |rss|ram") || holds_any(written, "loading|buffer|load_tensors")) continue;
+    if (!holds_any(written, "alloc|mem|max_ma |rss|ram|used|in use|gpu|cuda|mib / ") ||
+        holds_any(written, "loading|buffer|load_tensors|download|b/s"))
+      continue;
     std::erase_if(title, is_digit);
-    add_readings(written, by_deepspeed ? title : "", i, all);
+    add_readings(written, by_deepspeed ? title : card, i, all);
   }
 
   std::vector<Growth> found;

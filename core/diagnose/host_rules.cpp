@@ -11,7 +11,8 @@ using enum Cause;
 
 constexpr std::string_view loading_words =
     "Loading checkpoint shards|Loading weights|loading weights file|Loading safetensors|Loading pt checkpoint|"
-    "Starting to load model|load_tensors|Load weight begin|Loading model|Downloading shards|Loading the model";
+    "Starting to load model|load_tensors|Load weight begin|Loading model|Downloading shards|Loading the model|Loading "
+    "a checkpoint|Loading checkpoint from";
 constexpr std::string_view running_words =
     "Running training|'loss':|loss=|loss:|train_loss|Epoch 0|Epoch 1|Epoch:|elapsed time per iteration|global_step|"
     "Starting training|Starting trainer|startup complete|trainable params|server is listening|Model loading took";
@@ -57,7 +58,7 @@ void read_stack_on_host(const Clues& clues, Diagnosis& diagnosis) {
   } else if (clues.stack_has("offload|cpu_adam|pin_memory") || clues.stack.cause == optimizer) {
     diagnosis.suspect(host_offload);
   } else if (clues.stack.phase == Phase::load || clues.stack_has("safe_open|torch.load(") ||
-             clues.around().has("requires more system memory|unable to mmap")) {
+             clues.around().has("requires more system memory|unable to mmap|os error 1455")) {
     diagnosis.suspect(host_load);
     diagnosis.phase = Phase::load;
   } else if (clues.stack.by_op && clues.symptom() == Symptom::host_refused) {
@@ -127,6 +128,7 @@ void explain_host(const Clues& clues, Diagnosis& diagnosis) {
     diagnosis.evidence.insert(diagnosis.evidence.end(), later.begin(), later.end());
     if (clues.symptom() != Symptom::killed && diagnosis.cause == host) diagnosis.settled = true;
   }
+  read_deepspeed_prints(clues, diagnosis);
   for (const Growth& growth : clues.growth) {
     if (!growth.on_host || diagnosis.cause == host_load) continue;
     diagnosis.evidence.push_back(growth.evidence);

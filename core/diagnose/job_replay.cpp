@@ -38,6 +38,15 @@ struct Run {
   Cause cause_of(Part part) const {
     return willfit::cause_of(part, job.parallelism.as<Zero>() != nullptr || job.parallelism.as<Fsdp>() != nullptr);
   }
+  // Weights in float32 could be half the size.
+  int64_t spare_weights(int32_t index) const {
+    int64_t bytes = 0;
+    for (const Trace::Allocation& made : trace.alive_at(index)) {
+      if (made.label.part == Part::weights && made.dtype == DType::float32) bytes += made.bytes / 2;
+      if (made.label.part == Part::weight_copies && cause_of(made.label.part) == weights) bytes += made.bytes;
+    }
+    return bytes;
+  }
   NamedTensor tensor(int32_t index) const {
     const Trace::Allocation& made = at(index);
     return {trace.name_of(made.label), {made.shape.begin(), made.shape.end()}, std::string(name_of(made.dtype))};
@@ -128,12 +137,14 @@ void blame(const Run& run, int32_t index, int64_t room, bool is_sure, Diagnosis&
   const Shares now = shares_at(run, index);
   const Shares peak = shares_at(run, peak_after(run, index));
   const auto of = [](const Shares& shares, Cause cause) { return shares[static_cast<size_t>(cause)]; };
-  const auto largest = static_cast<Cause>(std::max_element(peak.begin() + 1, peak.end()) - peak.begin());
+  Shares spare = peak;
+  spare.front() = run.spare_weights(peak_after(run, index));
+  const auto largest = static_cast<Cause>(std::ranges::max_element(spare) - spare.begin());
   const Cause own = run.cause_of(run.at(index).label.part);
   Cause culprit = largest;
   if (of(peak, weights) > room - room / 10 || (run.at(index).phase == Phase::load && own == weights)) {
     culprit = weights;
-  } else if (own != weights && std::max(of(now, own), of(peak, own)) * 3 >= of(peak, largest) * 2) {
+  } else if (own != weights && std::max(of(now, own), of(peak, own)) * 3 >= of(spare, largest) * 2) {
     culprit = own;
   }
   diagnosis.evidence.push_back(text("With that request the card holds: {}.", describe(now)));
@@ -207,6 +218,24 @@ void adopt_length(const Job& given, const Job& found, Request& request, Diagnosi
       text("The size reveals rows of about {} tokens, not {}, and the replay uses that.{}",
            with_commas(found.rows.tokens), with_commas(given.rows.tokens),
            found.rows.tokens > given.rows.tokens ? " So the job and the log disagree: is its cap applied?" : ""));
+}
+
+// The log shows one moment. Only a replay can tell whether the whole job would get through without fragmentation.
+void try_expandable(Job job, const Gpu& gpu, Diagnosis& diagnosis) {
+  const bool is_suspected =
+      diagnosis.cause == fragmentation || std::ranges::count(diagnosis.alternatives, fragmentation) > 0;
+  if (!is_suspected) return;
+  job.cuda.allocator.expandable_segments = true;
+  if (!run_on(job, gpu, nullptr).failure) {
+    diagnosis.evidence.emplace_back("Replayed with expandable_segments, the job fits.");
+    return;
+  }
+  diagnosis.evidence.emplace_back("Replayed with expandable_segments, the job still fails.");
+  std::erase(diagnosis.alternatives, fragmentation);
+  std::erase_if(diagnosis.advice, [](const std::string& line) { return holds_any(line, "ALLOC_CONF"); });
+  if (diagnosis.cause != fragmentation) return;
+  diagnosis.cause = unknown;
+  diagnosis.settled = false;
 }
 
 // Without a request to look for, the job's own failure is all that there is.
@@ -289,13 +318,16 @@ void replay_job(const Reading& reading, const CardState& card, Request& request,
         text("The job and the log disagree on the rest: the job holds {} by then, and the log's card was full.",
              format_bytes(run.before[match->index])));
   }
+  try_expandable(run.job, gpu, diagnosis);
   blame(run, match->index, wanted.room, match->distance <= same_moment, diagnosis);
 }
 
 SimulatedFailure simulate_failure(const Reading& reading) {
   const Run run(reading.job, reading.gpu);
   const auto& refusal = run.trace.refusal();
-  if (!run.failed || !refusal) return {};
+  int64_t peak = 0;
+  for (int32_t i = 0; i < run.trace.count(); ++i) peak = std::max(peak, run.before[i] + run.at(i).bytes);
+  if (!run.failed || !refusal) return {.peak = peak};
   Device none(0);
   const int64_t tried = Context(none, run.job.cuda, nullptr).allocator().segment_size(run.at(*run.failed).requested);
   const int64_t allocated = run.before[*run.failed];
@@ -309,7 +341,7 @@ SimulatedFailure simulate_failure(const Reading& reading) {
            "allocated by PyTorch, and {} is reserved by PyTorch but unallocated.",
            format_like_torch(tried), format_like_torch(reading.gpu.capacity), format_like_torch(free),
            format_like_torch(own), format_like_torch(allocated), format_like_torch(unused)),
-      run.tensor(*run.failed)};
+      run.tensor(*run.failed), peak};
 }
 
 }  // namespace willfit

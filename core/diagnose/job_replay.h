@@ -17,6 +17,7 @@ void replay_job(const Reading& reading, const CardState& card, Request& request,
 struct SimulatedFailure {
   std::string message;
   NamedTensor tensor;
+  int64_t peak = 0;  // of allocated bytes, on a card large enough
 };
 
 SimulatedFailure simulate_failure(const Reading& reading);

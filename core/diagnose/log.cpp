@@ -7,7 +7,6 @@
 namespace willfit {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr size_t longest_prefix_part = 100;
 
 // The length of the terminal's code at the start, also as syslog, JSON or a pager spells it. 0 if there is none.

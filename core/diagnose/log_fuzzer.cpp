@@ -7,10 +7,13 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  willfit::Sieve sieve;
-  sieve.feed({reinterpret_cast<const char*>(data), size});
+  const std::string bytes(data, data + size);
+  // One sieve takes all inputs as chunks of an endless log. Alone, it would keep each of them whole.
+  static willfit::Sieve sieve;
+  sieve.feed(bytes);
+
   willfit::Log log;
-  log.add("fuzz.log", sieve.finish());
+  log.add("fuzz.log", {{.bytes = bytes}});
   const willfit::Diagnosis diagnosis = willfit::diagnose(log);
 
   const auto is_plain = [](const std::string& words) {

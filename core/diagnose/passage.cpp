@@ -10,7 +10,6 @@
 namespace willfit {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr size_t longest_number = 24;
 
 // The first answer that `read` gives at any place of any phrase.
@@ -78,8 +77,9 @@ std::optional<PrintedSize> leading_size(std::string_view written) {
   const std::string_view digits = written.substr(0, written.size() - rest.size());
   const size_t point = digits.find('.');
   const auto decimals = static_cast<double>(point == npos ? 0 : digits.size() - point - 1);
+  // Both figures are cut to whole bytes, and 1.125 prints as 1.12.
   return PrintedSize{.bytes = static_cast<int64_t>(std::min(*number * *unit, static_cast<double>(largest_size))),
-                     .slack = static_cast<int64_t>(*unit / 2 / std::pow(10.0, decimals))};
+                     .slack = static_cast<int64_t>(*unit / 2 / std::pow(10.0, decimals)) + (*unit > 1 ? 2 : 0)};
 }
 
 size_t Passage::last(std::string_view phrases) const {

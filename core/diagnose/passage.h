@@ -7,6 +7,8 @@
 
 namespace willfit {
 
+inline constexpr size_t npos = std::string_view::npos;
+
 // A size as a program printed it. The true one is within `slack` of `bytes`.
 struct PrintedSize {
   int64_t bytes = 0;

@@ -40,6 +40,9 @@ void explain_crash(const Clues& clues, Diagnosis& diagnosis);
 // What the message's own figures show: other processes, and the unused reserve.
 void weigh_card(const Clues& clues, Diagnosis& diagnosis);
 
+// The last that DeepSpeed printed of the memory that ran out.
+void read_deepspeed_prints(const Clues& clues, Diagnosis& diagnosis);
+
 // Ranks that `nvidia-smi` shows on one card. False if it shows none.
 bool find_piled_ranks(const SmiTable& smi, Diagnosis& diagnosis);
 
@@ -47,6 +50,6 @@ bool find_piled_ranks(const SmiTable& smi, Diagnosis& diagnosis);
 void tie_crash_to_setting(const Clues& clues, const std::vector<Finding>& of_job, Diagnosis& diagnosis);
 
 // What to change for the cause, and what to collect where it is in doubt.
-void advise(Diagnosis& diagnosis, bool has_job);
+void advise(const Log& log, bool has_job, Diagnosis& diagnosis);
 
 }  // namespace willfit

@@ -23,7 +23,9 @@ constexpr auto wordings = std::to_array<Wording>({
     {other_limit,
      "out of resource: shared memory|out of resource: tensor memory|too many resources requested for launch|"
      "Disk quota exceeded|Too many open files|can't start new thread|DUE TO TIME LIMIT|DUE TO PREEMPTION|"
-     "PytorchStreamWriter failed writing|low on resource: ephemeral-storage"},
+     "PytorchStreamWriter failed writing|low on resource: ephemeral-storage|"
+     "thread: Resource temporarily unavailable|pthread_create failed|Thread creation failed|shm_open failed : "
+     "Permission denied"},
     // torch/csrc/DataLoader.cpp, MapAllocator.cpp, NCCL's shmutils.cc, Ray's plasma store.
     {shared_memory_full,
      "killed by signal: Bus error|Unexpected bus error encountered|out of shared memory|insufficient shared memory|"
@@ -32,7 +34,9 @@ constexpr auto wordings = std::to_array<Wording>({
      "Signals.SIGBUS|Caught signal 7|exitcode: -7)|return code = -7|ObjectStoreFullError|"
      "object store size exceeds /dev/shm|Not enough space in /dev/shm"},
     {shared_memory_full, "No space left on device|posix_fallocate failed",
-     "/dev/shm|</torch_|SemLock|shared_memory|shmopen|shm_open|_share_f|shm.cc|shmutils"},
+     "/dev/shm|</"
+     "torch_|sem_open|synchronize.py|SemLock|shared_memory|shmopen|shm_open|_share_f|shm.cc|shm.h|shmutils|nccl-shm|"
+     "NCCL WARN|shared memory"},
     {other_limit, "No space left on device"},
     {worker_killed, "is killed by signal: Killed"},
     {duplicate_gpu, "Duplicate GPU detected|Multiple Ranks are using the same GPU"},
@@ -43,7 +47,8 @@ constexpr auto wordings = std::to_array<Wording>({
      "Exceeded job memory limit|Exceeded step memory limit|OUT_OF_ME+|job killed: mem|TERM_MEMLIMIT|"
      "\"OOMKilled\": true|OOMKilled=true|low on resource: memory|result 'oom-kill'|killed by the OOM killer|"
      "node running low on memory|killed due to memory pressure|RayOutOfMemoryError|after using all available RAM|"
-     "tried to allocate more memory than is available"},
+     "tried to allocate more memory than is available|Memory cgroup out of memory|"
+     "exceeded its memory limit|exceeded memory limit|OutOfMemoryError: Container killed"},
     {host_killed, ": Out Of Memory", "srun: error"},
     {host_killed, "OUT_OF_MEMORY", "State: OUT_OF|0:125|Failed, Run time"},
     {host_killed, "OOMKilled", "Reason|Exit Code|STATUS|RESTARTS|137"},
@@ -51,13 +56,13 @@ constexpr auto wordings = std::to_array<Wording>({
     {host_refused,
      "DefaultCPUAllocator: can't allocate|DefaultCPUAllocator: not enough memory|Cannot allocate memory|std::bad_alloc|"
      "ArrayMemoryError|ArrowMemoryError|for an array with shape|paging file is too small|requires more system memory|"
-     "Failed to CUDA host alloc|cudaHostAlloc failed|runtime: out of memory"},
+     "Failed to CUDA host alloc|cudaHostAlloc failed|can't allocate memory: you tried|runtime: out of memory"},
     {host_refused, "memory allocation of", "bytes failed"},
     // vLLM: v1/core/kv_cache_utils.py and worker/worker.py. SGLang: model_runner.py and schedule_batch.py.
     {pool_too_small,
      "No available memory for the cache blocks|tokens that can be stored in KV cache|than the available KV cache "
      "memory|"
-     "Not enough memory. Please try to increase|Prefill out of memory|Decode out of memory|"
+     "Not enough memory. Please try to increase|Not enough memory to handle|Prefill out of memory|Decode out of memory|"
      "Insufficient VRAM for model and cache|Insufficient VRAM in split|leave no GPU memory for the KV cache"},
     {card_not_free,
      "less than desired GPU memory utilization|Error in memory profiling|CUDA-capable devices are busy|"
@@ -72,7 +77,8 @@ constexpr auto wordings = std::to_array<Wording>({
      "cudaMalloc failed: out of memory|ErrorOutOfDeviceMemory|failed to allocate buffer, size|"
      "failed to allocate buffer for kv cache|failed to allocate compute buffers|"
      "failed to allocate compute pp buffers|kIOGPUCommandBufferCallbackErrorOutOfMemory|"
-     "insufficient memory (attempted to allocate|memory layout cannot be allocated"},
+     "insufficient memory (attempted to allocate|memory layout cannot be allocated|"
+     "you may not have enough available memory|failed for self-attention cache"},
     {buffer_refused, "buffer of size", "failed to allocate"},
     {buffer_refused, "error loading model", "unable to allocate|failed to allocate"},
     {buffer_refused, "error: out of memory", "ggml|llama runner"},
@@ -84,7 +90,8 @@ constexpr auto wordings = std::to_array<Wording>({
     {allocator_refused, "Tried to allocate", "total capac|is free|already allocated"},
     {driver_refused,
      "CUDA error: out of memory|HIP error: out of memory|driver error: out of memory|[CUDA]: out of memory|"
-     "cuda runtime error (2)|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|"
+     "cuda runtime error (2)|CUDA error 2 at|CUDA failure "
+     "2:|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|"
      "'out of memory'|Error out of memory at line|Failed to CUDA calloc|Error 2: out of memory|"
      "CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED|CUSOLVER_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED|"
      "HIPBLAS_STATUS_ALLOC_FAILED|DEVICE_ALLOCATION_FAILED|UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY|"
@@ -105,7 +112,8 @@ constexpr auto wordings = std::to_array<Wording>({
      "Exited (137)|signal: killed|status=9/KILL|was sent SIGKILL|SIGKILL(-9)|exited with code -9"},
     {crashed,
      "Segmentation fault|Signal 11 (SIGSEGV)|signal SIGSEGV|exitcode: -11|Illegal instruction (core|"
-     "Floating point exception|error loading model|GGML_ASSERT("},
+     "Floating point exception|terminate called after throwing|Unhandled exception:|Aborted (core dumped)|panicked "
+     "at|error loading model|GGML_ASSERT("},
     {timed_out,
      "caught collective operation timeout|Timed out waiting|Socket Timeout|wait timeout after|"
      "watchdog got stuck|DistStoreError"},
@@ -116,7 +124,8 @@ constexpr auto wordings = std::to_array<Wording>({
      "exited unexpectedly|Engine core initialization failed|Engine process failed to start|EngineDeadError|"
      "WorkerProc initialization failed|ActorDiedError|RayActorError|WorkerCrashedError|BrokenProcessPool|"
      "subprocesses has abruptly died|failed (exitcode:|exits with return code|Signal 15 (SIGTERM)|"
-     "runner process has terminated|Kernel died|kernel appears to have died|Kernel crashed"},
+     "runner process has terminated|Worker exit type:|worker died or was killed|Kernel died|kernel appears to have "
+     "died|Kernel crashed"},
 });
 
 template <typename Visit>
@@ -125,6 +134,21 @@ void each_phrase(Visit visit) {
     for (const std::string& phrase : split(wording.phrases, "|")) visit(wording, phrase);
   }
 }
+
+// For squeezed text.
+struct SignFinder {
+  std::vector<const Wording*> rows;  // of each phrase
+  PhraseFinder finder{collect(rows)};
+
+  static std::vector<std::string> collect(std::vector<const Wording*>& rows) {
+    std::vector<std::string> phrases;
+    each_phrase([&](const Wording& wording, const std::string& phrase) {
+      phrases.push_back(squeeze(phrase));
+      rows.push_back(&wording);
+    });
+    return phrases;
+  }
+};
 
 int group_of(Symptom symptom) { return static_cast<int>(std::max(symptom, other_limit)); }
 
@@ -141,20 +165,48 @@ std::optional<Symptom> symptom_of_line(std::string_view body) {
   return body.ends_with("Bus error") ? std::optional(shared_memory_full) : std::nullopt;
 }
 
+// Colab shows a killed command as if the user had interrupted it.
+bool is_colabs_kill(const Log& log, size_t line) {
+  const Log::Line& own = log.lines()[line];
+  return own.body().ends_with("^C") &&
+         log.from(own.offset - std::min<size_t>(own.offset, 200), 400).has("Loading checkpoint shards") &&
+         !log.from(own.offset, 5000).has("KeyboardInterrupt|Traceback");
+}
+
+// Programs warn of failures that have not happened.
+bool is_hypothetical(const Log& log, size_t offset) {
+  const Log::Line& line = log.lines()[log.line_at(offset)];
+  if (!exception_in(line.body()).empty() || log.from(offset, 60).has("Tried to allocate")) return false;
+  return log.before(offset, std::min<size_t>(offset - line.offset, 40))
+      .has("avoid|prevent|if you|may cause|might cause|can cause|lead to|in case of|risk of|result in");
+}
+
 bool is_confirmed(const Log& log, const Wording& wording, size_t offset) {
+  if (is_hypothetical(log, offset)) return false;
   constexpr size_t reach = 250;
   const Passage around = log.from(offset - std::min(offset, reach), 2 * reach);
   if (wording.symptom == host_killed && log.from(offset, 20).has("OOMKilled\": false|OOMKilled=false")) return false;
   return wording.near.empty() || around.has(wording.near);
 }
 
-std::string message_at(const Log& log, size_t line) {
+// The message up to its first figures. Those that follow are quoted as evidence.
+std::string message_at(const Log& log, const Sign& sign) {
   constexpr size_t longest = 200;
-  std::string_view body = trim(log.lines()[line].body());
-  const size_t start = body.find("out of memory. Tried");
-  if (start != std::string_view::npos && start > longest / 2) body.remove_prefix(body.rfind(' ', start - 2) + 1);
-  if (body.size() > 10 * longest && start == std::string_view::npos) body.remove_prefix(body.size() - longest);
-  return body.size() > longest ? std::string(body.substr(0, longest)) + "..." : std::string(body);
+  const Log::Line& line = log.lines()[sign.line];
+  std::string_view body = line.body();
+  size_t place = 0;
+  for (size_t left = sign.offset - line.offset; left > 0 && place < body.size(); ++place)
+    left -= body[place] == ' ' ? 0 : 1;
+  // Behind a progress bar, or in a line without end.
+  const size_t bar = body.substr(0, place).rfind("/it]");
+  size_t start = bar != npos && place - bar > 16 ? bar + 4 : 0;
+  if (place - start > longest * 3 / 4) start = place - longest / 2;
+  body = trim(body.substr(start));
+  if (const size_t tried = body.find("Tried to allocate"); tried != npos) {
+    body = body.substr(0, std::min(body.find(" (GPU", tried), body.find(" GPU ", tried)));
+  }
+  if (body.size() <= longest) return std::string(body);
+  return std::string(body.substr(0, std::min(body.rfind(' ', longest), longest))) + " ...";
 }
 
 }  // namespace
@@ -167,20 +219,15 @@ std::vector<std::string> sign_phrases() {
 
 std::vector<Sign> find_signs(const Log& log) {
   constexpr int most_of_a_phrase = 200;
-  std::vector<std::string> phrases;
-  std::vector<const Wording*> rows;
-  each_phrase([&](const Wording& wording, const std::string& phrase) {
-    phrases.push_back(squeeze(phrase));
-    rows.push_back(&wording);
-  });
+  static const SignFinder table;
 
   // A line has one sign at most.
   std::vector<const Wording*> best(log.lines().size());
   std::vector<size_t> offsets(log.lines().size());
-  std::vector<int> counts(phrases.size());
-  for (const PhraseFinder::Hit hit : PhraseFinder(phrases).find(log.whole().text())) {
+  std::vector<int> counts(table.rows.size());
+  for (const PhraseFinder::Hit hit : table.finder.find(log.whole().text())) {
     const size_t line = log.line_at(hit.at);
-    const Wording* wording = rows[hit.phrase];
+    const Wording* wording = table.rows[hit.phrase];
     if ((best[line] && best[line] <= wording) || ++counts[hit.phrase] > most_of_a_phrase) continue;
     if (!is_confirmed(log, *wording, hit.at) || is_quoted_source(log, line)) continue;
     best[line] = wording;
@@ -190,8 +237,12 @@ std::vector<Sign> find_signs(const Log& log) {
   for (size_t line = 0; line < best.size(); ++line) {
     if (best[line]) {
       signs.push_back({best[line]->symptom, line, offsets[line]});
-    } else if (const auto symptom = symptom_of_line(log.lines()[line].body())) {
-      signs.push_back({*symptom, line, log.lines()[line].offset});
+    } else if (const auto symptom =
+                   is_colabs_kill(log, line) ? std::optional(killed) : symptom_of_line(log.lines()[line].body())) {
+      // A shell writes its word behind whatever the job had written.
+      const Log::Line& own = log.lines()[line];
+      const bool is_last = *symptom == killed || *symptom == shared_memory_full;
+      signs.push_back({*symptom, line, own.offset + (is_last ? squeeze(own.body()).size() - 1 : 0)});
     }
   }
   return signs;
@@ -210,9 +261,12 @@ std::optional<LoggedFailure> first_failure(const Log& log, const std::vector<Sig
   for (const Sign& sign : signs) {
     // The fuller of two reports of one event.
     const bool is_near = sign.line > first.line && sign.line - first.line < same_event;
-    const bool says_more = (first.symptom == driver_refused && is_near &&
-                            (sign.symptom == allocator_refused || sign.symptom == buffer_refused)) ||
-                           (first.symptom == host_killed && sign.symptom == worker_killed);
+    const bool says_more =
+        (first.symptom == driver_refused && is_near &&
+         (sign.symptom == allocator_refused || sign.symptom == buffer_refused)) ||
+        (first.symptom == host_killed && sign.symptom == worker_killed) ||
+        (first.symptom == allocator_refused && sign.symptom == allocator_refused && is_near &&
+         !log.from(first.offset, 60).has("Tried to allocate") && log.from(sign.offset, 60).has("Tried to allocate"));
     if (says_more) first = sign;
   }
 
@@ -229,7 +283,8 @@ std::optional<LoggedFailure> first_failure(const Log& log, const std::vector<Sig
       if (first.symptom == device_fault) failure.sign = first;
     }
   }
-  failure.message = message_at(log, failure.sign.line);
+  if (failure.traceback.empty() && first.symptom < crashed) failure.traceback = traces_near(log, failure.sign.line);
+  failure.message = message_at(log, failure.sign);
   return failure;
 }
 

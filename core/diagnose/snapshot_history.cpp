@@ -50,6 +50,11 @@ class HistoryReader {
     if (is_new) known->second = kind_of(snapshot_.stacks.at(stack));
     Trace::Allocation made = known->second;
     made.requested = made.bytes = round_up(std::max<int64_t>(size, 1), 512);
+    if (made.phase != Phase::backward) {
+      label_by_size_[made.bytes] = made.label;
+    } else if (const auto twin = label_by_size_.find(made.bytes); twin != label_by_size_.end()) {
+      made.label = gradient_label(made.label, twin->second);
+    }
     made.stream = static_cast<uint8_t>(stream);
     made.address = address;
     release(address);  // a history that was paused may lack the release
@@ -73,21 +78,43 @@ class HistoryReader {
     Traceback python;
     std::ranges::copy_if(frames, std::back_inserter(python), is_python);
     StackReading reading = read_stack(python);
-    // A snapshot has no source lines, so a function's name must do. Backward's thread has no Python frames.
-    if (!reading.by_task && !reading.by_op && mentions(python, "scaled_dot_product_attention>|<eager_attention"))
-      reading.cause = Cause::attention;
+    // A snapshot has no source lines, so the names of functions and files must do.
+    if (!reading.by_task && !reading.by_op) {
+      if (mentions(python, "scaled_dot_product_attention>|<eager_attention|<attention>|_attn>", 4) &&
+          !mentions(python, "linear.py|flash", 2)) {
+        reading.cause = Cause::attention;
+      } else if (mentions(python, "adam|optimizer|/optim", 2)) {
+        reading = {.phase = Phase::optimizer, .cause = Cause::optimizer};
+      }
+    }
+    // Backward's thread has no Python frames.
     if (python.empty() && mentions(frames, "autograd"))
       reading = {.phase = Phase::backward, .cause = Cause::activations};
-    const auto [name, is_new] = names_.try_emplace(site_of(frames));
-    if (is_new) name->second = result.trace.add_name(name->first);
-    return {.label = {.owner = name->second, .part = part_of(reading.cause)},
+    return {.label = {.owner = name_for(site_of(frames)), .part = part_of(reading.cause)},
             .phase = reading.phase.value_or(Phase::forward)};
+  }
+
+  int32_t name_for(const std::string& site) {
+    const auto [name, is_new] = names_.try_emplace(site);
+    if (is_new) name->second = result.trace.add_name(site);
+    return name->second;
+  }
+
+  // A gradient has the size of the tensor that it is for, and only that tensor has a line of the user's.
+  Label gradient_label(Label own, const Label& twin) {
+    if (twin.part == Part::weights || twin.part == Part::optimizer)
+      return {.owner = own.owner, .part = Part::gradients};
+    if (twin.part != Part::workspace) own.part = twin.part;
+    const std::string name = result.trace.name_of(own);
+    if (!holds_any(name, ".py")) own.owner = name_for(text("{}, the size of {}", name, result.trace.name_of(twin)));
+    return own;
   }
 
   const Snapshot& snapshot_;
   std::unordered_map<size_t, Trace::Allocation> kinds_;
   std::unordered_map<std::string, int32_t> names_;
   std::unordered_map<int64_t, int32_t> live_;
+  std::unordered_map<int64_t, Label> label_by_size_;
   int64_t allocated_ = 0;
 };
 

@@ -137,6 +137,8 @@ std::optional<Report> report_on(const Snapshot& snapshot, size_t index) {
   report.alive = break_down(recorded.trace, report.moment);
   report.pins = find_pins(snapshot, snapshot.gpus[index], report.needed() / 100);
   report.growing = find_growing(recorded, report.needed() / 100);
+  // The rest is what one pass saves for backward.
+  std::erase_if(report.growing, [](const Site& site) { return !site.outlives_steps; });
   report.trials = try_options(snapshot, recorded);
   return report;
 }
@@ -148,12 +150,18 @@ List to_list(const std::vector<Site>& sites) {
   return list;
 }
 
-Value to_value(const Snapshot& snapshot, const Report& report) {
-  std::map<std::string, Site> alive;
+std::vector<Site> sites_alive(const Report& report) {
+  std::map<std::string, Site> sites;
   for (const Breakdown::Group& group : report.alive.groups) {
-    alive[group.name].count += group.count;
-    alive[group.name].bytes += group.bytes;
+    sites[group.name].count += group.count;
+    sites[group.name].bytes += group.bytes;
   }
+  return largest(sites, 0);
+}
+
+Value to_value(const Snapshot& snapshot, const Report& report) {
+  std::vector<Site> alive = sites_alive(report);
+  std::erase_if(alive, [&](const Site& site) { return site.bytes < report.needed() / 200; });
   List trials;
   for (const Trial& trial : report.trials)
     trials.emplace_back(Map{{"options", trial.options}, {"least_bytes", trial.least}});
@@ -163,7 +171,7 @@ Value to_value(const Snapshot& snapshot, const Report& report) {
              {"requested_bytes", report.needed()},
              {"reserved_bytes", report.recorded.reserved},
              {"capacity_bytes", report.recorded.failed ? Value(report.capacity()) : Value()},
-             {"alive", to_list(largest(alive, report.needed() / 200))},
+             {"alive", to_list(alive)},
              {"pins", to_list(report.pins)},
              {"growing", to_list(report.growing)},
              {"replays", trials}};
@@ -202,26 +210,30 @@ void blame(const Snapshot& snapshot, const Report& report, Diagnosis& diagnosis)
   diagnosis.limit = Limit::gpu;
   diagnosis.phase = last.phase;
   const Part part = report.alive.largest_part();
-  const Breakdown::Group& top = report.alive.groups.front();
+  const Site top = sites_alive(report).front();
   diagnosis.cause = part == Part::workspace ? unknown : cause_of(part, true);
   diagnosis.settled = part != Part::workspace;
-  diagnosis.evidence.push_back(text("{} tensors on GPU {} come to {}. The most is from {}: {} in {}.",
-                                    recorded.failed ? "With the failed request," : "At their peak,", report.index,
-                                    format_bytes(report.needed()), top.name, format_bytes(top.bytes),
-                                    top.count == 1 ? "one tensor" : text("{} tensors", with_commas(top.count))));
+  if (recorded.failed) {
+    diagnosis.evidence.push_back(text("The request was for {}. Tensors held {}, and the card had {} free.",
+                                      format_bytes(last.requested), format_bytes(report.needed() - last.bytes),
+                                      format_bytes(recorded.free_bytes)));
+  } else {
+    diagnosis.evidence.push_back(
+        text("At their peak, tensors on GPU {} come to {}.", report.index, format_bytes(report.needed())));
+  }
+  const std::string count = top.count == 1 ? "one tensor" : text("{} tensors", with_commas(top.count));
+  diagnosis.advice.push_back(
+      text("Start at {}, which holds the most: {} in {}.", top.name, format_bytes(top.bytes), count));
   if (!report.growing.empty()) {
     const Site& site = report.growing.front();
-    diagnosis.evidence.push_back(
-        text("What {} makes piles up {}: {} tensors, {}.", site.name,
-             site.outlives_steps ? "step after step" : "within a pass, as what is saved for backward does",
-             with_commas(site.count), format_bytes(site.bytes)));
-    if (site.outlives_steps && site.bytes > report.needed() / 10) diagnosis.suspect(leak);
+    diagnosis.evidence.push_back(text("What {} makes piles up step after step: {} tensors, {}.", site.name,
+                                      with_commas(site.count), format_bytes(site.bytes)));
+    if (site.bytes > report.needed() / 10) diagnosis.suspect(leak);
     diagnosis.allow({leak});
   }
   weigh_options(report, diagnosis);
   if (mentions(snapshot.stacks.at(recorded.stacks[report.moment]), "parallel_apply.py")) {
-    diagnosis.evidence.emplace_back(
-        "The work runs in nn.DataParallel, which splits a batch by rows and not by their size.");
+    diagnosis.advice.emplace_back("nn.DataParallel splits a batch by rows, not by their size: cap the largest row.");
   }
 }
 

@@ -53,7 +53,10 @@ constexpr auto tasks = std::to_array<Task>({
      "module.py <_apply>|module.py <convert>|module.py <to>|module.py <cuda>|module.py <half>|<get_peft_model>|"
      "<load_file>|serialization.py <load>|<default_restore_location>|<_cuda_deserialize>|model.to(|model.cuda(|"
      "return t.to(|<_materialize|<_init_param_handle|<flatten_tensors|<model_provider|<_sync_module_states>|"
-     "linear.py <__init__>|sparse.py <__init__>|parameter(torch.empty|<__deepcopy__>|<create_quantized_param>",
+     "linear.py <__init__>|sparse.py <__init__>|parameter(torch.empty|<__deepcopy__>|<create_quantized_param>|"
+     "<create_reference_model>|nn/modules.py <_quantize>|nn/modules.py "
+     "<cuda>|transformers/quantizers/|<convert_moe_packed|"
+     "fsdp/_init_utils.py|<_move_states_to_device>|model_loader/|partition_parameters.py <_post_init_method>",
      Phase::load, weights, "puts the weights on the card"},
     {"torch/optim/|bitsandbytes/optim/|apex/optimizers/|deepspeed/ops/adam/|optimization.py <step>|optimizer.step(|"
      "optim.step(|scaler.step(|<clip_grad_norm|<_optimizer_step>|stage3.py <step>|stage_1_and_2.py <step>|"
@@ -80,7 +83,7 @@ struct Op {
 // The first that fits a frame counts, and the innermost frame that any fits.
 constexpr auto ops = std::to_array<Op>({
     {"all_gather|allgather|<_alloc_padded_unsharded|<alloc_storage>|<_alloc_storage>|<unshard>|<_unshard|<full_tensor>|"
-     "<fetch_sub_module>|reduce_scatter|<summon_full_params>|gatheredparameters|<redistribute|<foreach_reduce>|"
+     "fetch_sub_module|reduce_scatter|<summon_full_params>|gatheredparameters|<redistribute|<foreach_reduce>|"
      "<allreduce_bucket>|<allreduce_and_scatter>|<broadcast_coalesced>|_broadcast_coalesced(|all_to_all",
      gather, "gathers sharded tensors or fills a collective's buffer"},
     {"parallel/scatter_gather.py|parallel/comm.py <gather>|torch._c._gather(", placement,
@@ -125,7 +128,7 @@ std::string searchable(const Frame& frame) {
 std::string quote(const Frame& frame) {
   constexpr size_t longest = 100;
   const bool shows_source = !frame.source.empty() && frame.source.size() <= longest;
-  if (frame.file.empty()) return text("`{}`", frame.source.substr(0, longest));
+  if (frame.file.empty()) return text("`{}`", frame.source.empty() ? frame.function : frame.source.substr(0, longest));
   return shows_source ? text("{} (`{}`)", frame.place(), frame.source) : frame.place();
 }
 
@@ -190,7 +193,8 @@ StackReading read_stack(const Traceback& frames) {
   read_op(frames, reading);
   reading.evidence = trim(reading.evidence);
   const bool generates = mentions(frames, "<generate>|.generate(|<_sample>|<greedy_search>|<_beam_search>");
-  if (!reading.phase && !generates && mentions(frames, "forward|<compute_loss>")) reading.phase = Phase::forward;
+  if (!reading.phase && !generates && mentions(frames, "forward>|<forward|forward(|forward_call|<compute_loss>"))
+    reading.phase = Phase::forward;
   if (!reading.phase && mentions(frames, "<_prefill>")) reading.phase = Phase::prefill;
   if (reading.phase == Phase::eval &&
       mentions(frames, "<pad_across_processes>|<gather_for_metrics>|gather_function(")) {
@@ -199,6 +203,9 @@ StackReading read_stack(const Traceback& frames) {
   }
   const bool runs_layers =
       reading.phase || generates || mentions(frames, "f.linear(|self.act|_proj(|hidden_states|f.conv");
+  reading.generates = generates;
+  // In generation that is a copy of a layer's whole cache.
+  if (generates && mentions(frames, "<repeat_kv>", 1)) reading.cause = kv_cache;
   if (reading.cause == unknown && runs_layers) reading.cause = activations;
   return reading;
 }

@@ -14,6 +14,7 @@ struct StackReading {
   Cause cause = Cause::unknown;
   bool by_task = false;  // the whole task, such as loading, has this cause, whichever op failed
   bool by_op = false;    // the failing op makes this kind of tensor. With neither, the cause is only the usual one
+  bool generates = false;
   std::string evidence;
 };
 

@@ -7,7 +7,6 @@
 namespace willfit {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr size_t longest_part = 300;
 constexpr size_t most_lines = 3000;  // of all ranks
 constexpr size_t widest_gap = 24;    // of one rank's lines between two frames
@@ -45,6 +44,7 @@ std::optional<Frame> other_frame(std::string_view body) {
     return Frame{.file = "notebook", .function = "<cell>"};
   }
   if (body.starts_with("File ")) body.remove_prefix(5);
+
   const size_t suffix = body.substr(0, longest_part).find(".py");
   if (suffix == npos || body.substr(0, suffix).find_first_of(" (") != npos) return std::nullopt;
   const size_t blank = body.find(' ', suffix);
@@ -68,12 +68,22 @@ Traceback frames_in(const Log::Line& line) {
 std::optional<std::string_view> pointed_source(std::string_view body) {
   const size_t head = body.find_first_not_of('-');
   if (head == 0 || head == npos || body[head] != '>') return std::nullopt;
-  return body.substr(std::min(body.find_first_not_of(" 0123456789", head + 1), body.size()), longest_part);
+  body = trim(body.substr(head + 1));
+  if (body.starts_with('[')) body.remove_prefix(body.find(')') + 1);  // VS Code makes the number a link
+  return body.substr(std::min(body.find_first_not_of(" 0123456789"), body.size()), longest_part);
 }
 
 bool is_numbered(std::string_view body) {
+  if (body.starts_with('(') && holds_any(body, "vscode|file:|http")) return true;
   const size_t end = body.find_first_not_of("0123456789");
   return end != 0 && (end == npos || body[end] == ' ');
+}
+
+bool is_code(std::string_view body) {
+  if (holds_any(body, ": |Warning|%")) return false;
+  const size_t call = body.find('(');
+  const bool calls = call != npos && call > 0 && is_letter(body[call - 1]);
+  return holds_any(body, " @ ") || (calls && (holds_any(body, " = |return ") || body.find(' ') > call));
 }
 
 bool same_speaker(const Log::Line& a, const Log::Line& b) {
@@ -127,14 +137,30 @@ Traceback traceback_before(const Log& log, size_t line) {
     }
     follows_frame = !found.empty();
   }
-  // A paste may start at the last frame's source, which CPython may underline.
-  for (size_t i = own.size(); frames.empty() && i-- > 0 && own.size() - i <= 3;) {
-    const std::string_view body = trim(log.lines()[own[i]].body());
-    const bool is_code =
-        holds_any(body, " = |return |.backward(|.step(") && holds_any(body, "(|@") && !holds_any(body, ": ");
-    if (own[i] != line && is_code) frames.push_back({.source = std::string(body.substr(0, longest_part))});
-  }
   return frames;
+}
+
+Traceback traces_near(const Log& log, size_t line) {
+  constexpr size_t before = 6;
+  constexpr size_t after = 80;
+  const auto& lines = log.lines();
+  Traceback frames;
+  for (size_t i = line - std::min(line, before); i <= line; ++i) {
+    std::string_view body = trim(lines[i].body()).substr(0, longest_part);
+    if (i == line) body = body.substr(0, std::min(body.find(" torch.Out"), body.rfind(' ', body.find("Error"))));
+    if (is_code(body)) {
+      frames.push_back({.source = std::string(body)});
+    } else if (const size_t name = body.find("processing method "); name != npos) {
+      frames.push_back({.function = split(body.substr(name + 11), " .").back()});  // vLLM's workers
+    }
+  }
+  if (!frames.empty()) return frames;
+  size_t last = line;
+  for (size_t i = line + 1; i < std::min(line + after, lines.size()) && exception_in(lines[i].body()).empty(); ++i) {
+    if (!frames_in(lines[i]).empty()) last = i;
+    if (i - last > before) break;
+  }
+  return last == line ? frames : traceback_before(log, std::min(last + 2, lines.size() - 1));
 }
 
 bool is_quoted_source(const Log& log, size_t line) {

@@ -26,6 +26,9 @@ using Traceback = std::vector<Frame>;
 // The frames that lead to a line, as CPython, IPython or rich prints them. Other ranks' lines are passed over.
 Traceback traceback_before(const Log& log, size_t line);
 
+// What is left of a traceback that was cut or reordered: code and names of functions before a line, or frames after it.
+Traceback traces_near(const Log& log, size_t line);
+
 // Whether a line is source that a traceback quotes, and so is not something that the program said.
 bool is_quoted_source(const Log& log, size_t line);
 

@@ -7,6 +7,8 @@
 #include "diagnose/given_job.h"
 #include "diagnose/job_replay.h"
 #include "diagnose/rules.h"
+#include "estimate/answer.h"
+#include "estimate/host_use.h"
 
 namespace willfit {
 namespace {
@@ -32,8 +34,9 @@ Program program_of(const Clues& clues) {
   if (clues.stack_has("vllm/")) return Program::vllm;
   if (clues.failure.traceback.size() > 2) return Program::pytorch;
   if (whole.has("sglang|mem-fraction-static|Load weight begin|Capture cuda graph")) return Program::sglang;
-  const bool is_vllm = whole.has("vllm|gpu_memory_utilization|GPU memory utilization|Starting to load model") ||
-                       holds_any(clues.line().text, "Vllm|EngineCore");
+  const bool is_vllm =
+      whole.has("vllm|gpu_memory_utilization|GPU memory utilization|Starting to load model|GPU KV cache size") ||
+      holds_any(clues.line().text, "Vllm|EngineCore");
   return is_vllm ? Program::vllm : Program::pytorch;
 }
 
@@ -83,10 +86,9 @@ Diagnosis explain_without_failure(const Log& log) {
 }
 
 Cause host_cause_of(const Estimate& estimate) {
-  const auto has = [&](std::string_view code) {
-    return std::ranges::count(estimate.findings, code, &Finding::code) > 0;
-  };
-  if (has("spawned-workers") || has("loader-ram")) return Cause::host_dataloader;
+  const HostMoment peak = host_peak(estimate.reading.job, estimate.outcome.host);
+  if (peak.loaders.total() > peak.tensors + peak.processes) return Cause::host_dataloader;
+  if (peak.processes > peak.tensors) return Cause::host;
   const auto& parts = estimate.outcome.host.parts;
   const auto largest = static_cast<Part>(std::ranges::max_element(parts) - parts.begin());
   if (largest != Part::weights && largest != Part::weight_copies) return Cause::host_offload;
@@ -107,6 +109,18 @@ void weigh_host(const Estimate& estimate, Diagnosis& diagnosis) {
   if (diagnosis.settled) diagnosis.alternatives.clear();
 }
 
+// What `check` would blame, if that is about the memory that ran out.
+void lead_with_finding(const Estimate& estimate, Diagnosis& diagnosis) {
+  const Value answer = to_answer(estimate);
+  const auto* code = answer.find("why")->get<std::string>();
+  const auto* limit = answer.find("limit")->get<std::string>();
+  const bool is_the_jobs =
+      is_tensors(diagnosis.cause) || (diagnosis.limit != Limit::gpu && diagnosis.cause != Cause::leak);
+  if (!code || !limit || *limit != name_of(diagnosis.limit) || !is_the_jobs) return;
+  diagnosis.leading = *code;
+  diagnosis.advice.insert(diagnosis.advice.begin(), std::ranges::find(estimate.findings, *code, &Finding::code)->fix);
+}
+
 void use_job(const Clues& clues, GivenJob& job, Sources& sources, Diagnosis& diagnosis) {
   if (!job.estimate) return;
   const bool by_torch = clues.symptom() == Symptom::allocator_refused || clues.symptom() == Symptom::driver_refused;
@@ -118,6 +132,7 @@ void use_job(const Clues& clues, GivenJob& job, Sources& sources, Diagnosis& dia
   if (!job.estimate) return;
   const Estimate& estimate = *job.estimate;
   if (diagnosis.limit == Limit::host) weigh_host(estimate, diagnosis);
+  lead_with_finding(estimate, diagnosis);
   if (diagnosis.limit == Limit::gpu) {
     diagnosis.evidence.push_back(text("The job needs about {} on a card, and the {} has {}.",
                                       format_bytes(estimate.need.best), estimate.reading.gpu.name,
@@ -137,9 +152,9 @@ Diagnosis diagnose(const Log& log) {
   Diagnosis diagnosis = clues ? explain(*clues) : explain_without_failure(log);
   if (clues && diagnosis.cause == Cause::not_memory) tie_crash_to_setting(*clues, {}, diagnosis);
   if (clues && clues->card.request && diagnosis.limit == Limit::gpu) {
-    name_by_dimensions(requests_behind(*clues->card.request), dimensions_in(log), clues->card.allocated, diagnosis);
+    name_by_dimensions(dimensions_in(log), clues->card, diagnosis);
   }
-  advise(diagnosis, false);
+  advise(log, false, diagnosis);
   return diagnosis;
 }
 
@@ -157,12 +172,11 @@ Diagnosis why(const Remains& remains, const Request& request, Sources& sources) 
     tie_crash_to_setting(*clues, std::vector(diagnosis.findings), diagnosis);
   const bool was_replayed = job.estimate && !job.estimate->reading.server;
   if (clues && clues->card.request && diagnosis.limit == Limit::gpu && !was_replayed) {
-    name_by_dimensions(requests_behind(*clues->card.request), job.dimensions(log, sources), clues->card.allocated,
-                       diagnosis);
+    name_by_dimensions(job.dimensions(log, sources), clues->card, diagnosis);
   }
-  diagnosis.plans = job.plans(sources);
+  diagnosis.to_plan = job.to_plan();
   diagnosis.assumptions = job.assumptions();
-  advise(diagnosis, job.is_given());
+  advise(log, job.is_given(), diagnosis);
   follow_up_recordings(remains.recordings, diagnosis);
   return diagnosis;
 }

@@ -101,8 +101,9 @@ nb::object why_request(nb::handle remains, nb::handle request, nb::handle source
 nb::object failure_of(nb::handle request, nb::handle sources) {
   PythonSources window(sources);
   const SimulatedFailure failure = simulate_failure(read_job(to_request(request), window));
-  if (failure.message.empty()) return nb::none();
-  return to_python(Value::Map{{"message", failure.message}, {"tensor", failure.tensor.to_value()}});
+
+  return to_python(
+      Value::Map{{"message", failure.message}, {"tensor", failure.tensor.to_value()}, {"peak", failure.peak}});
 }
 
 Value to_value(const FindingPage& page) {

@@ -2,12 +2,15 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from typing import Any
 
 from willfit import _core
 from willfit.commands import check
 from willfit.errors import BadInputError
 from willfit.inputs.sources import Sources
+from willfit.planning import advise
+from willfit.reports import terminal
 from willfit.request import Request
 
 SUMMARY = "why did it fail, and what to change"
@@ -30,23 +33,28 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def answer(request: Request) -> dict[str, Any]:
+def answer(request: Request, progress: Callable[[int], None] = lambda _: None) -> dict[str, Any]:
     """The request's files are the logs and snapshots, and the job's own."""
     from willfit.inputs.remains import read_remains
 
     if not request.files:
         raise BadInputError("give the log of the run that failed, or - to read it from standard input")
     remains, job_files = read_remains(request.files)
-    return _core.why(remains, request._replace(files=job_files), Sources())
+    job, sources = request._replace(files=job_files), Sources()
+    found = _core.why(remains, job, sources)
+    options = found.pop("to_plan")
+    advice = advise(job._replace(**options), first_only=True, sources=sources, progress=progress) if options else {}
+    return found | {"plans": advice.get("plans", []), "check": advice.get("given")}
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
-    found = answer(request)
+    with terminal.progress_line("Looking for a fix: {} variants tried") as progress:
+        found = answer(request, progress)
     if options.json:
         print(json.dumps(found, indent=1))
     else:
-        from willfit.reports import terminal, why
+        from willfit.reports import why
 
         print(why.why_report(found, terminal.standard_output(), verbose=options.verbose))
     return 1 if found["cause"] == "unknown" else 0

@@ -1,10 +1,16 @@
 """The text report of `why`: the cause first, then what to change, the evidence, and what would settle any doubt."""
 
+from willfit.reports import plan
 from willfit.reports.recording import node_sections
 from willfit.reports.terminal import Terminal, plain
 from willfit.reports.text import GIB, PHASES, Answer, gib, in_full, other_findings
 
 KINDS = {"gpu": "OUT OF GPU MEMORY", "host": "OUT OF RAM", "shm": "OUT OF SHARED MEMORY"}
+WITHOUT_FAILURE = {
+    "unknown": "the input reports none",
+    "leak": "but memory in use grows step after step",
+    "placement": "but several ranks use the same card",
+}
 SITE_TABLES = {
     "pins": "Free space in segments that these tensors pin, at the dump",
     "growing": "Never freed, and made again and again",
@@ -20,7 +26,7 @@ def headline(answer: Answer, terminal: Terminal) -> str:
         sentence = meaning if answer["settled"] or cause == "unknown" else "most likely, " + meaning
     else:
         word = "NO FAILURE FOUND"
-        sentence = "the input reports none" if cause == "unknown" else f"but watch {cause}, as the figures below show"
+        sentence = WITHOUT_FAILURE.get(cause, f"the largest part is {cause}")
     line = terminal.paragraph(f"{word}: {sentence}. [{cause}]")
     return line.replace(word, terminal.highlight(word, "red" if answer["failure"] else "yellow"), 1)
 
@@ -32,7 +38,7 @@ def failure(answer: Answer, terminal: Terminal) -> list[str]:
     when = f"It failed {PHASES[answer['phase']]}" if answer["phase"] else ""
     if tensor := answer["tensor"]:
         shape = " x ".join(f"{size:,}" for size in tensor["shape"]) or "1"
-        when = f"{when or 'It failed'}, at {tensor['name']}: {shape} in {tensor['dtype']}"
+        when = f"{when}{'. ' if when else ''}The request was for {shape} in {tensor['dtype']} ({tensor['name']})"
     return [*lines, terminal.paragraph(f"{when}.")] if when else lines
 
 
@@ -78,10 +84,19 @@ def doubts(answer: Answer, terminal: Terminal) -> list[str]:
     return [*lines, "To learn more", *commands] if commands else lines
 
 
+def first_fix(answer: Answer, terminal: Terminal, verbose: bool) -> list[str]:
+    if not answer.get("check"):
+        return []
+    if not answer["plans"]:
+        return ["No settings make the job fit. What else would do: willfit plan, with the same job"]
+    lines = plan.plan_lines(answer["plans"][0], answer["check"], "First fix", terminal, verbose)
+    return [*lines, "To save it, and for more plans: willfit plan, with the same job"]
+
+
 def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
-    tied = [finding for finding in answer["findings"][:1] if finding["fix"] in answer["advice"]]
+    tied = [finding for finding in answer["findings"] if finding["code"] == answer["why"]][:1]
     advice = [line for line in answer["advice"] if line not in [finding["fix"] for finding in tied]]
-    rest = [finding for finding in answer["findings"][len(tied) :] if verbose or finding["severity"] != "note"]
+    rest = [each for each in answer["findings"] if each not in tied and (verbose or each["severity"] != "note")]
     sections = [
         [headline(answer, terminal), *failure(answer, terminal)],
         [line for finding in tied for line in in_full(finding, "Why", terminal)],
@@ -91,6 +106,7 @@ def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str
         *node_sections(answer["recordings"], terminal, verbose),
         doubts(answer, terminal),
         other_findings(rest, terminal),
+        first_fix(answer, terminal, verbose),
         [terminal.paragraph(f"Assumed: {assumption}") for assumption in answer["assumptions"]],
     ]
     return "\n\n".join("\n".join(section) for section in sections if section)
