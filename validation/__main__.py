@@ -14,8 +14,10 @@ from validation import (
     examples,
     llama_cpp,
     loaders,
+    log_speed,
     notebooks,
     record,
+    round_trip,
     rows,
     self_check,
     snapshots,
@@ -108,6 +110,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")
     sub = command("loaders", run_loaders, "compare with Megatron's real data sets under real workers")
     sub.add_argument("--megatron", nargs="+", default=[], metavar="VERSION", help="measure and record these first")
+    command("log-speed", lambda options: log_speed.run(), "time why on logs of 1 GB", uses_stack=False)
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)
@@ -121,6 +124,15 @@ def make_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("folder", type=Path, help="a checkout of Axolotl or LLaMA-Factory")
     sub.add_argument("--with", dest="versions", action="append", default=[], metavar="axolotl==0.18.0")
+
+    sub = command(
+        "round-trip",
+        lambda options: round_trip.run(range(options.first_seed, options.first_seed + options.jobs)),
+        "make jobs fail, and ask why",
+        False,
+    )
+    sub.add_argument("--jobs", type=int, default=200)
+    sub.add_argument("--first-seed", type=int, default=0)
 
     sub = command("notebooks", lambda options: notebooks.run(options.folder, options.match), "read notebooks", False)
     sub.add_argument("folder", type=Path, help="nb/ in a checkout of unslothai/notebooks")
