@@ -108,6 +108,14 @@ def test_a_damaged_file_gives_the_clean_answer_and_says_what_was_repaired(check,
     assert words in said
 
 
+@pytest.mark.parametrize(
+    "damage", [curled, lambda line: line.replace(" --", "\xa0\u2014").replace(" 3000", "\xa03000")]
+)
+def test_a_command_that_was_pasted_into_the_terminal(check, check_files, damage):
+    line = SHELL.replace("\\\n", "")
+    assert check_files(f"{ON_CARD} -- {damage(line)}")["gpu"] == check("job.sh", SHELL)["gpu"]
+
+
 PROSE = "Say \u201cyes\u201d,\xa0or \u2018no\u2019 \u2014please: True"
 
 

@@ -13,6 +13,7 @@ namespace willfit {
 namespace {
 
 constexpr int64_t most_gpus_on_a_node = 1024;
+constexpr int64_t most_nodes = 1 << 20;
 
 bool remove_word(std::string& name, std::string_view word) {
   const size_t at = name.find(word);
@@ -144,7 +145,9 @@ const Card* find_card(std::string_view written) {
 }
 
 Hardware resolve_hardware(const Request& request, Sources& sources) {
-  if (request.nodes.value_or(1) < 1) throw BadInput("there must be at least one node", "--nodes");
+  if (const int64_t nodes = request.nodes.value_or(1); nodes < 1 || nodes > most_nodes) {
+    throw BadInput(text("a job has from 1 to {} nodes, not {}", with_commas(most_nodes), nodes), "--nodes");
+  }
   Hardware hardware;
   const Machine* machine = request.machine.empty() ? nullptr : &find_machine(request.machine);
   if (machine) hardware.host_ram = from_gib(machine->host_ram_gib);

@@ -9,6 +9,7 @@ from willfit import _core
 from willfit.errors import BadInputError
 from willfit.inputs.documents import parse_yaml
 from willfit.inputs.key_files import is_wslconfig
+from willfit.inputs.repairs import repair_words
 from willfit.inputs.sources import Sources
 from willfit.planning import advise
 from willfit.request import Request
@@ -109,7 +110,7 @@ def parse(
     request = Request(
         arguments=arguments,
         files=[path for path in options.files if path not in wslconfigs + ggufs],
-        command=command_words(command),
+        command=repair_words(command_words(command)),
         versions=options.versions,
         changes=[parse_change(change) for change in options.set],
         model=options.model or next(iter(ggufs), ""),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from willfit.errors import BadInputError
 from willfit.inputs.flaws import Flaws, Repeat
-from willfit.inputs.limits import LARGEST_FILE, require_few, require_short
+from willfit.inputs.limits import LARGEST_FILE, require_few, require_short, require_small_toml, too_deep
 from willfit.inputs.repairs import Pasted, repair_code, repair_json, repair_yaml
 
 QUICKLY_SCANNED = 20_000  # letters. Longer YAML is held to the limits before its repair, which is slow
@@ -73,7 +73,9 @@ def parse_json(text: str, name: str, with_lines: bool = True, flaws: Flaws | Non
         rest = text[error.pos :].partition("\n")[0][:20]
         hint = "JSON allows no comments, single quotes or trailing commas"
         raise BadInputError(f"broken JSON at {rest!r}, column {error.colno}: {error.msg}. {hint}", where) from None
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError as error:
         raise BadInputError(f"broken JSON: {error}", name) from None
 
 
@@ -103,7 +105,9 @@ def parse_yaml(text: str, name: str, with_lines: bool = True, flaws: Flaws | Non
         where = f"{name}:{mark.line + 1}" if mark and with_lines else name
         context = f" ({error.context} from line {began.line + 1})" if began and with_lines else ""
         raise BadInputError(f"broken YAML: {error.problem}{context}", where) from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise too_deep(name) from None
+    except (yaml.YAMLError, ValueError) as error:
         raise BadInputError(f"broken YAML: {str(error).splitlines()[0]}", name) from None
 
 
@@ -115,7 +119,9 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
 
     try:
         return tomllib.loads(text)
-    except (RecursionError, ValueError) as error:
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError as error:
         raise BadInputError(f"broken TOML: {error}", name) from None
 
 
@@ -149,9 +155,12 @@ def parse_document(text: str, path: str, name: str, flaws: Flaws | None = None) 
         with contextlib.suppress(RecursionError, ValueError):  # the quick parser counts, and the other one explains
             require_few(json.loads(pasted.text), name)
         content = parse_json(pasted.text, name, flaws=flaws)
-    else:
-        content = parse_toml(pasted.text, name) if suffix == ".toml" else parse_yaml(pasted.text, name, flaws=flaws)
+    elif suffix == ".toml":
+        require_small_toml(text, name)
+        content = parse_toml(pasted.text, name)
         require_few(content, name)
+    else:
+        content = parse_yaml(pasted.text, name, flaws=flaws)
     if flaws:
         flaws.add_repair(pasted.repair())
     return content

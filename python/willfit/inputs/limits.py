@@ -1,10 +1,14 @@
 """How much willfit reads. docs/input.md states each limit."""
 
+import re
+
 from willfit.errors import BadInputError
 
 LARGEST_FILE = 16 * 2**20  # notebooks hold their outputs, and lock files their hashes
 LONGEST_TEXT = 2 * 2**20  # of settings, or of a script
-MOST_KEYS = 10_000
+LONGEST_TOML = 256 * 2**10  # whose parser is slow, and cannot be stopped at a count
+MOST_LINES = 100_000
+MOST_KEYS = 5_000
 MOST_VALUES = 100_000
 DEEPEST_VALUE = 64
 
@@ -12,6 +16,19 @@ DEEPEST_VALUE = 64
 def require_short(text: str, name: str) -> None:
     if len(text) > LONGEST_TEXT:
         raise BadInputError("it is over 2 MiB, too large for a script or a file of settings", name)
+    if text.count("\n") > MOST_LINES:
+        raise BadInputError(f"it has over {MOST_LINES:,} lines, too many for a script or a file of settings", name)
+
+
+def too_deep(name: str) -> BadInputError:
+    return BadInputError(f"its values nest more than {DEEPEST_VALUE} deep", name)
+
+
+def require_small_toml(text: str, name: str) -> None:
+    if len(text) > LONGEST_TOML:
+        raise BadInputError("it is over 256 KiB, too large for settings in TOML", name)
+    if re.search(rf"(?m)^[\[ ]*(?:[\w-]+\.){{{DEEPEST_VALUE}}}", text):
+        raise too_deep(name)
 
 
 def too_many(keys: int, name: str) -> BadInputError:

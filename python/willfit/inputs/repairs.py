@@ -22,6 +22,7 @@ CURLY_PAIR = (
     rf"""(?:[{DOUBLE_CURLS}][^{DOUBLE_CURLS}"\n]*[{DOUBLE_CURLS}"]"""
     rf"|(?<!\w)[{SINGLE_CURLS}][^{SINGLE_CURLS}'\n]*[{SINGLE_CURLS}'])(?!\w)"
 )
+LONG_NAME = r"[\w-]{4}"  # after a long dash, which then stands for two hyphens
 COMMENT = r"(?<!\S)#.*"
 STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 TEXT = rf"""(?s:\"\"\".*?\"\"\"|'''.*?''')|{STRING}|#.*"""  # of Python and TOML
@@ -164,3 +165,20 @@ def repair_shell(pasted: Pasted) -> None:
     if not pasted.text.isascii():
         flag = rf"(?<!\S)[{LONG_DASHES}]+(?=[A-Za-z])"
         pasted.replace("hyphens for long dashes", flag, lambda dashes: "-" * len(dashes), said)
+
+
+def repair_words(words: list[str]) -> list[str]:
+    """A launch command that was pasted into a terminal, whose shell knows neither odd spaces nor curly quotes."""
+    if all(word.isascii() for word in words):
+        return words
+    repaired = []
+    for word in words:
+        has_flag = re.search(f"(?:^|[{ODD_SPACES}])[-{LONG_DASHES}]", word)
+        for piece in filter(None, re.split(f"[{ODD_SPACES}]", word)) if has_flag else [word]:
+            flag = re.sub(
+                f"^[{LONG_DASHES}]+(?=[A-Za-z])",
+                "--" if re.match(f"[{LONG_DASHES}]+{LONG_NAME}", piece) else "-",
+                piece,
+            )
+            repaired.append(re.sub(f"(^|=)({CURLY_PAIR})$", lambda pair: pair[1] + pair[2][1:-1], flag))
+    return repaired

@@ -8,7 +8,7 @@ import tree_sitter_bash
 from willfit.errors import BadInputError
 from willfit.inputs.flaws import Flaws
 from willfit.inputs.limits import require_short
-from willfit.inputs.repairs import LONG_DASHES, Pasted, repair_shell
+from willfit.inputs.repairs import LONG_DASHES, LONG_NAME, Pasted, repair_shell
 from willfit.inputs.syntax import DEEPEST, Lines, Node, as_bytes
 
 # In these the grammar leaves some of the text to no child.
@@ -30,7 +30,7 @@ def double_hyphens(lines: Lines) -> None:
     for row, written in enumerate(lines.written):
         if written.isascii():
             continue
-        flags = re.finditer(rf"(?<!\S)[{LONG_DASHES}](?=[\w-]{{4}})", written)
+        flags = re.finditer(rf"(?<!\S)[{LONG_DASHES}](?={LONG_NAME})", written)
         for index in [flag.start() for flag in flags if lines.parsed[row][flag.start()] == "-"]:
             lines.insert(row, index, "-")
 

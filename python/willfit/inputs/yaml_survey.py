@@ -5,7 +5,7 @@ from typing import Any
 
 from willfit.errors import BadInputError
 from willfit.inputs.flaws import Repeat
-from willfit.inputs.limits import DEEPEST_VALUE, MOST_KEYS, MOST_VALUES, too_many
+from willfit.inputs.limits import DEEPEST_VALUE, LARGEST_FILE, MOST_KEYS, MOST_VALUES, too_deep, too_many
 
 
 @dataclass
@@ -13,6 +13,7 @@ class Collection:
     is_mapping: bool
     anchor: str | None
     values_before: int
+    letters_before: int
     key: Any = None  # the event of a key that awaits its value
     seen: dict[str, tuple[int, str | None]] = field(default_factory=dict)  # each key's line, and its value if plain
 
@@ -21,19 +22,23 @@ class Survey:
     def __init__(self, name: str) -> None:
         self.name = name
         self.open: list[Collection] = []
-        self.sizes: dict[str | None, int] = {}
+        self.sizes: dict[str | None, tuple[int, int]] = {}  # each anchor's values and letters
         self.values = 0
+        self.letters = 0
         self.keys = 0
         self.repeats: list[Repeat] = []
 
-    def add(self, event: Any, size: int) -> None:
+    def add(self, event: Any, values: int = 1, letters: int = 0) -> None:
         parent = self.open[-1] if self.open else None
         if parent and parent.is_mapping and parent.key is None:
             parent.key = event
             self.keys += 1
         elif parent and parent.is_mapping:
             self.pair(parent, getattr(event, "value", None))
-        self.values += size
+        self.values += values
+        self.letters += letters
+        if self.letters > LARGEST_FILE:
+            raise BadInputError("it expands to over 16 MiB, too large for a file of settings", self.name)
         if self.values > MOST_VALUES or self.keys > MOST_KEYS:
             raise too_many(self.keys, self.name)
 
@@ -46,14 +51,14 @@ class Survey:
         mapping.seen[key] = line, value
 
     def enter(self, event: Any, is_mapping: bool) -> None:
-        self.add(event, 1)
-        self.open.append(Collection(is_mapping, event.anchor, self.values - 1))
+        self.add(event)
+        self.open.append(Collection(is_mapping, event.anchor, self.values - 1, self.letters))
         if len(self.open) > DEEPEST_VALUE:
-            raise BadInputError(f"its values nest more than {DEEPEST_VALUE} deep", self.name)
+            raise too_deep(self.name)
 
     def leave(self) -> None:
         done = self.open.pop()
-        self.sizes[done.anchor] = self.values - done.values_before
+        self.sizes[done.anchor] = self.values - done.values_before, self.letters - done.letters_before
 
 
 def survey(text: str, name: str) -> list[Repeat]:
@@ -64,13 +69,15 @@ def survey(text: str, name: str) -> list[Repeat]:
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             if isinstance(event, yaml.ScalarEvent):
-                found.add(event, 1)
+                found.add(event, 1, len(event.value))
+                found.sizes[event.anchor] = 1, len(event.value)
             elif isinstance(event, yaml.AliasEvent):
-                found.add(event, found.sizes.get(event.anchor, 1))
+                found.add(event, *found.sizes.get(event.anchor, ()))
             elif isinstance(event, yaml.CollectionStartEvent):
                 found.enter(event, isinstance(event, yaml.MappingStartEvent))
             elif isinstance(event, yaml.CollectionEndEvent):
                 found.leave()
-    except (yaml.YAMLError, ValueError):
-        pass
+    except (yaml.YAMLError, ValueError) as error:
+        if "nesting depth" in str(getattr(error, "problem", "")):  # libyaml reads ahead, and has a limit of its own
+            raise too_deep(name) from None
     return found.repeats
