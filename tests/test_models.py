@@ -27,11 +27,11 @@ CHECK = "check --gpus L4 --json -- trl sft --model_name_or_path"
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.paths.append(self.path)
-        name = self.path.split("/")[2]
+        name = self.path.removeprefix("/api/models").split("/")[2]
         if name == "slow":
             self.server.released.wait()
-        if name.isdigit():
-            self.send_error(int(name))
+        if name[:3].isdigit():
+            self.send_error(int(name[:3]))
             return
         allowed = name == "open" or (name == "gated" and self.headers.get("Authorization") == "Bearer hf_secret")
         status, code = {"gated": (401, "GatedRepo"), "adapter": (404, "EntryNotFound")}.get(name, (404, "RepoNotFound"))
@@ -115,6 +115,13 @@ def test_a_hub_in_trouble_is_asked_once(willfit, hub, status, words):
     assert (run.status, run.err) == (2, "")
     assert words in run.json["error"]["message"]
     assert len([path for path in hub.paths if path.startswith("/org/")]) == 1
+
+
+def test_a_gguf_file_is_sized_from_its_name_while_the_hub_limits_the_rate(willfit, hub):
+    run = willfit("check --gpus L4 --json --model org/429-Qwen3-0.6B-GGUF:Q8_0", **hub.online)
+    assert (run.status, run.err) == (0, "")
+    assert any("sized as" in sentence for sentence in run.json["assumptions"])
+    assert len([path for path in hub.paths if "429" in path]) == 1
 
 
 def test_a_hub_that_is_down(willfit, hub):
