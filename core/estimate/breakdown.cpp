@@ -7,7 +7,6 @@
 #include "base/text.h"
 
 namespace willfit {
-namespace {
 
 std::string without_numbers(const std::string& name) {
   std::string result;
@@ -19,8 +18,6 @@ std::string without_numbers(const std::string& name) {
   }
   return result;
 }
-
-}  // namespace
 
 Part Breakdown::largest_part() const { return static_cast<Part>(std::ranges::max_element(parts) - parts.begin()); }
 

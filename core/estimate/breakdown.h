@@ -27,6 +27,9 @@ struct Breakdown {
   Part largest_part() const;
 };
 
+// The name of a tensor's group.
+std::string without_numbers(const std::string& name);
+
 Breakdown break_down(const Trace& trace, int32_t index);
 
 }  // namespace willfit

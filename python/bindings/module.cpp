@@ -11,6 +11,7 @@
 #include "python_sources.h"
 #include "recordings.h"
 #include "remains.h"
+#include "timelines.h"
 #include "values.h"
 
 namespace willfit {
@@ -106,6 +107,19 @@ nb::object failure_of(nb::handle request, nb::handle sources) {
       Value::Map{{"message", failure.message}, {"tensor", failure.tensor.to_value()}, {"peak", failure.peak}});
 }
 
+std::vector<TracedCard> cards_of(nb::handle request, nb::handle sources) {
+  PythonSources window(sources);
+  return trace_cards(read_job(to_request(request), window));
+}
+
+nb::object timelines(nb::handle request, nb::handle sources) { return timelines_to_python(cards_of(request, sources)); }
+nb::object recorded_timelines(nb::handle remains) {
+  return timelines_to_python(recorded_cards(to_remains(remains).snapshots));
+}
+nb::object torch_snapshot(nb::handle request, nb::handle sources) {
+  return snapshot_to_python(cards_of(request, sources));
+}
+
 Value to_value(const FindingPage& page) {
   return Value::Map{
       {"code", page.code}, {"severities", page.severities}, {"what", page.what}, {"why", page.why}, {"fix", page.fix}};
@@ -170,6 +184,9 @@ NB_MODULE(_core, module) {
   module.def("check", willfit::check_request);
   module.def("plan", willfit::plan_request);
   module.def("trace", willfit::trace_request);
+  module.def("timelines", willfit::timelines);
+  module.def("recorded_timelines", willfit::recorded_timelines);
+  module.def("torch_snapshot", willfit::torch_snapshot);
   module.def("gather", willfit::gather_request);
   module.def("marks", willfit::marks_of);
   module.def("why", willfit::why_request);
