@@ -5,7 +5,7 @@ import json
 import shlex
 from collections.abc import Callable
 
-from willfit import _core
+from willfit import _core, outputs
 from willfit.errors import BadInputError
 from willfit.inputs.documents import parse_yaml
 from willfit.inputs.key_files import is_wslconfig
@@ -36,6 +36,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.description = f"{SUMMARY.capitalize()}? The job is read, never run."
     parser.epilog = EXAMPLES
     parser.add_argument("files", nargs="*", metavar="FILE", help="the job's YAML, JSON or TOML; - is standard input")
+    outputs.add_option(parser.add_argument, "--snapshot", "also write the simulated run for PyTorch's memory viewer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--verbose", action="store_true", help="add tensors, phases and evidence")
     add("--json", action="store_true", help="one JSON object on standard output")
+    outputs.add_option(add, "--html", "also write the report as one page that loads nothing")
 
 
 def split_at_command(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -134,15 +136,24 @@ def parse(
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = parse(parser, arguments)
-    if options.json:
-        answer = _core.check(request, Sources())
-        print(json.dumps(answer, indent=1))
+    sources = Sources()
+    if options.json and not options.html:
+        answer = _core.check(request, sources)
     else:
         from willfit.reports import plan, terminal
 
         with terminal.progress_line("Simulating: {} variants tried") as progress:
-            advice = advise(request, first_only=True, progress=progress)
+            advice = advise(request, first_only=True, sources=sources, progress=progress)
         answer = advice["given"]
+    if options.html:
+        from willfit.reports.page.job_pages import check_page
+
+        outputs.save_page(options.html, check_page(answer, advice, request, sources))
+    if options.snapshot:
+        outputs.save_snapshot(options.snapshot, _core.torch_snapshot(request, sources))
+    if options.json:
+        print(json.dumps(answer, indent=1))
+    else:
         print(plan.check_report(advice, arguments, terminal.standard_output(), verbose=options.verbose))
     has_error = any(finding["severity"] == "error" for finding in answer["findings"])
     return 0 if answer["verdict"] == "fits" and not has_error else 1

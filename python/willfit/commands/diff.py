@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from willfit import _core
+from willfit import _core, outputs
 
 SUMMARY = "saved checks or recordings side by side, part by part"
 EXAMPLES = """examples:
@@ -30,8 +30,13 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("files", nargs="+", metavar="FILE", help="the output of check --json, or a recording")
     parser.add_argument("--json", action="store_true", help="one JSON object on standard output")
+    outputs.add_option(parser.add_argument, "--html", "also write the report as one page that loads nothing")
     options = parser.parse_intermixed_args(arguments)
     found = answer(options.files)
+    if options.html:
+        from willfit.reports.page.diff import diff_page
+
+        outputs.save_page(options.html, diff_page(found))
     if options.json:
         print(json.dumps(found, indent=1))
     else:

@@ -3,7 +3,9 @@
 import argparse
 import json
 
+from willfit import outputs
 from willfit.commands import check
+from willfit.inputs.sources import Sources
 from willfit.planning import advise
 
 SUMMARY = "the best settings that fit"
@@ -37,8 +39,15 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
     from willfit.reports import terminal
 
+    sources = Sources()
     with terminal.progress_line("Simulating: {} variants tried") as progress:
-        answer = advise(request, vary=options.vary, keep=options.keep, write=options.write, progress=progress)
+        answer = advise(
+            request, vary=options.vary, keep=options.keep, write=options.write, sources=sources, progress=progress
+        )
+    if options.html:
+        from willfit.reports.page.job_pages import plan_page
+
+        outputs.save_page(options.html, plan_page(answer, request, sources))
     if options.json:
         print(json.dumps(answer, indent=1))
     else:

@@ -3,15 +3,18 @@
 import argparse
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from willfit import _core
+from willfit import _core, outputs
 from willfit.commands import check
 from willfit.errors import BadInputError
 from willfit.inputs.sources import Sources
 from willfit.planning import advise
 from willfit.reports import terminal
 from willfit.request import Request
+
+if TYPE_CHECKING:
+    from willfit.inputs.remains import Remains
 
 SUMMARY = "why did it fail, and what to change"
 EXAMPLES = """examples:
@@ -33,7 +36,21 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def answer(request: Request, progress: Callable[[int], None] = lambda _: None) -> dict[str, Any]:
+class Inquiry(NamedTuple):
+    """An answer, and what its page draws."""
+
+    answer: dict[str, Any]
+    remains: "Remains"
+    job: Request  # on the cards and with the rows that the log shows
+    sources: Sources
+
+    def page(self) -> str:
+        from willfit.reports.page.why import why_page
+
+        return why_page(*self)
+
+
+def inquire(request: Request, progress: Callable[[int], None] = lambda _: None) -> Inquiry:
     """The request's files are the logs and snapshots, and the job's own."""
     from willfit.inputs.remains import read_remains
 
@@ -43,14 +60,18 @@ def answer(request: Request, progress: Callable[[int], None] = lambda _: None) -
     job, sources = request._replace(files=job_files), Sources()
     found = _core.why(remains, job, sources)
     options = found.pop("to_plan")
-    advice = advise(job._replace(**options), first_only=True, sources=sources, progress=progress) if options else {}
-    return found | {"plans": advice.get("plans", []), "check": advice.get("given")}
+    job = job._replace(**options or {})
+    advice = advise(job, first_only=True, sources=sources, progress=progress) if options else {}
+    return Inquiry(found | {"plans": advice.get("plans", []), "check": advice.get("given")}, remains, job, sources)
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
     with terminal.progress_line("Looking for a fix: {} variants tried") as progress:
-        found = answer(request, progress)
+        inquiry = inquire(request, progress)
+    found = inquiry.answer
+    if options.html:
+        outputs.save_page(options.html, inquiry.page())
     if options.json:
         print(json.dumps(found, indent=1))
     else:

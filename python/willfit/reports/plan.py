@@ -45,21 +45,29 @@ def outcome(plan: Answer, given: Answer) -> str:
     return f"needs about {need_of(plan['check'], given)}{': ' if told else ''}{told}."
 
 
-def diff_lines(diff: str, terminal: Terminal, verbose: bool) -> list[str]:
-    lines: list[str] = []
+def changed_files(diff: str) -> list[tuple[str, bool, list[tuple[str, str]]]]:
+    """Each file's heading, whether it is new, and the colour and text of its changed lines."""
+    files: list[tuple[str, bool, list[tuple[str, str]]]] = []
     is_new, room = False, 0
     for line in diff.splitlines():
         if room == 0 and line.startswith("--- "):
             is_new = line == "--- /dev/null"
         elif room == 0 and line.startswith("+++ "):
-            lines.append(f"  {plain(line[4:])}{', a new file' if is_new else ''}")
+            files.append((f"{line[4:]}{', a new file' if is_new else ''}", is_new, []))
         elif room == 0:
             room = sum(int(span.partition(",")[2] or 1) for span in line.split()[1:3])
         else:
             room -= 1
-            shown = plain(f"{line[0]} {line[1:].expandtabs(4)}")
-            if verbose or not is_new:
-                lines.append("    " + terminal.highlight(shown, "green" if line[0] == "+" else "red"))
+            files[-1][2].append(("green" if line[0] == "+" else "red", f"{line[0]} {line[1:].expandtabs(4)}"))
+    return files
+
+
+def diff_lines(diff: str, terminal: Terminal, verbose: bool) -> list[str]:
+    lines = []
+    for heading, is_new, changed in changed_files(diff):
+        lines.append(f"  {plain(heading)}")
+        if verbose or not is_new:
+            lines += ["    " + terminal.highlight(plain(line), colour) for colour, line in changed]
     return lines
 
 

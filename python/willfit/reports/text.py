@@ -106,7 +106,8 @@ def with_code(answer: Answer, code: str | None) -> Answer | None:
     return next((finding for finding in answer["findings"] if finding["code"] == code), None)
 
 
-def headline(answer: Answer, terminal: Terminal) -> str:
+def verdict_of(answer: Answer) -> tuple[str, str, str]:
+    """The headline's word, its colour, and the sentence after it."""
     word, colour = HEADLINES[answer["verdict"]]
     limit = answer["limit"] or "gpu"
     sentence = SENTENCES[limit](answer)
@@ -120,6 +121,11 @@ def headline(answer: Answer, terminal: Terminal) -> str:
         word, colour = "FITS, PARTLY ON THE CPU", "yellow"
     if answer["verdict"] == "fits" and has_error(answer):
         word, colour = "FITS, BUT WILL NOT RUN", "red"
+    return word, colour, sentence
+
+
+def headline(answer: Answer, terminal: Terminal) -> str:
+    word, colour, sentence = verdict_of(answer)
     return terminal.paragraph(f"{word}: {sentence}").replace(word, terminal.highlight(word, colour), 1)
 
 
@@ -159,11 +165,12 @@ def bars(title: str, rows: list[tuple[str, int, str]], terminal: Terminal) -> li
     return lines
 
 
-def gpu_table(answer: Answer, terminal: Terminal) -> list[str]:
+def gpu_rows(answer: Answer) -> tuple[str, list[tuple[str, int, str]]]:
+    """A title, and the name, size and note of each part of the need."""
     gpu = answer["gpu"]
     if gpu["need_parts"]:
         title = "That need on each GPU" if answer["job"]["ranks"] > 1 else "That need"
-        return bars(title, [(part["name"], part["bytes"], part["note"]) for part in gpu["need_parts"]], terminal)
+        return title, [(part["name"], part["bytes"], part["note"]) for part in gpu["need_parts"]]
     rows = [(part_name(part), size, gpu["part_notes"][part]) for part, size in gpu["parts"].items() if size]
     rows.sort(key=lambda row: -row[1])
     # The rest of the need, so that the column adds up to the headline's figure.
@@ -177,7 +184,7 @@ def gpu_table(answer: Answer, terminal: Terminal) -> list[str]:
     where = "On each GPU at" if answer["job"]["ranks"] > 1 else "At"
     if stage := fullest_stage(gpu):
         where = f"On stage {stage['first']} at"
-    return bars(f"{where} the peak, {PHASES[gpu['peak_phase']]}", rows, terminal)
+    return f"{where} the peak, {PHASES[gpu['peak_phase']]}", rows
 
 
 def stage_table(answer: Answer) -> list[str]:
@@ -283,7 +290,7 @@ def check_report(
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
         fix,
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
-        gpu_table(answer, terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
+        bars(*gpu_rows(answer), terminal) if answer["gpu"]["peak_allocated_bytes"] else [],
         stage_table(answer),
         dead_ends,
         other_findings(rest, terminal),

@@ -17,7 +17,8 @@ SITE_TABLES = {
 }
 
 
-def headline(answer: Answer, terminal: Terminal) -> str:
+def verdict_of(answer: Answer) -> tuple[str, str, str]:
+    """The headline's word, its colour, and the clause after it."""
     cause, meaning = answer["cause"], answer["meaning"]
     if cause == "not-memory":
         word, sentence = "NOT MEMORY", meaning if answer["settled"] else "probably, " + meaning
@@ -27,8 +28,13 @@ def headline(answer: Answer, terminal: Terminal) -> str:
     else:
         word = "NO FAILURE FOUND"
         sentence = WITHOUT_FAILURE.get(cause, f"the largest part is {cause}")
-    line = terminal.paragraph(f"{word}: {sentence}. [{cause}]")
-    return line.replace(word, terminal.highlight(word, "red" if answer["failure"] else "yellow"), 1)
+    return word, "red" if answer["failure"] else "yellow", sentence
+
+
+def headline(answer: Answer, terminal: Terminal) -> str:
+    word, colour, sentence = verdict_of(answer)
+    line = terminal.paragraph(f"{word}: {sentence}. [{answer['cause']}]")
+    return line.replace(word, terminal.highlight(word, colour), 1)
 
 
 def failure(answer: Answer, terminal: Terminal) -> list[str]:
@@ -93,8 +99,13 @@ def first_fix(answer: Answer, terminal: Terminal, verbose: bool) -> list[str]:
     return [*lines, "To save it, and for more plans: willfit plan, with the same job"]
 
 
+def tied_findings(answer: Answer) -> list[Answer]:
+    """The one that explains the failure, if any does."""
+    return [finding for finding in answer["findings"] if finding["code"] == answer["why"]][:1]
+
+
 def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str:
-    tied = [finding for finding in answer["findings"] if finding["code"] == answer["why"]][:1]
+    tied = tied_findings(answer)
     advice = [line for line in answer["advice"] if line not in [finding["fix"] for finding in tied]]
     rest = [each for each in answer["findings"] if each not in tied and (verbose or each["severity"] != "note")]
     sections = [
