@@ -189,7 +189,7 @@ class Explorer {
       if (start === null) return;
       const [first, last] = [start, xOf(event)].map((x) => this.chart.momentAt(x)).sort((a, b) => a - b);
       const moment = this.chart.momentAt(xOf(event));
-      const phase = this.track.phases.findLast(({ from }) => from <= moment);
+      const phase = this.track.phases.findLast(({ from }) => this.chart.xOf(from) <= xOf(event));
       if (!band.hidden) this.focusOn(first, last + 1);
       else if (phase && isOnPhases(event)) this.focusOn(phase.from, phase.to);
       else this.pin(moment);

@@ -1,0 +1,248 @@
+"""What the Python API returns. Each object is the command's JSON: a dict whose keys are also attributes.
+
+docs/check.md, docs/plan.md and docs/why.md say what each field means. Sizes are whole bytes.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+Limit = Literal["gpu", "host", "shm"]
+
+
+def with_attributes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Record(value)
+    return [with_attributes(item) for item in value] if isinstance(value, list) else value
+
+
+class Record(dict[str, Any]):
+    """`record.verdict` is `record["verdict"]`."""
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        super().__init__({key: with_attributes(value) for key, value in fields.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no field {name!r}, only {', '.join(self)}")
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+class Report(Record):
+    """A whole answer. It prints as the command's text, and a notebook shows its page."""
+
+    def __init__(self, fields: Mapping[str, Any], text: Callable[[bool], str], page: Callable[[], str]) -> None:
+        super().__init__(fields)
+        self._text = text
+        self._page = page
+
+    def text(self, verbose: bool = False) -> str:
+        """The report that the command prints."""
+        return self._text(verbose)
+
+    def html(self) -> str:
+        """The page that `--html` writes."""
+        return self._page()
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page. The only file that it replaces is another page of willfit's."""
+        from willfit.outputs import save_page
+
+        save_page(os.fspath(path), self.html())
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        from willfit.reports.page.markup import in_frame
+
+        return in_frame(self.html())
+
+    def __reduce__(self) -> tuple[type[Record], tuple[dict[str, Any]]]:
+        """A copy or a pickle keeps the fields alone."""
+        return Record, (dict(self),)
+
+
+class Finding(Record):
+    code: str
+    severity: Literal["error", "warning", "note"]
+    settings: list[str]
+    message: str
+    fix: str
+    where: str | None
+
+
+class Tensors(Record):
+    """A group of like tensors. `bytes` is for all of them."""
+
+    name: str
+    shape: list[int]
+    dtype: str
+    part: str
+    count: int
+    bytes: int
+
+
+class Model(Record):
+    name: str
+    type: str
+    parameters: int
+    trainable_parameters: int
+
+
+class Gpu(Record):
+    """The fullest card."""
+
+    name: str
+    index: int | None
+    capacity_bytes: int
+    in_use_bytes: int
+    context_bytes: int
+    nccl_bytes: int
+    peak_requested_bytes: int
+    peak_allocated_bytes: int
+    peak_reserved_bytes: int
+    peak_total_bytes: int
+    low_bytes: int
+    high_bytes: int
+    headroom_bytes: int
+    peak_phase: str
+    failing_phase: str | None
+    phases: dict[str, int]
+    requested_phases: dict[str, int]
+    parts: dict[str, int]
+    part_notes: dict[str, str]
+    need_parts: list[Record]
+    tensors: list[Tensors]
+    stages: list[Record]
+
+
+class Memory(Record):
+    """A node's /dev/shm."""
+
+    capacity_bytes: int | None
+    peak_bytes: int
+    low_bytes: int
+    high_bytes: int
+    parts: dict[str, int]
+
+
+class Host(Memory):
+    """A node's RAM."""
+
+    pinned_bytes: int
+    page_cache_bytes: int
+    peak_phase: str
+    failing_phase: str | None
+    phases: dict[str, int]
+    part_notes: dict[str, str]
+    loaders: Record | None
+
+
+class Engine(Record):
+    kv_tokens: int
+    gpu_layers: int | None
+
+
+class Check(Record):
+    """The fields of `willfit check --json`."""
+
+    schema: int
+    verdict: Literal["fits", "tight", "oom"]
+    basis: Literal["measured", "traced", "source", "approximate"]
+    limits: list[Limit]
+    limit: Limit | None
+    why: str | None
+    fits_up_to_tokens: int | None
+    job: Record
+    model: Model
+    gpu: Gpu
+    host: Host
+    shm: Memory
+    engine: Engine | None
+    versions: dict[str, Record]
+    settings: dict[str, Any]
+    evidence: dict[str, str]
+    findings: list[Finding]
+    assumptions: list[str]
+    unmodelled: list[str]
+
+
+class Plan(Record):
+    """Settings that fit. `changes` can be passed back as `set`."""
+
+    title: str
+    changes: dict[str, Any]
+    keeps_training_math: bool
+    gives_up: list[str]
+    notes: list[str]
+    relative_step_time: float | None
+    may_be_slower: bool
+    command: str | None
+    diff: str
+    variables: dict[str, str]
+    by_hand: dict[str, Any]
+    check: Check
+
+
+class CheckReport(Report, Check):
+    """What `willfit.check` returns."""
+
+    def __init__(
+        self,
+        fields: Mapping[str, Any],
+        text: Callable[[bool], str],
+        page: Callable[[], str],
+        snapshot: Callable[[], dict[str, Any]],
+    ) -> None:
+        super().__init__(fields, text, page)
+        self._snapshot = snapshot
+
+    def save_snapshot(self, path: str | os.PathLike[str]) -> None:
+        """Writes what `--snapshot` does."""
+        from willfit.outputs import save_snapshot
+
+        save_snapshot(os.fspath(path), self._snapshot())
+
+
+class PlanReport(Report):
+    """What `willfit.plan` returns."""
+
+    schema: int
+    kind: Literal["fix", "spare", "vary", "ways"]
+    given: Check
+    plans: list[Plan]
+    nearest: Plan | None
+    not_enough: list[str]
+    otherwise: list[str]
+    costs: list[str]
+    job_file: str | None
+    written: Record | None
+
+
+class WhyReport(Report):
+    """What `willfit.why` returns."""
+
+    schema: int
+    cause: str
+    meaning: str
+    why: str | None
+    settled: bool
+    limit: Limit | None
+    failure: Record | None
+    failed_bytes: int | None
+    phase: str | None
+    tensor: Record | None
+    evidence: list[str]
+    alternatives: list[str]
+    collect_next: list[str]
+    advice: list[str]
+    findings: list[Finding]
+    plans: list[Plan]
+    check: Check | None
+    snapshots: list[Record]
+    recordings: list[Record]
+    assumptions: list[str]
