@@ -110,6 +110,13 @@ void name(const Factoring& reading, Diagnosis& diagnosis) {
   diagnosis.evidence.push_back(words + " Another dtype would go with another count.");
 }
 
+void name_of_known_cause(const std::vector<Factoring>& readings, Diagnosis& diagnosis) {
+  const bool per_weight = diagnosis.cause == weights || diagnosis.cause == optimizer || diagnosis.cause == gather;
+  const Cause wanted = diagnosis.cause == eval_accumulation ? logits : (per_weight ? weights : diagnosis.cause);
+  const auto reading = std::ranges::find(readings, wanted, &Factoring::cause);
+  if (reading != readings.end()) name(*reading, diagnosis);
+}
+
 // A weight's shape is also that of its gradient, its optimizer state and its unpacked copy.
 void blame_weight(const Factoring& reading, const Dimensions& model, const CardState& card, Diagnosis& diagnosis) {
   const auto hidden = static_cast<double>(model.hidden);
@@ -214,12 +221,8 @@ void name_by_dimensions(const Dimensions& model, const CardState& card, Diagnosi
   const RequestRange request = requests_behind(*card.request);
   if (request.most <= 20 * MiB || diagnosis.tensor) return;
   std::vector<Factoring> readings = factor(request, model, 0);
-  const bool by_stack = diagnosis.settled && is_tensors(diagnosis.cause);
-  if (by_stack) {
-    const bool per_weight = diagnosis.cause == weights || diagnosis.cause == optimizer || diagnosis.cause == gather;
-    const Cause wanted = diagnosis.cause == eval_accumulation ? logits : (per_weight ? weights : diagnosis.cause);
-    std::erase_if(readings, [&](const Factoring& reading) { return reading.cause != wanted; });
-    if (!readings.empty()) name(readings.front(), diagnosis);
+  if (diagnosis.settled && is_tensors(diagnosis.cause)) {
+    name_of_known_cause(readings, diagnosis);
     return;
   }
   if (readings.empty() ||

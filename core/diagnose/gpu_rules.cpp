@@ -10,7 +10,7 @@ namespace {
 using enum Cause;
 
 // No model has a tensor of this size, short of attention over a million tokens.
-constexpr int64_t absurd_size = 64 * 1024 * GiB;
+constexpr int64_t absurd_size = 64 * KiB * GiB;
 
 bool in_engine(const Clues& clues, const Diagnosis& diagnosis) {
   return diagnosis.program != Program::pytorch && !clues.stack_has("trainer.py|<backward>");
@@ -107,8 +107,8 @@ void weigh_engine(const Clues& clues, Diagnosis& diagnosis) {
 std::optional<double> steps_done(const Clues& clues) {
   constexpr size_t reach = 400;
   const size_t last = clues.failure.sign.line;
-  for (size_t i = last + 1; i-- > 0 && last - i < reach;) {
-    const std::string_view written = clues.log.lines()[i].text;
+  for (size_t back = 0; back < std::min(reach, last + 1); ++back) {
+    const std::string_view written = clues.log.lines()[last - back].text;
     if (!holds_any(written, "it/s|s/it")) continue;
     const size_t bar = written.rfind("| ");
     if (bar == npos || holds_any(written, "Loading|shards|Fetching|Map|okeniz|aptur")) break;

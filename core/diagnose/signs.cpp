@@ -189,6 +189,16 @@ bool is_confirmed(const Log& log, const Wording& wording, size_t offset) {
   return wording.near.empty() || around.has(wording.near);
 }
 
+// Whether a sign is a fuller report of the same event.
+bool says_more(const Log& log, const Sign& sign, const Sign& first) {
+  constexpr size_t same_event = 40;  // lines
+  if (first.symptom == host_killed) return sign.symptom == worker_killed;
+  if (sign.line <= first.line || sign.line - first.line >= same_event) return false;
+  if (first.symptom == driver_refused) return sign.symptom == allocator_refused || sign.symptom == buffer_refused;
+  const auto has_size = [&](const Sign& one) { return log.from(one.offset, 60).has("Tried to allocate"); };
+  return first.symptom == allocator_refused && sign.symptom == allocator_refused && !has_size(first) && has_size(sign);
+}
+
 // The message up to its first figures. Those that follow are quoted as evidence.
 std::string message_at(const Log& log, const Sign& sign) {
   constexpr size_t longest = 200;
@@ -257,17 +267,8 @@ std::optional<LoggedFailure> first_failure(const Log& log, const std::vector<Sig
   };
   Sign first = *std::ranges::min_element(signs, {}, weight);
 
-  constexpr size_t same_event = 40;  // lines
   for (const Sign& sign : signs) {
-    // The fuller of two reports of one event.
-    const bool is_near = sign.line > first.line && sign.line - first.line < same_event;
-    const bool says_more =
-        (first.symptom == driver_refused && is_near &&
-         (sign.symptom == allocator_refused || sign.symptom == buffer_refused)) ||
-        (first.symptom == host_killed && sign.symptom == worker_killed) ||
-        (first.symptom == allocator_refused && sign.symptom == allocator_refused && is_near &&
-         !log.from(first.offset, 60).has("Tried to allocate") && log.from(sign.offset, 60).has("Tried to allocate"));
-    if (says_more) first = sign;
+    if (says_more(log, sign, first)) first = sign;
   }
 
   constexpr int64_t most_tried = 16;

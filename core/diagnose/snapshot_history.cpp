@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -19,7 +20,7 @@ bool is_installed(const Frame& frame) {
 
 // "relu" of "at::native::relu(at::Tensor const&)", the outermost op below Python.
 std::string op_of(const Traceback& frames) {
-  const auto below = std::find_if(frames.rbegin(), frames.rend(), is_python).base();
+  const auto below = std::ranges::find_if(std::views::reverse(frames), is_python).base();
   for (auto frame = below; frame != frames.end(); ++frame) {
     for (const std::string_view start : {"torch::autograd::generated::", "at::_ops::", "at::native::"}) {
       if (!frame->function.starts_with(start)) continue;
@@ -138,15 +139,15 @@ void add_earlier_tensors(const Snapshot::Gpu& gpu, HistoryReader& reader) {
 void add_earlier_segments(const Snapshot::Gpu& gpu, Trace& trace) {
   std::map<int64_t, int64_t> ends;
   for (const Snapshot::Segment& segment : gpu.segments) ends[segment.address] = segment.address + segment.size;
-  for (auto event = gpu.events.rbegin(); event != gpu.events.rend(); ++event) {
-    const int sign = sign_of(event->action);
-    const int64_t end = event->address + event->size;
-    if (sign < 0) ends[event->address] = end;
+  for (const Snapshot::Event& event : std::views::reverse(gpu.events)) {
+    const int sign = sign_of(event.action);
+    const int64_t end = event.address + event.size;
+    if (sign < 0) ends[event.address] = end;
     for (auto next = ends.lower_bound(end); sign > 0 && next != ends.begin(); next = ends.lower_bound(end)) {
       const auto [start, stop] = *std::prev(next);
-      if (stop <= event->address) break;
+      if (stop <= event.address) break;
       ends.erase(start);
-      if (start < event->address) ends[start] = event->address;
+      if (start < event.address) ends[start] = event.address;
       if (stop > end) ends[end] = stop;
     }
   }
@@ -169,9 +170,9 @@ class LimitedDriver : public Driver {
 }  // namespace
 
 std::string site_of(const Traceback& frames) {
-  auto frame = std::find_if(frames.rbegin(), frames.rend(),
-                            [](const Frame& one) { return is_python(one) && !is_installed(one); });
-  const auto innermost = std::find_if(frames.rbegin(), frames.rend(), is_python);
+  auto frame = std::ranges::find_if(std::views::reverse(frames),
+                                    [](const Frame& one) { return is_python(one) && !is_installed(one); });
+  const auto innermost = std::ranges::find_if(std::views::reverse(frames), is_python);
   const std::string op = op_of(frames);
   if (innermost == frames.rend()) {
     if (frames.empty()) return "no stack was recorded";

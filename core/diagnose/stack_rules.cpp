@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "base/text.h"
 
@@ -140,8 +141,8 @@ const Rules::value_type* rule_for(const Rules& rules, const std::string& words) 
 
 void read_task(const Traceback& frames, StackReading& reading) {
   const Task* chosen = nullptr;
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-    const Task* task = rule_for(tasks, searchable(*frame));
+  for (const Frame& frame : std::views::reverse(frames)) {
+    const Task* task = rule_for(tasks, searchable(frame));
     if (!task) continue;
     // Moving weights is also how a state is saved, merged or resumed.
     const bool is_purpose = chosen && chosen->cause == weights && task < chosen && task->phase != Phase::profile;
@@ -150,7 +151,7 @@ void read_task(const Traceback& frames, StackReading& reading) {
     reading.phase = task->phase;
     reading.cause = task->cause;
     reading.by_task = task->cause != unknown;
-    reading.evidence = text("The stack passes through {}, which {}.", quote(*frame), task->doing);
+    reading.evidence = text("The stack passes through {}, which {}.", quote(frame), task->doing);
   }
 }
 

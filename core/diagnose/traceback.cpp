@@ -96,7 +96,8 @@ std::vector<size_t> lines_before(const Log& log, size_t last) {
   std::vector<size_t> own;
   size_t gap = 0;
   bool has_frame = false;
-  for (size_t i = last + 1; i-- > 0 && last - i < most_lines && gap < widest_gap;) {
+  for (size_t back = 0; back < std::min(most_lines, last + 1) && gap < widest_gap; ++back) {
+    const size_t i = last - back;
     if (!same_speaker(lines[i], lines[last])) continue;
     const std::string_view body = trim(lines[i].body());
     const bool is_frame = !frames_in(lines[i]).empty();

@@ -50,8 +50,8 @@ class SnapshotReader {
 
   nb::handle entry(nb::handle record, const char* key) const {
     if (!nb::isinstance<nb::dict>(record)) refuse(text("`{}` is not in a dict", key));
-    PyObject* found = PyDict_GetItemString(record.ptr(), key);
-    return found ? found : Py_None;
+    const nb::handle found = PyDict_GetItemString(record.ptr(), key);
+    return found.is_valid() ? found : nb::handle(Py_None);
   }
 
   nb::list items(nb::handle list) {
@@ -135,7 +135,7 @@ class SnapshotReader {
       const int64_t size = number(block, "size", largest_block);
       // PyTorch 2.0 keeps the frames in a block's history.
       const nb::list history = items(entry(block, "history"));
-      const nb::object origin = history.size() > 0 ? nb::object(history[0]) : nb::borrow(block);
+      const nb::object origin = history.empty() ? nb::borrow(block) : nb::object(history[0]);
       if (word(block, "state") != "inactive") segment.blocks.push_back({address, size, stack(origin)});
       address = checked_sum(address, size);
     }
