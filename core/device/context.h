@@ -41,6 +41,7 @@ struct Peaks {
 };
 
 // One process on one Device: its CUDA context, its caching allocator and their record.
+// NOLINTNEXTLINE(misc-multiple-inheritance): both are interfaces, with a default or two
 class Context final : public Memory, private Driver {
  public:
   // `trace` may be null.

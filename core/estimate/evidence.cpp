@@ -131,6 +131,12 @@ void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
   }
 }
 
+std::vector<std::string> pretraining_paths(const Reading& reading) {
+  std::vector<std::string> paths = megatron_paths(reading.job);
+  if (reading.framework == "nemo") paths.emplace_back("NeMo");
+  return paths;
+}
+
 }  // namespace
 
 std::string_view name_of(Basis basis) {
@@ -143,11 +149,7 @@ std::span<const Evidence> evidence_table() { return table; }
 std::vector<std::string> paths_of(const Reading& reading) {
   if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
-  if (job.megatron) {
-    std::vector<std::string> paths = megatron_paths(job);
-    if (reading.framework == "nemo") paths.emplace_back("NeMo");
-    return paths;
-  }
+  if (job.megatron) return pretraining_paths(reading);
   std::vector<std::string> paths{
       "framework " + reading.framework,
       "model " + job.architecture.type,

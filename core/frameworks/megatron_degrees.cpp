@@ -21,7 +21,7 @@ struct Factor {
 };
 
 // How many copies of the model these degrees leave room for.
-int64_t replicas(Reader& reader, std::initializer_list<Factor> factors) {
+int64_t replicas(const Reader& reader, std::initializer_list<Factor> factors) {
   const int64_t ranks = reader.job.parallelism.ranks;
   int64_t product = 1;
   std::vector<std::string> words;

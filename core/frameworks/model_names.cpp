@@ -172,7 +172,7 @@ std::optional<std::string> library_name_of(const std::string& model) {
   std::erase_if(sizes, [](const std::string& piece) { return !parse_number(piece.substr(0, piece.size() - 1)); });
   for (const Library& row : library) {
     for (const std::string& size : sizes) {
-      const std::string name = text("{}:{}", split(row.name, " ").front(), size);
+      std::string name = text("{}:{}", split(row.name, " ").front(), size);
       const auto found = library_model(name);
       const bool is_same_kind = (name.find("coder") == std::string::npos) == (own.find("coder") == std::string::npos);
       if (found && is_same_kind && shape_pieces(file_name(found->model)) == shape_pieces(own)) return name;

@@ -240,6 +240,7 @@ std::optional<std::string> nemo_config(std::string_view name) {
 
 std::vector<std::string> nemo_config_names() {
   std::vector<std::string> names;
+  names.reserve(configs.size());
   for (const Stock& config : configs) names.emplace_back(config.name);
   return names;
 }

@@ -280,6 +280,7 @@ std::optional<std::string> nemo_recipe(std::string_view name) {
 
 std::vector<std::string> nemo_recipe_names() {
   std::vector<std::string> names;
+  names.reserve(recipes.size());
   for (const Recipe& recipe : recipes) names.emplace_back(recipe.name);
   return names;
 }

@@ -17,7 +17,7 @@ TEST(Indices, OneEpochHasADocumentASampleAndAShuffleIndex) {
   EXPECT_EQ(indices.cached, 4 * 30 + 8 * 101 + 4 * 100);
   EXPECT_EQ(indices.own, 4 * 30);
   EXPECT_EQ(size_indices({hundred}, one_epoch, {.offsets = IndexRules::Offsets::int64}).cached,
-            indices.cached + 8 * 101);
+            indices.cached + int64_t{8} * 101);
   EXPECT_EQ(size_indices({hundred}, one_epoch, {.caches_shards = false}).own, indices.all());
 }
 
@@ -40,9 +40,9 @@ TEST(Indices, AWeightSetsItsShardsEpochsAndTheBlendIsPrivateWithoutAFolder) {
   const Demand demand{1, 500, 10};
   const Indices indices = size_indices(shards, demand, {});
   EXPECT_EQ(indices.epochs, 5);
-  EXPECT_EQ(indices.own, 2 * 4 * 30 + 10 * 500);
+  EXPECT_EQ(indices.own, 2 * 4 * 30 + int64_t{10} * 500);
   EXPECT_EQ(size_indices(shards, demand, {.blend_has_margin = true}).own, 2 * 4 * 30 + 10 * 503);
-  EXPECT_EQ(size_indices(shards, demand, {.caches_blend = true}).cached, indices.cached + 10 * 500);
+  EXPECT_EQ(size_indices(shards, demand, {.caches_blend = true}).cached, indices.cached + int64_t{10} * 500);
 }
 
 TEST(Indices, WithoutWeightsEachShardIsReadOnce) {

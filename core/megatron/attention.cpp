@@ -55,7 +55,7 @@ class SelfAttention final : public Module {
 
  private:
   Operands project(const Tensor& x, Pass& pass) {
-    Tensor mixed = (*qkv_)(x, pass);
+    const Tensor mixed = (*qkv_)(x, pass);
     const Shape shape{mixed.size(0), mixed.size(1), groups_, mixed.size(2) / groups_};
     const Split pieces(reshape(mixed, shape));
     Operands operands{pieces.take(heads_ / groups_ * width_), pieces.take(width_), pieces.take(width_)};
@@ -64,6 +64,7 @@ class SelfAttention final : public Module {
     return operands;
   }
 
+ protected:
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Tensor x = norm_ ? (*norm_)(input, pass) : input;
     Operands operands = project(x, pass);
@@ -73,6 +74,7 @@ class SelfAttention final : public Module {
     return norm_ && rank_.options.recompute.norms ? drop_until_backward(y, x) : y;
   }
 
+ private:
   Rank& rank_;
   int64_t heads_;
   int64_t groups_;
@@ -136,6 +138,7 @@ class LatentAttention final : public Module {
     return {query, key, contiguous(pair.take(latent_.value_width))};
   }
 
+ protected:
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Recompute& recompute = rank_.options.recompute;
     const Tensor x = (*norm_)(input, pass);
@@ -146,6 +149,7 @@ class LatentAttention final : public Module {
     return recompute.norms ? drop_until_backward(y, x) : y;
   }
 
+ private:
   Rank& rank_;
   Latent latent_;
   int64_t heads_;

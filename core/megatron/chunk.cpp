@@ -41,11 +41,13 @@ class Layer final : public Module {
     });
   }
 
+ protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Tensor attended = join((*attention_)(x, pass), x);
     return join((*mlp_)(attended, pass), attended);
   }
 
+ private:
   Rank& rank_;
   Module* attention_;
   Module* mlp_;

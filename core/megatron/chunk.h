@@ -21,9 +21,11 @@ class Chunk final : public Module {
 
   const Span span;
 
- private:
+ protected:
   // From token ids or the last stage's hidden states, to hidden states or the loss.
   Tensor forward(const Tensor& input, Pass& pass) override;
+
+ private:
   Tensor embed(const Tensor& ids) const;
   Tensor run_layers(const Tensor& input, Pass& pass);
 

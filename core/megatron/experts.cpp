@@ -106,6 +106,7 @@ class Experts final : public Module {
     return shared ? add(y, shared) : y;
   }
 
+ protected:
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Recompute& recompute = rank_.options.recompute;
     const Tensor x = (*norm_)(input, pass);
@@ -114,6 +115,7 @@ class Experts final : public Module {
     return recompute.norms ? drop_until_backward(y, x) : y;
   }
 
+ private:
   Rank& rank_;
   const Routing& routing_;
   int64_t local_;

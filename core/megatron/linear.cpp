@@ -21,7 +21,7 @@ class Norm final : public Module {
     if (!options_.rms_norm) add_parameter(rank.runtime, "bias", {{width}, options_.dtype}, Parameter::Kind::vector);
   }
 
- private:
+ protected:
   Tensor forward(const Tensor& input, Pass& /*pass*/) override {
     const Tensor x = contiguous(input);
     Op op("norm", x);
@@ -34,6 +34,7 @@ class Norm final : public Module {
     });
   }
 
+ private:
   const Options& options_;
 };
 

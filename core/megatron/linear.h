@@ -29,8 +29,10 @@ class Linear final : public Module {
   // A head may be given the embedding's weight.
   Linear(Rank& rank, const Plan& plan, const Tensor& shared = {});
 
- private:
+ protected:
   Tensor forward(const Tensor& x, Pass& pass) override;
+
+ private:
   void backward(Backward& step) const;
   Tensor gather(const Tensor& shard) const;
   Tensor weight_gradient(Backward& step) const;

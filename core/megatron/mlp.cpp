@@ -24,13 +24,14 @@ class FeedForward final : public Module {
     second_ = add_child("linear_fc2", std::make_unique<Linear>(rank, second)).get();
   }
 
- private:
+ protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     Tensor inner = (*first_)(x, pass);
     inner = activate(rank_, inner, {});
     return (*second_)(inner, pass);
   }
 
+ private:
   Rank& rank_;
   Module* first_;
   Module* second_;
@@ -44,7 +45,7 @@ class Mlp final : public Module {
     linears_ = add_child("", make_feed_forward(rank, rank.model.intermediate, fuses_norm)).get();
   }
 
- private:
+ protected:
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Tensor x = norm_ ? (*norm_)(input, pass) : input;
     const auto run = [this, &pass](const Tensor& hidden) { return (*linears_)(hidden, pass); };
@@ -52,6 +53,7 @@ class Mlp final : public Module {
     return norm_ && recompute_.norms ? drop_until_backward(y, x) : y;
   }
 
+ private:
   const Recompute& recompute_;
   Module* norm_ = nullptr;
   Module* linears_;

@@ -152,7 +152,7 @@ TEST(Megatron, UnevenRoutingWidensTheRangeUnlessExpertsArePadded) {
   };
   // Half as many tokens again, twice routed, through 16 layers that keep 13 inputs' worth.
   EXPECT_GT(width("") - width("--moe-expert-capacity-factor 1 --moe-pad-expert-input-to-capacity"),
-            16 * 12 * one_input);
+            one_input * 16 * 12);
 }
 
 TEST(Megatron, NamesTheLeverThatWouldHelp) {

@@ -117,6 +117,18 @@ void TrainingState::start(Shard& shard) const {
   shard.master = make(shard, is_plain ? DType::float32 : narrow, "master weight");
 }
 
+void TrainingState::update_shards() {
+  // Transformer Engine's FusedAdam widens all narrow state before it calls its kernel.
+  std::vector<Tensor> widened;
+  for (Shard& shard : shards_) {
+    if (!shard.moments[0]) start(shard);
+    for (const Tensor& state :
+         {shard.moments[0], shard.moments[1], update_.keeps_remainders ? Tensor() : shard.master}) {
+      if (state && state.dtype() != DType::float32) widened.push_back(make(shard, DType::float32, "widened state"));
+    }
+  }
+}
+
 void TrainingState::step() {
   Work& work = rank_.runtime.work;
   work.bytes_sent += static_cast<double>(bytes_to_send_);
@@ -127,19 +139,14 @@ void TrainingState::step() {
     if (widens || shard.is_offloaded) shard.gradient = make(shard, DType::float32, "master gradient");
     if (receives) shard.gradient = make(shard, update_.gradients, "reduced gradient");
     // Adam reads four values for each weight and writes four.
-    (shard.is_offloaded ? work.bytes_offloaded : work.bytes_moved) +=
-        static_cast<double>(shard.elements) * (shard.is_offloaded ? 6 : 30);
-  }
-  // Transformer Engine's FusedAdam widens all narrow state before it calls its kernel.
-  std::vector<Tensor> widened;
-  for (Shard& shard : shards_) {
-    if (!shard.moments[0]) start(shard);
-    for (const Tensor& state :
-         {shard.moments[0], shard.moments[1], update_.keeps_remainders ? Tensor() : shard.master}) {
-      if (state && state.dtype() != DType::float32) widened.push_back(make(shard, DType::float32, "widened state"));
+    const auto elements = static_cast<double>(shard.elements);
+    if (shard.is_offloaded) {
+      work.bytes_offloaded += 6 * elements;
+    } else {
+      work.bytes_moved += 30 * elements;
     }
   }
-  widened.clear();
+  update_shards();
   for (Shard& shard : shards_) {
     if (!shard.is_offloaded) shard.gradient.reset();
   }

@@ -33,6 +33,7 @@ class TrainingState {
   void add_shards(const std::vector<Parameter*>& bucket, int64_t share);
   Tensor make(const Shard& shard, DType dtype, const char* name) const;
   void start(Shard& shard) const;
+  void update_shards();
 
   Rank& rank_;
   const Update& update_;

@@ -150,7 +150,7 @@ void ProcessTree::assign_roles() {
 std::vector<Process> ProcessTree::update(const Fields& sample) {
   std::vector<Process> gone;
   for (const int64_t pid : sample.counts("gone")) {
-    if (auto entry = processes_.extract(pid)) gone.push_back(std::move(entry.mapped()));
+    if (const auto entry = processes_.extract(pid)) gone.push_back(std::move(entry.mapped()));
   }
   for (const auto& row : sample.rows("resident", 5)) {
     const auto found = processes_.find(row[0]);

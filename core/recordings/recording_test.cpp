@@ -96,7 +96,7 @@ Diagnosis why_of(const Recordings& nodes) {
   return why(remains, {}, sources);
 }
 
-const Map forked{{"forked", true}};
+Map forked() { return {{"forked", true}}; }
 
 TEST(RecordedProcesses, RanksAndWorkersAreToldFromTheRest) {
   PlayedNode node;
@@ -105,7 +105,7 @@ TEST(RecordedProcesses, RanksAndWorkersAreToldFromTheRest) {
   node.start(3, 2, "python", "python train.py", GiB, {{"rank", 0}});
   node.start(4, 3, "python", "python -c from multiprocessing.spawn import spawn_main", 2 * GiB, {{"rank", 0}});
   node.start(5, 3, "python", "python -c from multiprocessing.resource_tracker import main", MiB, {{"rank", 0}});
-  node.start(6, 3, "python", "python _inductor/compile_worker/__main__.py", MiB, forked);
+  node.start(6, 3, "python", "python _inductor/compile_worker/__main__.py", MiB, forked());
   node.sample();
   for (const int pid : {1, 2, 5, 6}) EXPECT_EQ(node.role(pid), Role::other) << pid;
   EXPECT_EQ(node.role(3), Role::rank);
@@ -117,7 +117,7 @@ TEST(RecordedProcesses, ASpawnedProcessWithWorkersOfItsOwnIsARank) {
   node.start(1, 0, "python", "python train.py", 2 * GiB);
   node.start(2, 1, "python", "python -c from multiprocessing.spawn import spawn_main", GiB);
   node.start(3, 2, "python", "python -c from multiprocessing.forkserver import main", MiB);
-  node.start(4, 3, "pt_data_worker", "python -c from multiprocessing.forkserver import main", GiB, forked);
+  node.start(4, 3, "pt_data_worker", "python -c from multiprocessing.forkserver import main", GiB, forked());
   node.sample();
   EXPECT_THAT((std::vector{node.role(1), node.role(2), node.role(3), node.role(4)}),
               ::testing::ElementsAre(Role::other, Role::rank, Role::other, Role::worker));
@@ -126,7 +126,7 @@ TEST(RecordedProcesses, ASpawnedProcessWithWorkersOfItsOwnIsARank) {
 TEST(RecordedProcesses, AForkIsChargedWhatItAloneHolds) {
   PlayedNode node;
   node.start(1, 0, "python", "python", 9 * GiB);
-  for (const int pid : {2, 3}) node.start(pid, 1, "pt_data_worker", "python", 9 * GiB, forked);
+  for (const int pid : {2, 3}) node.start(pid, 1, "pt_data_worker", "python", 9 * GiB, forked());
   node.sample();
   EXPECT_EQ(node.recording.processes.use().total(), 9 * GiB);
 
@@ -155,7 +155,7 @@ TEST(RecordedProcesses, TheCopyThatStartsAWorkerIsInThePeakAndNotInItsCost) {
 
 TEST(RecordedGrowth, ASlowLeakUnderLargeSwingsIsWarnedOfHoursAhead) {
   PlayedNode node;
-  node.play(3000, [](int second) { return 8 * GiB + second * 2 * MiB + (second % 7) * GiB; });
+  node.play(3000, [](int second) { return 8 * GiB + 2 * MiB * second + (second % 7) * GiB; });
   ASSERT_EQ(node.warnings.size(), 1U);
   EXPECT_THAT(node.warnings[0], HasSubstr("If that goes on, its 64.0 GiB run out in about 7."));
   EXPECT_NEAR(node.recording.ram_trend.rise_near(node.time).value_or(Rise{}).bytes_per_second, 2 * MiB, 0.1 * MiB);
@@ -163,9 +163,9 @@ TEST(RecordedGrowth, ASlowLeakUnderLargeSwingsIsWarnedOfHoursAhead) {
 
 TEST(RecordedGrowth, LoadingWarmingUpAndSwingingAreNoLeak) {
   const std::vector<std::function<int64_t(int)>> healthy{
-      [](int second) { return std::min(second, 100) * 200 * MiB; },
+      [](int second) { return 200 * MiB * std::min(second, 100); },
       [](int second) { return from_gib(30 - 30 * std::exp(-second / 60.0)); },
-      [](int second) { return 8 * GiB + (second % 90) * 100 * MiB; },
+      [](int second) { return 8 * GiB + 100 * MiB * (second % 90); },
       [](int second) { return (second < 700 ? 8 : 40) * GiB; },
   };
   for (const auto& bytes : healthy) {

@@ -42,7 +42,8 @@ std::optional<Rise> Trend::rise_over(double window, double now) const {
   constexpr int64_t unseen = std::numeric_limits<int64_t>::max();
   std::array<Floor, slices> lowest{};
   lowest.fill({.bytes = unseen});
-  for (size_t i = floors_.size(); i-- > 0 && floors_[i].seconds > now - window;) {
+  for (size_t i = floors_.size(); i-- > 0;) {
+    if (floors_[i].seconds <= now - window) break;
     const auto age = static_cast<size_t>((now - floors_[i].seconds) / window * slices);
     Floor& low = lowest[slices - 1 - std::min(age, slices - 1)];
     if (floors_[i].bytes <= low.bytes) low = floors_[i];

@@ -128,8 +128,8 @@ ScriptOutcome put_script(const python::Interpreter& interpreter, Keywords keywor
   return outcome;
 }
 
-std::optional<ScriptOutcome> read_nemo_script(python::Interpreter& interpreter, Command& command, Settings& settings,
-                                              Surroundings& surroundings) {
+std::optional<ScriptOutcome> read_nemo_script(const python::Interpreter& interpreter, Command& command,
+                                              Settings& settings, Surroundings& surroundings) {
   const python::Object* job = find_nemo_job(interpreter.calls());
   if (!job) return std::nullopt;
   const JobCalls calls(interpreter.calls(), surroundings);
