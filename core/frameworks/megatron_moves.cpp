@@ -44,7 +44,7 @@ Move to_degrees(const Offer& offer, const megatron::Degrees& to) {
   return move;
 }
 
-// Those that split the model further than the job's own, the least first.
+// Those that split the model further than the job's own, or as far with fewer stages. The least first.
 std::vector<megatron::Degrees> finer_degrees(const Job& job) {
   const megatron::Degrees& now = job.megatron->degrees;
   const Architecture& model = job.architecture;
@@ -61,7 +61,8 @@ std::vector<megatron::Degrees> finer_degrees(const Job& job) {
   };
   for (const int64_t tensor :
        multiples_dividing(now.tensor, ranks, std::max(job.parallelism.ranks_on_node, now.tensor))) {
-    for (const int64_t pipeline : multiples_dividing(now.pipeline, ranks, model.layers)) {
+    for (const int64_t pipeline : multiples_dividing(1, ranks, model.layers)) {
+      if (tensor * pipeline < now.tensor * now.pipeline || (pipeline == 1 && now.chunks > 1)) continue;
       for (const int64_t context : multiples_dividing(now.context, ranks, most_context)) add(tensor, pipeline, context);
     }
   }
@@ -133,7 +134,8 @@ void offer_recomputation(Offer& offer) {
   if (is_full) offer.spend({"no recomputation", {{granularity, {}}, {method, {}}, {count, {}}}});
 }
 
-void offer_megatron(Offer& offer) {
+// `narrow` makes gradients 16-bit.
+void offer_megatron(Offer& offer, const Move& narrow) {
   const Job& job = offer.job;
   offer_degrees(offer);
   offer_allocator(offer);
@@ -142,6 +144,9 @@ void offer_megatron(Offer& offer) {
   }
   offer_megatron_batch(offer);
   offer_recomputation(offer);
+  if (job.megatron->dtype == DType::bfloat16 && job.megatron->update.gradients == DType::float32) {
+    offer.save(giving_up(narrow, Sacrifice::precision, "precision: gradients are summed in 16 bits"));
+  }
   offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, "rows");
 }
 
@@ -150,12 +155,13 @@ void offer_megatron(Offer& offer) {
 void offer_nemo(Offer& offer) {
   const bool is_second = is_nemo2(offer.command);
   offer.moves.flags = {.has_dotted_overrides = true, .adding_mark = is_second ? "" : "++"};
+  const std::string& optimizer = offer.names.sharding.name;  // in NeMo 1, model.optim.name
   if (offer.job.megatron->update.kind == megatron::Update::Kind::whole) {
-    const std::string& optimizer = offer.names.sharding.name;
     offer.save(is_second ? move_to(offer.name("use_distributed_optimizer"), true)
                          : move_to(optimizer, "distributed_fused_adam"));
   }
-  offer_megatron(offer);
+  offer_megatron(offer, is_second ? move_to(offer.name("grad_reduce_in_fp32"), false)
+                                  : move_to(optimizer.substr(0, optimizer.rfind('.')) + ".grad_sync_dtype", "bf16"));
   // A field that kept Megatron-Core's bare name has no place in NeMo's config.
   const auto has_no_place = [](const Move& move) {
     return std::ranges::any_of(move.changes,
@@ -173,7 +179,7 @@ void offer_megatron_lm(Offer& offer) {
   if (options.batch_has_mask && options.kernels.transformer_engine && !offer.settings.is_on("reset_attention_mask")) {
     offer.save({"no mask from the data loader", {{offer.name("create_attention_mask"), false}}});
   }
-  offer_megatron(offer);
+  offer_megatron(offer, move_to("grad_reduce_in_bf16", true));
   if (options.update.offloaded_share == 0 && offer.has("megatron-core", {0, 12})) {
     offer.save(slowing(
         {"optimizer offload",
