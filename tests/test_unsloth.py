@@ -98,3 +98,9 @@ def test_a_gguf_save_merges_and_converts(check):
 def test_without_a_script_it_trains_adapters(willfit):
     answer = willfit("check --framework unsloth --model Llama-3.2-1B --gpus L4 --json").json
     assert (answer["verdict"], answer["model"]["trainable_parameters"]) == ("fits", 11_272_192)
+
+
+def test_a_card_without_flash_attention_is_no_error(willfit):
+    settings = "--set load_in_4bit=true --set max_seq_length=512 --set per_device_train_batch_size=1"
+    run = willfit(f"check --framework unsloth --model Qwen/Qwen3-0.6B {settings} --gpus T4 --json")
+    assert run.status == 0

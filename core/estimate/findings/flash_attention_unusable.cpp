@@ -7,7 +7,8 @@ namespace willfit {
 void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
-  if (job.code.attention != AttentionKind::flash) return;
+  // Unsloth picks its kernel by the card, and xFormers stands in where FlashAttention cannot run.
+  if (job.code.attention != AttentionKind::flash || reading.framework == "unsloth") return;
   const Named& setting = reading.names.attention;
   Finding finding{.code = "flash-attention-unusable", .severity = Severity::error, .settings = {setting}};
   if (reading.gpu.compute_capability < 80) {
