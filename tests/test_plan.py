@@ -197,3 +197,14 @@ def test_flags_in_a_manifest_are_changed_where_they_stand(willfit, tmp_path):
     expected = SKYPILOT.replace("size 64", f"size {rows}").replace("steps 1", f"steps {64 // rows}")
     assert (tmp_path / "new.yaml").read_text() == expected
     assert answer["written"]["confirmed"]
+
+
+def test_a_launcher_is_pointed_at_the_copy_of_its_config_and_keeps_its_script(willfit, tmp_path):
+    config = "distributed_type: DEEPSPEED\nnum_processes: 2\ndeepspeed_config:\n  gradient_accumulation_steps: 1\n"
+    (tmp_path / "two.yaml").write_text(config + "  zero_stage: 2\n")
+    command = "accelerate launch --config_file two.yaml sft.py --config job.yaml"
+    written = willfit(f"plan --gpus 2x8GiB {WITH} --keep use_liger_kernel --json --write new.yaml -- {command}").json[
+        "written"
+    ]
+    assert written["command"].endswith("accelerate launch --config_file new.two.yaml sft.py --config new.yaml")
+    assert written["confirmed"]

@@ -57,6 +57,7 @@ struct Detour {
 // How a framework's command line takes a setting.
 struct FlagStyle {
   bool takes_flags = true;
+  bool takes_lists = true;            // several words after one flag. After a launcher's flag comes the script
   bool has_dashes = false;            // --max-model-len
   bool has_switches = false;          // a bare flag is true, and takes no value
   bool has_dotted_overrides = false;  // a.b=1

@@ -176,7 +176,7 @@ std::optional<Value::Map> Editor::in_side_file(const Value::Entry& change, const
   const bool is_launchers = prefix == "accelerate" && job_.command.launcher == "accelerate";
   const bool is_pointer = change.key == "accelerate.config_file";
   if (is_pointer || std::ranges::count(job_.command.launcher_flags, change.key, &Value::Entry::key) > 0) {
-    if (auto edit = edit_flag(words_, flag, change.value, {})) return edit;
+    if (auto edit = edit_flag(words_, flag, change.value, {.takes_lists = false})) return edit;
   }
   if (is_pointer)
     return is_launchers ? add_launcher_flag(words_, flag, change.value)

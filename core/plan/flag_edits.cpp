@@ -60,6 +60,7 @@ std::optional<Value::Map> edit_flag(const std::vector<Word>& words, const std::s
 
     size_t last = i;
     while (equals == std::string::npos && last + 1 < words.size() && !is_flag(words[last + 1])) ++last;
+    if (!style.takes_lists) last = std::min(last, i + 1);
     const bool is_switch = whole.get<bool>() && style.has_switches;
     if (!is_written(word) || !is_written(words[last])) return overriding(words, flag, name, whole, style);
     const Span span{word.provenance.span.begin, words[last].provenance.span.end};

@@ -126,6 +126,7 @@ Advice plan(const Request& request, Sources& sources, const PlanOptions& options
     return advice;
   }
   if (!runs || spills_to_cpu(given)) find_fixes(space, options.first_only, advice);
+  if (!advice.plans.empty()) advice.kind = Advice::Kind::fix;
   if (runs && advice.plans.empty()) {
     advice.nearest.reset();
     advice.plans = spend_spare(space);

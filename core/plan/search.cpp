@@ -86,8 +86,8 @@ class Search {
     search(promising(starts), effort_.retries, false);
 
     const std::vector<Point> exact = choose();
-    const bool wants_others = exact.size() < effort_.plans ||
-                              (!exact.empty() && (time(exact.front()) > slow || slows(dials_, exact.front())));
+    const bool wants_others =
+        exact.size() < 2 || (!exact.empty() && (time(exact.front()) > slow || slows(dials_, exact.front())));
     if (!exact.empty() && (effort_.others == 0 || !wants_others)) return;
     if (!exact.empty()) rule_out_costliest_move(exact.front(), starts.front().region);
     give_up_one_thing(starts, exact.empty());

@@ -104,8 +104,9 @@ def describe_edits(plan: dict[str, Any]) -> dict[str, Any]:
     if not plan["edits"]:
         return rest | {"diff": "", "variables": {}, "by_hand": plan["changes"]}
     rewritten = rewrite(plan["edits"])
+    is_news = launch_line(rewritten) != plan["edits"]["launch"] or not rewritten.files
     return rest | {
-        "command": launch_line(rewritten) if rewritten.command else None,
+        "command": launch_line(rewritten) if rewritten.command and is_news else None,
         "diff": diff_of(rewritten.files),
         "variables": {} if rewritten.command else rewritten.variables,
         "by_hand": rewritten.by_hand,

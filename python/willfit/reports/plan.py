@@ -163,8 +163,8 @@ def miss(advice: Answer, terminal: Terminal) -> list[str]:
     if not nearest:
         return ["No settings make it fit."]
     check = nearest["check"]
-    if not check["limit"]:
-        return ["No change of settings that willfit knows mends this job."]
+    if not check["limit"] or (text.has_error(advice["given"]) and not nearest["changes"]):
+        return ["No setting that willfit may change mends the error. Mend it first, and plan again."]
     memory = check[check["limit"]]
     over = gib(memory["high_bytes"] - memory["capacity_bytes"])
     need = need_of(check, advice["given"])
@@ -193,9 +193,13 @@ def fixes(advice: Answer, arguments: list[str], terminal: Terminal, verbose: boo
     if not advice["plans"]:
         return [miss(advice, terminal)]
     if not plans:
-        return [["The spare memory buys nothing faster. Run it as it is.", *saving_lines(advice, arguments, terminal)]]
+        spills = text.with_code(given, "layers-on-cpu")
+        reason = "No settings bring all of it onto the GPU" if spills else "The spare memory buys nothing faster"
+        return [[f"{reason}. Run it as it is.", *saving_lines(advice, arguments, terminal)]]
     word = "Plan" if advice["kind"] == "fix" else "With the spare memory, plan"
-    sections = [plan_lines(plans[0], given, f"{word} 1", terminal, verbose) + saving_lines(advice, arguments, terminal)]
+    # Once it is saved, what is left to do is said of the saved files.
+    first = plans[0] | ({"command": None, "variables": {}, "by_hand": {}} if advice["written"] else {})
+    sections = [plan_lines(first, given, f"{word} 1", terminal, verbose) + saving_lines(advice, arguments, terminal)]
     for number, plan in enumerate(plans[1:], 2):
         lead = f"Plan {number}"
         sections.append(
