@@ -104,3 +104,9 @@ def test_a_card_without_flash_attention_is_no_error(willfit):
     settings = "--set load_in_4bit=true --set max_seq_length=512 --set per_device_train_batch_size=1"
     run = willfit(f"check --framework unsloth --model Qwen/Qwen3-0.6B {settings} --gpus T4 --json")
     assert run.status == 0
+
+
+def test_a_plan_may_load_the_four_bit_upload(willfit):
+    settings = "--set load_in_4bit=false --set max_seq_length=512 --set per_device_train_batch_size=1 --set r=16"
+    run = willfit(f"plan --framework unsloth --model Qwen/Qwen2.5-7B-Instruct {settings} --gpus T4 --json")
+    assert run.json["plans"][0]["changes"] == {"load_in_4bit": True}

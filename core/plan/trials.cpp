@@ -20,6 +20,12 @@ bool is_same(const Finding& one, const Finding& other) {
   return one.code == other.code && subject(one) == subject(other);
 }
 
+// A framework may rewrite another setting to go with a move, as Unsloth picks the 4-bit upload of a model.
+bool shows_move_in_vain(const Finding& finding) {
+  const bool is_of_move = std::ranges::count(finding.settings, "--set", &Named::where) > 0;
+  return has_word(in_vain, finding.code) && (is_of_move || finding.code != "rewritten-setting");
+}
+
 Trial trial_of(const Estimate& estimate) {
   const Reading& reading = estimate.reading;
   Trial trial{.runs = true,
@@ -87,7 +93,7 @@ void Trials::object(const std::vector<Finding>& findings, Result& result) const 
   for (const Finding& finding : findings) {
     const bool is_new = std::ranges::none_of(tolerated_, [&](const Finding& old) { return is_same(old, finding); });
     const bool crashes = finding.severity == Severity::error || (is_new && has_word(may_crash, finding.code));
-    if (result.crashes || !(crashes || (is_new && has_word(in_vain, finding.code)))) continue;
+    if (result.crashes || !(crashes || (is_new && shows_move_in_vain(finding)))) continue;
     result.objection = finding.message;
     result.crashes = crashes;
     result.trial.runs = false;
