@@ -102,13 +102,16 @@ class Search {
   }
 
   std::vector<Region> promising(const std::vector<Start>& starts) const {
-    double fastest = std::numeric_limits<double>::max();
+    constexpr double none = std::numeric_limits<double>::max();
+    double fastest = none;
     for (const Start& start : starts) {
       if (start.trial.fits() && !slows(dials_, start.region.floor)) fastest = std::min(fastest, start.trial.seconds);
     }
     std::vector<Region> regions;
     for (const Start& start : starts) {
-      if (start.trial.fits_card() && start.trial.seconds / effort_.slowest <= fastest &&
+      const bool may_fit = effort_.unloads_host ? start.trial.fits_card() : start.trial.fits();
+      const bool comes_second = effort_.plans == 1 && fastest < none && slows(dials_, start.region.floor);
+      if (may_fit && !comes_second && start.trial.seconds / effort_.slowest <= fastest &&
           regions.size() < effort_.layouts) {
         regions.push_back(start.region);
       }

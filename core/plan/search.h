@@ -33,11 +33,12 @@ class Oracle {
 };
 
 struct Effort {
-  size_t plans = 3;     // that keep the math
-  size_t others = 2;    // that do not; where there are none of the first, as many as those
-  size_t layouts = 4;   // searched, of those that can fit
-  size_t retries = 10;  // searches without one of a plan's moves
-  double slowest = 2;   // a layout or a plan that takes so many times as long as the best is left out
+  size_t plans = 3;          // that keep the math
+  size_t others = 2;         // that do not; where there are none of the first, as many as those
+  size_t layouts = 4;        // searched, of those that can fit
+  size_t retries = 10;       // searches without one of a plan's moves
+  double slowest = 2;        // a layout or a plan that takes so many times as long as the best is left out
+  bool unloads_host = true;  // a layout that is short of RAM is searched too, since less offload may mend that
 
   static Effort endless() {
     constexpr size_t all = std::numeric_limits<size_t>::max();

@@ -116,7 +116,7 @@ Tried try_way(Workshop& workshop, const Request& request, const Way& way) {
   Space space(workshop, request, *start);
   space.narrow(mild_dials(space.moves().savings));
   const bool fits = space.trials().fits(space.changes_of({}));
-  const Effort effort{.plans = 1, .others = 0, .layouts = 2, .retries = 0};
+  const Effort effort{.plans = 1, .others = 0, .layouts = 2, .retries = 0, .unloads_host = false};
   const std::vector<Point> points =
       fits ? std::vector<Point>(1) : find_plans(space.moves().savings, space, workshop.crew, effort);
   std::optional<Plan> found = points.empty() ? std::nullopt : space.plan_of(space.moves_at(points.front()));
