@@ -124,6 +124,8 @@ void put_checkpointing(Keywords& keywords) {
   const std::string own = prepares ? "use_gradient_checkpointing" : "gradient_checkpointing_enable";
   keywords.put_presence(own, *last);
   if (prepares) keywords.put_argument(own, *last, 1, own);
+  // Off in the arguments, under either name, leaves the model as the call made it.
+  if (!may_be_on(settings, "activation_checkpointing")) settings.remove("activation_checkpointing");
   settings.remove("gradient_checkpointing_kwargs");
   keywords.put_argument("gradient_checkpointing_kwargs", *last, prepares ? 2 : 0, "gradient_checkpointing_kwargs");
   keywords.translate("gradient_checkpointing", own);

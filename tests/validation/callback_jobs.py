@@ -48,6 +48,16 @@ def frozen():
     return plain(trained)
 
 
+def qlora():
+    """PEFT turns checkpointing on, and the arguments have it off."""
+    model().save_pretrained("tiny")
+    packing = transformers.BitsAndBytesConfig(load_in_4bit=True)
+    packed = transformers.AutoModelForCausalLM.from_pretrained(
+        "tiny", dtype=torch.bfloat16, device_map="cpu", quantization_config=packing
+    )
+    return plain(peft.get_peft_model(peft.prepare_model_for_kbit_training(packed), peft.LoraConfig()))
+
+
 def sft_lora():
     return trl.SFTTrainer(
         model(),
@@ -108,6 +118,7 @@ if __name__ == "__main__":
     runs = {
         "trainer": run(plain()),
         "sft_lora": run(sft_lora()),
+        "qlora": run(qlora()),
         "dpo": run(dpo()),
         "grpo": run(grpo()),
         "counters": run_with_counters(),

@@ -37,7 +37,8 @@ def runs(tmp_path_factory):
     ("name", "framework", "summary"),
     [
         ("trainer", "trainer", ["3 rows x 40 tokens", "no checkpointing", "eager"]),
-        ("sft_lora", "trl", ["LoRA of rank 4", "2 rows x 40 tokens", " checkpointing"]),
+        ("sft_lora", "trl", ["LoRA of rank 4", "2 rows x 40 tokens", ", checkpointing"]),
+        ("qlora", "trainer", ["LoRA of rank 8 on 4-bit weights", ", checkpointing"]),
         ("dpo", "trl", ["DPO", "4 rows x 48 tokens"]),
         ("grpo", "trl", ["GRPO"]),
     ],
