@@ -7,6 +7,7 @@ namespace willfit {
 
 std::vector<Happening> history_of(const Trace& trace) {
   std::vector<std::pair<int32_t, int32_t>> releases;  // when, and of what
+  releases.reserve(trace.allocations().size());
   for (int32_t i = 0; i < trace.count(); ++i) releases.emplace_back(trace.allocations()[i].freed_before, i);
   std::ranges::sort(releases);
 

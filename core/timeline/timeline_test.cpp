@@ -66,8 +66,8 @@ TEST(Timeline, TheFirstStepHasNoOptimizerStateBesideItsActivations) {
   const Estimate estimate = testing::check(small_job);
   const Timeline timeline = make_timeline(trace_cards(estimate.reading).front());
   const int64_t first = *timeline.legend.find("first_step")->find("peak_allocated_bytes")->get<int64_t>();
-  const int64_t state = 8 * estimate.outcome.model.parameters;
-  EXPECT_NEAR(estimate.outcome.peaks.allocated - first, state, state / 4);
+  const double state = testing::gib(8 * estimate.outcome.model.parameters);
+  EXPECT_NEAR(testing::gib(estimate.outcome.peaks.allocated - first), state, state / 4);
 }
 
 TEST(TracedCards, EachCardOfADeviceMapHasItsOwn) {

@@ -5,7 +5,7 @@ import hashlib
 import html
 import json
 from collections.abc import Iterable
-from importlib import resources
+from pathlib import Path
 from typing import TypeAlias
 
 from willfit.reports.terminal import plain
@@ -45,7 +45,7 @@ def data_block(data: object) -> Html:
 
 
 def source_file(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def document(command: str, subject: str, *sections: Content) -> str:

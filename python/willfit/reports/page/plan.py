@@ -88,7 +88,7 @@ def dead_ends(advice: Answer) -> Content:
 
     crashing = pairs(advice["not_enough"], plan_text.CRASHES)
     rest = [line for line in advice["not_enough"] if plan_text.CRASHES not in line]
-    figures = [[tag("code", idea), tag("span.whole", need)] for idea, need in pairs(rest, " -> ")]
+    figures = [[tag("code", idea), need] for idea, need in pairs(rest, " -> ")]
     title = "These do not fit" if advice["kind"] == "ways" else "Not enough on their own"
     return widgets.columns(
         card(
