@@ -1,4 +1,4 @@
-#include "frameworks/trainer.h"
+#include "frameworks/trainer/trainer.h"
 
 namespace willfit {
 

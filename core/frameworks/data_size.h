@@ -2,7 +2,7 @@
 #pragma once
 
 #include "frameworks/index_file.h"
-#include "frameworks/megatron_data.h"
+#include "frameworks/megatron/data.h"
 
 namespace willfit {
 

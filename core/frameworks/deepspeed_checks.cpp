@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "frameworks/trainer.h"
+#include "frameworks/trainer/trainer.h"
 
 namespace willfit {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "frameworks/trainer.h"
+#include "frameworks/trainer/trainer.h"
 #include "settings/launcher.h"
 
 namespace willfit {

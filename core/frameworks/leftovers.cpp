@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "frameworks/slips.h"
-#include "frameworks/trl_grpo.h"
+#include "frameworks/trl/grpo.h"
 
 namespace willfit {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "frameworks/trainer.h"
+#include "frameworks/trainer/trainer.h"
 
 namespace willfit {
 namespace {

@@ -10,7 +10,7 @@
 #include "frameworks/moves.h"
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
-#include "frameworks/trainer.h"
+#include "frameworks/trainer/trainer.h"
 
 namespace willfit {
 namespace {

@@ -1,6 +1,6 @@
 // The moves of ZeRO and FSDP.
 #include "base/text.h"
-#include "frameworks/trainer_moves.h"
+#include "frameworks/trainer/moves.h"
 
 namespace willfit {
 namespace {

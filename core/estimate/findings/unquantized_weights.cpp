@@ -1,7 +1,7 @@
 // Generation needs little beside the weights, so only smaller ones help.
 #include "base/text.h"
 #include "estimate/findings.h"
-#include "frameworks/trainer_habits.h"
+#include "frameworks/trainer/habits.h"
 
 namespace willfit {
 

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "frameworks/engine_options.h"
+#include "frameworks/ggml_server.h"
+#include "frameworks/llama_cpp/habits.h"
+#include "settings/command.h"
+
+namespace willfit {
+
+// The programs differ in their defaults.
+enum class LlamaProgram : uint8_t { server, chat, tool, bench, python, python_server };
+
+// Reads which layers go to which card, and lets llama.cpp fit what the user left open.
+void place_llama_cpp(Reader& reader, const Command& command, LlamaProgram program, const LlamaCppHabits& habits,
+                     GgmlJob& job);
+
+// llama-bench takes lists, and the largest of each counts.
+std::optional<int64_t> largest_count(Reader& reader, const Named& setting, int64_t least, int64_t most);
+
+}  // namespace willfit

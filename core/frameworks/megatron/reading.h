@@ -1,0 +1,21 @@
+// The parts of `read_megatron`, in the order in which it calls them.
+#pragma once
+
+#include "frameworks/megatron/megatron.h"
+
+namespace willfit {
+
+inline constexpr int64_t most_megatron_layers = 4096;
+
+void read_megatron_degrees(Reader& reader, megatron::Options& options);
+void read_megatron_model(Reader& reader, megatron::Options& options);
+void read_megatron_stages(Reader& reader, megatron::Options& options);
+
+// `count` if `divisor` divides it. Otherwise it reports the error that Megatron stops with, and rounds up.
+int64_t require_multiple(Reader& reader, std::string_view key, int64_t count, std::string_view divisor_key,
+                         int64_t divisor, std::string_view divisor_in_words = {});
+
+// Writes out "a*3" and "(ab)*2".
+std::string expand_repeats(std::string_view pattern, const Named& setting);
+
+}  // namespace willfit

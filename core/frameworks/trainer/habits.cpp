@@ -1,0 +1,170 @@
+// The rows for transformers and PEFT come from comparing the named files across all minor releases. Those for torch
+// and bitsandbytes come from a few releases, so a change may have come a little before its row.
+#include "frameworks/trainer/habits.h"
+
+#include "frameworks/version_rule.h"
+
+namespace willfit {
+namespace {
+
+using H = TrainerHabits;
+using Experts = ModelCode::Experts;
+using StoredMask = ModelCode::StoredMask;
+using Widening = Loss::Widening;
+constexpr auto warm_up_margin = from_gib(1.2);
+
+// clang-format off
+constexpr auto rules = std::to_array<VersionRule<H>>({
+    // The loss: models/*/modeling_*.py, loss/loss_utils.py.
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::never; }, "gpt2 gpt_bigcode"},
+    {"transformers", {4, 46}, [](H& h) { h.loss.widening = Widening::in_loss; },
+                              "llama mistral mixtral qwen2 gemma2 phi3"},
+    {"transformers", {4, 48}, [](H& h) { h.loss.widening = Widening::in_loss; }},
+    {"transformers", {4, 49}, [](H& h) { h.loss.shifts_logits = false; }},
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.loss.masks_logits = true; }, "gemma3"},
+    {"transformers", {5, 17}, [](H& h) { h.loss.widening = Widening::in_loss; h.loss.masks_logits = false; }, "gemma3"},
+    {"transformers", {5, 16}, [](H& h) { h.balancing = Loss::Balancing::layer_by_layer; }},
+
+    // Attention: the same, integrations/sdpa_attention.py and masking_utils.py.
+    {"transformers", {},      [](H& h) { h.attention = "eager"; }, "gpt2 phi3"},
+    {"transformers", {4, 42}, [](H& h) { h.attention = "sdpa"; }, "gpt2"},
+    {"transformers", {4, 45}, [](H& h) { h.attention = "sdpa"; }, "phi3"},
+    {"transformers", {4, 45}, [](H& h) { h.attention = "eager"; }, "gemma2"},
+    {"transformers", {4, 48}, [](H& h) { h.attention = "sdpa"; }},
+    {"transformers", {5, 21}, [](H& h) { h.attention = "eager"; h.has_sdpa = false; }, "gemma2"},
+    {"transformers", {},      [](H& h) { h.code.flash_repeats_heads = false; }, "llama gemma2 gpt_bigcode"},
+    {"transformers", {4, 48}, [](H& h) { h.code.flash_repeats_heads = false; }},
+    {"transformers", {4, 48}, [](H& h) { h.code.sdpa_makes_contiguous = true; }},
+    {"transformers", {4, 56}, [](H& h) { h.code.sdpa_makes_contiguous = false; }},
+    {"transformers", {4, 54}, [](H& h) { h.code.sdpa_takes_grouped_heads = true; }},
+    {"transformers", {},      [](H& h) { h.code.masks_in_every_layer = true; }, "gemma2 gemma3 gemma3_text"},
+    {"transformers", {4, 53}, [](H& h) { h.code.masks_in_every_layer = false; h.code.boolean_masks = true; }},
+    {"transformers", {},      [](H& h) { h.code.stored_mask = StoredMask::once; }, "gpt_bigcode"},
+    {"transformers", {5, 2},  [](H& h) { h.code.stored_mask = StoredMask::none; }, "gpt2"},
+
+    // Positions and embeddings.
+    {"transformers", {},      [](H& h) { h.code.stores_rope_tables = false; }, "gemma2 phi3"},
+    {"transformers", {4, 41}, [](H& h) { h.code.stores_rope_tables = false; }, "llama"},
+    {"transformers", {4, 42}, [](H& h) { h.code.stores_rope_tables = false; }, "mistral"},
+    {"transformers", {4, 45}, [](H& h) { h.code.stores_rope_tables = false; }, "qwen2"},
+    {"transformers", {4, 48}, [](H& h) { h.code.stores_rope_tables = false; }},
+    {"transformers", {4, 49}, [](H& h) { h.code.rope_rejoins_rest = true; }, "phi3"},
+    {"transformers", {},      [](H& h) { h.code.scales_inside_embedding = true; }, "gemma3 gemma3_text"},
+    {"transformers", {5, 4},  [](H& h) { h.code.scales_inside_embedding = true; }},
+
+    // The cache of keys and values: the models, cache_utils.py and trainer.py.
+    {"transformers", {4, 45}, [](H& h) { h.caches_in_training = false; }, "gemma2 gemma3 gemma3_text"},
+    {"transformers", {},      [](H& h) { h.caches_under_checkpointing = true; }, "gpt_bigcode"},
+    {"transformers", {4, 53}, [](H& h) { h.caches_under_checkpointing = false; }},
+    {"transformers", {4, 48}, [](H& h) { h.cache_is_an_output = false; }, "llama mistral mixtral qwen2 phi3"},
+    {"transformers", {},      [](H& h) { h.cache_is_an_output = false; }, "gemma2 gemma3 gemma3_text qwen3 qwen3_moe"},
+    {"transformers", {4, 52}, [](H& h) { h.cache_is_an_output = false; }, "gpt2"},
+    {"transformers", {4, 54}, [](H& h) { h.cache_is_an_output = false; }},
+    {"transformers", {4, 56}, [](H& h) { h.code.cache_copies = true; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.cache_widens_values = false; }},
+    {"transformers", {5, 0},  [](H& h) { h.caches_in_training = true; h.config_sets_cache = false; }},
+    {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "gemma3"},  // Trainer misses its text_config
+
+    // Generation: the models and cache_utils.py.
+    {"transformers", {4, 45}, [](H& h) { h.code.trims_logits = true; }},
+    {"transformers", {},      [](H& h) { h.code.trims_logits = false; }, "gpt2 gpt_bigcode qwen2_vl qwen2_5_vl"},
+    {"transformers", {4, 54}, [](H& h) { h.code.trims_logits = true; }, "qwen2_5_vl"},
+    {"transformers", {4, 53}, [](H& h) { h.code.trims_logits = true; }, "gpt2"},
+    {"transformers", {5, 0},  [](H& h) { h.code.trims_logits = true; }},
+    {"transformers", {},      [](H& h) { h.generates_with_fixed_cache = true; }, "gemma2 gemma3 gemma3_text"},
+    {"transformers", {4, 56}, [](H& h) { h.generates_with_fixed_cache = false; h.code.cache_trims_windows = true; }},
+    {"transformers", {5, 17}, [](H& h) { h.code.masks_fixed_cache_in_prefill = false; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.sdpa_packs_heads_to_decode = true; }},
+
+    // Images. Of transformers 5, only 5.0, 5.17 and 5.27 were compared.
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.loss.shifts_logits = true; }, "qwen2_vl qwen2_5_vl"},
+    {"transformers", {4, 52}, [](H& h) { h.loss.widening = Widening::in_loss; h.loss.shifts_logits = false; }, "qwen2_vl qwen2_5_vl"},
+    {"transformers", {},      [](H& h) { h.cache_is_an_output = false; h.code.stores_rope_tables = false; }, "qwen2_vl qwen2_5_vl"},
+    {"transformers", {4, 51}, [](H& h) { h.code.images = ModelCode::Images::masked; }},
+    {"transformers", {4, 54}, [](H& h) { h.code.images = ModelCode::Images::apart; }},
+    {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "qwen2_vl qwen2_5_vl"},
+    {"transformers", {5, 17}, [](H& h) { h.code.rotates_axes_once = true; }},
+    {"transformers", {},      [](H& h) { h.code.counts_image_features = true; }, "gemma3"},
+    {"transformers", {4, 55}, [](H& h) { h.code.counts_image_features = true; }},
+    {"transformers", {5, 17}, [](H& h) { h.code.counts_image_features = false; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.returns_tower_outputs = h.code.flash_refuses_image_masks = true; }},
+    {"transformers", {5, 0},  [](H& h) { h.code.towers_take_input_gradients = true; }},
+
+    // Experts: integrations/moe.py.
+    {"transformers", {5, 0},  [](H& h) { h.code.experts = Experts::grouped; }},
+    {"transformers", {5, 17}, [](H& h) { h.code.experts = Experts::grouped_with_copies; }},
+    {"transformers", {5, 18}, [](H& h) { h.code.experts = Experts::grouped; }},
+    {"transformers", {5, 26}, [](H& h) { h.code.experts = Experts::grouped_weighted_last; }},
+
+    // Loading and checkpointing: modeling_utils.py.
+    {"transformers", {4, 50}, [](H& h) { h.warm_up = {.share_of_free = 0.95}; }},
+    {"transformers", {4, 51}, [](H& h) { h.warm_up = {.divisor = 2, .share_of_free = 0.95}; }},
+    {"transformers", {4, 52}, [](H& h) { h.warm_up = {.divisor = 2, .margin = warm_up_margin}; }},
+    {"transformers", {5, 0},  [](H& h) { h.warm_up = {.sized_as_packed = true, .margin = warm_up_margin}; }},
+    {"transformers", {4, 56}, [](H& h) { h.dtype_key = "dtype"; }},
+    {"transformers", {5, 0},  [](H& h) { h.dtype = h.quantized_dtype = "auto"; }},
+    {"transformers", {5, 0},  [](H& h) { h.reentrant = false; h.checkpointing_enables_input_gradients = true; }},
+
+    // For these releases its block is no GradientCheckpointingLayer.
+    {"transformers", {4, 54}, [](H& h) { h.checkpointing_works = false; h.caches_under_checkpointing = true; }, "gpt_bigcode"},
+    {"transformers", {5, 0},  [](H& h) { h.checkpointing_works = true; h.caches_under_checkpointing = false; }},
+
+    // The loop: trainer.py and training_args.py.
+    {"transformers", {4, 46}, [](H& h) { h.fetches_whole_step = true; }},
+    {"transformers", {4, 52}, [](H& h) { h.embeddings_keep_32_bit_state = true; }},
+    {"torch",        {2, 8},  [](H& h) { h.has_fused_default = true; }},
+    {"transformers", {4, 54}, [](H& h) { if (h.has_fused_default) h.optimizer = "adamw_torch_fused"; }},
+
+    {"transformers", {4, 51}, [](H& h) { h.maps_checkpoint = true; }},
+    {"transformers", {5, 0},  [](H& h) { h.file_bytes = 50'000'000'000; }},
+
+    // FSDP: training_args.py, modeling_layers.py, and Accelerate's accelerator.py and utils/fsdp_utils.py.
+    {"transformers", {4, 52}, [](H& h) { h.fsdp.wraps_checkpoints = true; }},
+    {"transformers", {5, 10}, [](H& h) { h.fsdp_version = 2; h.fsdp_wraps_by_default = true; }},
+    {"accelerate",   {0, 30}, [](H& h) { h.fsdp_widens[0] = true; }},
+    {"accelerate",   {1, 11}, [](H& h) { h.fsdp2_has_no_sync = true; }},
+    {"accelerate",   {1, 14}, [](H& h) { h.fsdp_widens[1] = true; }},
+    {"torch",        {2, 8},  [](H& h) { h.fsdp2_reshards_root = true; }},
+    {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_wraps_embeddings = h.fsdp2_checkpoints_whole_layers = true; }},
+    {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_reshards_root = false; }},
+
+    // runtime/engine.py, zero/stage_1_and_2.py and offload_config.py. The last change came after 0.19.0.
+    {"deepspeed", {0, 18},    [](H& h) { h.zero.suspends_autocast = true; }},
+    {"deepspeed", {0, 18, 3}, [](H& h) { h.zero.clones_partition_on_card = h.zero.buckets_wait_for_gradient = true; }},
+    {"deepspeed", {0, 19, 5}, [](H& h) { h.zero.pins_optimizer = h.zero.pins_parameters = true; }},
+
+    // tuners/lora/layer.py, utils/constants.py, utils/other.py and utils/transformers_weight_conversion.py.
+    {"peft", {0, 12}, [](H& h) { h.lora.adapters_in_float = true; }},
+    {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "qwen2 gemma2 gemma3 gemma3_text qwen3"},
+    {"peft", {0, 12}, [](H& h) { h.has_default_lora_targets = true; }, "qwen2"},
+    {"peft", {0, 13}, [](H& h) { h.has_default_lora_targets = true; }, "gemma2"},
+    {"peft", {0, 16}, [](H& h) { h.has_default_lora_targets = true; }},
+    {"peft", {0, 19}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::delta_then_sum; }},
+    {"peft", {0, 20}, [](H& h) { h.lora.all_linear_covers_fused_experts = true; }},
+    {"peft", {0, 21}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::one_product; }},
+    {"peft", {0, 20}, [](H& h) { h.upcast_empties_cache = true; }},
+
+    // nn/modules.py and backends/cuda/ops.py.
+    {"bitsandbytes", {0, 47}, [](H& h) { h.quantization.input_sets_compute_dtype = false; }},
+    {"bitsandbytes", {0, 50}, [](H& h) { h.quantization.unpacks_to_input_dtype = true; }},
+
+    // SDPA's enable_gqa, CublasHandlePool.cpp and CUDACachingAllocator.cpp.
+    {"torch", {2, 5},  [](H& h) { h.has_grouped_sdpa = true; }},
+    {"torch", {2, 8},  [](H& h) { h.blas_lt_workspace = 0; }},
+    {"torch", {2, 13}, [](H& h) { h.prefers_oldest_segment = true; }},
+    {"torch", {2, 15}, [](H& h) { h.keeps_blas_workspace = false; }},
+    // Traced so on 2.16 and not on 2.13. The releases between were not tried, and keep the larger figure.
+    {"torch", {2, 16}, [](H& h) { h.mean_backward_is_a_view = h.fsdp.frees_last_gather_first = true; }},
+});
+// clang-format on
+
+}  // namespace
+
+TrainerHabits trainer_habits(const Stack& stack, std::string_view model_type) {
+  TrainerHabits habits;
+  apply_rules<H>(rules, stack, model_type, habits);
+  if (!habits.has_grouped_sdpa) habits.code.sdpa_takes_grouped_heads = false;
+  return habits;
+}
+
+}  // namespace willfit
