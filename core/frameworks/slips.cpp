@@ -147,7 +147,7 @@ std::vector<std::string> memory_settings(const Reader& reader) {
 }
 
 void report_slips(Reader& reader, const std::vector<Settings::Setting>& leftovers) {
-  const Flaws flaws = flaws_in(reader.sources);
+  const Flaws flaws = reader.sources.flaws();
   std::vector<std::string> repaired;
   for (const Flaws::Repair& repair : flaws.repairs) {
     if (repair.was_rendered) refuse_flattened(reader, repair.file, leftovers);

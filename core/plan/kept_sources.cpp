@@ -45,7 +45,7 @@ Value KeptSources::parse_document(const std::string& written, const std::string&
 }
 
 Flaws KeptSources::flaws() {
-  return kept({"flaws"}, [&] { return flaws_in(sources_); });
+  return kept({"flaws"}, [&] { return sources_.flaws(); });
 }
 
 std::optional<std::string> KeptSources::script_text(const std::string& path) {

@@ -5,12 +5,12 @@
 #include <mutex>
 
 #include "plan/crew.h"
-#include "settings/flaws.h"
+#include "settings/sources.h"
 
 namespace willfit {
 
 // Sources for many threads. Each question is put once, on the crew's own thread, and its answer or error is kept.
-class KeptSources final : public ForgivingSources {
+class KeptSources final : public Sources {
  public:
   KeptSources(Sources& sources, Crew& crew) : sources_(sources), crew_(crew) {}
 

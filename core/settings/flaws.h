@@ -3,8 +3,6 @@
 #include <string>
 #include <vector>
 
-#include "settings/sources.h"
-
 namespace willfit {
 
 // What the parsers forgave in the files that were read so far.
@@ -25,16 +23,5 @@ struct Flaws {
   std::vector<Repair> repairs;
   std::vector<Repeat> repeats;
 };
-
-// Sources that parse text, and so may have something to forgive.
-class ForgivingSources : public Sources {
- public:
-  virtual Flaws flaws() = 0;
-};
-
-inline Flaws flaws_in(Sources& sources) {
-  auto* forgiving = dynamic_cast<ForgivingSources*>(&sources);
-  return forgiving ? forgiving->flaws() : Flaws{};
-}
 
 }  // namespace willfit

@@ -31,7 +31,6 @@ struct Request {
   std::optional<int64_t> nodes;
   std::optional<int64_t> longest_row;
   bool use_environment = true;
-  bool tries_ideas = false;  // what people usually try next, for a job that does not fit
 };
 
 }  // namespace willfit

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/value.h"
+#include "settings/flaws.h"
 
 namespace willfit {
 
@@ -51,6 +52,7 @@ class Sources {
   virtual Syntax parse_script(const std::string& written, Language language, const std::string& name) = 0;
   // A requirements or lock file, as one requirement a line.
   virtual std::optional<std::vector<std::string>> requirements(const std::string& path) = 0;
+  virtual Flaws flaws() { return {}; }
 
   // The config.json of a model: on this machine, among those that ship with willfit, and on the hub.
   virtual std::optional<Document> local_model(const std::string& name) = 0;

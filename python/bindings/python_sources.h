@@ -2,12 +2,12 @@
 
 #include <nanobind/nanobind.h>
 
-#include "settings/flaws.h"
+#include "settings/sources.h"
 
 namespace willfit {
 
 // Passes each question on to the method of the same name of willfit.inputs.sources.Sources.
-class PythonSources : public ForgivingSources {
+class PythonSources : public Sources {
  public:
   explicit PythonSources(nanobind::handle sources) : sources_(sources) {}
 
