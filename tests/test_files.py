@@ -44,7 +44,9 @@ def test_a_file_gives_the_answer_of_its_flags(willfit, tmp_path, name, data):
         f"check --gpus L4 --json --set gradient_checkpointing_kwargs.use_reentrant=true -- trl sft {FLAGS}"
     ).json
     assert willfit("check --gpus L4 --json", name).json["gpu"] == by_flags["gpu"]
-    assert willfit("check --gpus L4 --json -- trl sft --config", name).json == by_flags
+    by_file = willfit("check --gpus L4 --json -- trl sft --config", name).json
+    by_file["assumptions"] = [line for line in by_file["assumptions"] if "was read with repairs" not in line]
+    assert by_file | {"settings": None} == by_flags | {"settings": None}  # those are given as they were written
 
 
 def test_standard_input_is_a_file(willfit):

@@ -36,7 +36,8 @@ def test_its_defaults_are_four_bits_and_offloaded_checkpoints(check):
     assert "LoRA of rank 16 on 4-bit weights, 2 rows x 1,024 tokens" in answer["job"]["summary"]
     assert "Adam 8-bit" in answer["job"]["summary"]
     assert answer["model"]["trainable_parameters"] == 11_272_192
-    assert answer["host"]["pinned_bytes"] == 16 * 2 * 1024 * 2048 * 2
+    checkpoints, batch = 16 * 2 * 1024 * 2048 * 2, 3 * 2 * 1024 * 8
+    assert answer["host"]["pinned_bytes"] == checkpoints + batch
     assert (answer["findings"], answer["unmodelled"]) == ([], [])
 
 

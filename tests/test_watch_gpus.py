@@ -164,7 +164,7 @@ def test_a_fault_in_the_hook_never_reaches_the_job(on_cards, fault):
 
 def test_the_hook_imports_no_torch_starts_no_thread_and_keeps_the_users_sitecustomize(on_cards, tmp_path):
     (tmp_path / "site").mkdir()
-    (tmp_path / "site" / "sitecustomize.py").write_text("print('mine')")
+    (tmp_path / "site" / "sitecustomize.py").write_text("print('mine', flush=True)")
     code = """
         assert "torch" not in sys.modules and not any("watching" in folder for folder in sys.path)
         import sitecustomize, threading, torch

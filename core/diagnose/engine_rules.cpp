@@ -24,7 +24,8 @@ void explain_pool(const Clues& clues, Diagnosis& diagnosis) {
   if (const auto weights_size = clues.earlier().size_after("Model loading took|Loading model weights took")) {
     diagnosis.evidence.push_back(text("The weights take {}.", format_bytes(weights_size->bytes)));
   }
-  if (const auto tokens = near.number_after("stored in KV cache (|estimated maximum model length is"); tokens > 0) {
+  if (const auto tokens = near.number_after("stored in KV cache (|estimated maximum model length is");
+      tokens && *tokens > 0) {
     diagnosis.advice.push_back(text("Set --max-model-len to {:.0f} or less: that is what the cache holds.", *tokens));
   } else if (!near.has("than the available KV cache memory")) {
     diagnosis.allow({weights, other_process});

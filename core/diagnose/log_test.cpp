@@ -7,12 +7,14 @@
 namespace willfit {
 namespace {
 
-const std::string clean_log =
-    "Traceback (most recent call last):\n" + frame("a/model.py", "forward", "out = logits.float()") + refusal(2, 22);
+std::string clean_log() {
+  return "Traceback (most recent call last):\n" + frame("a/model.py", "forward", "out = logits.float()") +
+         refusal(2, 22);
+}
 
 std::string each_line(std::string_view before, std::string_view after) {
   std::string log;
-  for (const std::string& line : split(clean_log, "\n")) log += text("{}{}{}", before, line, after);
+  for (const std::string& line : split(clean_log(), "\n")) log += text("{}{}{}", before, line, after);
   return log;
 }
 
@@ -30,7 +32,7 @@ TEST(Log, IsReadThroughPrefixesAndColours) {
   }
   expect_as_clean(each_line("", "\r\n"));
   expect_as_clean(each_line("", " "));
-  expect_as_clean(" 10%|#  | 1/9 [00:01<00:09, 1.0s/it]\r" + clean_log);
+  expect_as_clean(" 10%|#  | 1/9 [00:01<00:09, 1.0s/it]\r" + clean_log());
 }
 
 TEST(Log, IsReadThroughWrappedLinesAndMissingEnds) {
@@ -63,15 +65,16 @@ TEST(Log, KeepsOneRanksFramesApartFromAnothers) {
 TEST(Log, OfAnyLengthKeepsAFailureAtAnyPlace) {
   const std::string filler(MiB + MiB / 4, '.');
   for (size_t shift = 0; shift < 220; shift += 37) {
-    expect_as_clean(filler.substr(shift) + "\n" + clean_log + filler);
+    expect_as_clean(text("{}\n{}{}", filler.substr(shift), clean_log(), filler));
   }
   const std::string lines(MiB + MiB / 4, '\n');
-  EXPECT_EQ(diagnose_text(lines + clean_log + lines).where, text("run.log:{}", lines.size() + 4));
+  EXPECT_EQ(diagnose_text(lines + clean_log() + lines).where, text("run.log:{}", lines.size() + 4));
 }
 
 TEST(Sieve, KeepsLittleOfALogThatFailsAllTheTime) {
   Sieve sieve;
-  for (int i = 0; i < 20'000; ++i) sieve.feed(clean_log);
+  const std::string failure = clean_log();
+  for (int i = 0; i < 20'000; ++i) sieve.feed(failure);
   size_t kept = 0;
   for (const Excerpt& excerpt : sieve.finish()) kept += excerpt.bytes.size();
   EXPECT_LT(kept, 4 * MiB);

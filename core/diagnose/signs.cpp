@@ -189,6 +189,12 @@ bool is_confirmed(const Log& log, const Wording& wording, size_t offset) {
   return wording.near.empty() || around.has(wording.near);
 }
 
+int64_t count_echoes(const std::vector<Sign>& signs, const Sign& first) {
+  return std::ranges::count_if(signs, [&](const Sign& sign) {
+    return sign.symptom == echo || (sign.symptom == timed_out && first.symptom != timed_out);
+  });
+}
+
 // Whether a sign is a fuller report of the same event.
 bool says_more(const Log& log, const Sign& sign, const Sign& first) {
   constexpr size_t same_event = 40;  // lines
@@ -273,8 +279,8 @@ std::optional<LoggedFailure> first_failure(const Log& log, const std::vector<Sig
 
   constexpr int64_t most_tried = 16;
   LoggedFailure failure{.sign = first, .traceback = traceback_before(log, first.line)};
+  failure.echoes = count_echoes(signs, first);
   for (const Sign& sign : signs) {
-    failure.echoes += sign.symptom == echo || (sign.symptom == timed_out && first.symptom != timed_out) ? 1 : 0;
     if (sign.symptom != first.symptom || sign.line <= first.line) continue;
     if (++failure.repeats > most_tried || failure.traceback.size() > 1) continue;
     // A message is often printed before its traceback too.

@@ -19,9 +19,17 @@ struct ZeroLayout {
   bool offloads_parameters = false;
 };
 
+std::string label_of(ZeroLayout layout) {
+  std::string_view offload;
+  if (layout.offloads_parameters) offload = " with offload";
+  if (layout.offloads_optimizer)
+    offload = layout.offloads_parameters ? " with all offloaded" : " with optimizer offload";
+  return text("ZeRO-{}{}", layout.stage, offload);
+}
+
 Move to_zero(const Offer& offer, ZeroLayout to) {
   const Zero* now = offer.job.parallelism.as<Zero>();
-  Move move{.label = text("ZeRO-{}", to.stage)};
+  Move move{.label = label_of(to)};
   if (!now || now->stage != to.stage) move.changes.push_back({zero_name(offer, "stage"), to.stage});
   const auto place = [&](std::string_view what, bool wanted, bool is_so) {
     if (wanted != is_so) {
@@ -30,15 +38,12 @@ Move to_zero(const Offer& offer, ZeroLayout to) {
   };
   place("optimizer", to.offloads_optimizer, now && now->offloads_optimizer);
   place("param", to.offloads_parameters, now && now->offloads_parameters);
-  if (to.offloads_optimizer || to.offloads_parameters) {
-    const bool both = to.offloads_optimizer && to.offloads_parameters;
-    move.label += both ? " with all offloaded" : to.offloads_optimizer ? " with optimizer offload" : " with offload";
-  }
   if (to.offloads_optimizer && !(now && now->offloads_optimizer)) move.note = offload_note;
   // The roofline has the traffic of offload, and not the CPU's work or the waits for each layer.
   move.slows = !move.note.empty() || (to.offloads_parameters && !(now && now->offloads_parameters));
   // Without this, stage 3 saves shards and no model.
-  if (to.stage == 3 && !(now && (now->stage == 3 || now->gathers_to_save))) {
+  const bool saving_is_chosen = now && (now->stage == 3 || now->gathers_to_save);
+  if (to.stage == 3 && !saving_is_chosen) {
     move.changes.push_back({zero_name(offer, "stage3_gather_16bit_weights_on_model_save"), true});
   }
   // DeepSpeed casts the weights to fp32 unless Trainer asks for 16 bits.

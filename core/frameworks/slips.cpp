@@ -57,7 +57,8 @@ bool is_within_slips(std::string_view a, std::string_view b, int slips) {
 int slips_allowed(std::string_view name) {
   const size_t letters = name.substr(name.rfind('.') + 1).size();
   if (letters < 6) return 0;
-  return letters < 12 ? 1 : static_cast<int>(letters < 22 ? 2 : 3);
+  if (letters < 12) return 1;
+  return letters < 22 ? 2 : 3;
 }
 
 std::string nearest_name(const std::string& written, const std::vector<std::string>& names) {

@@ -40,7 +40,7 @@ TEST(Indices, AWeightSetsItsShardsEpochsAndTheBlendIsPrivateWithoutAFolder) {
   const Demand demand{1, 500, 10};
   const Indices indices = size_indices(shards, demand, {});
   EXPECT_EQ(indices.epochs, 5);
-  EXPECT_EQ(indices.own, 2 * 4 * 30 + int64_t{10} * 500);
+  EXPECT_EQ(indices.own, 2 * 4 * 30 + 10 * 500);
   EXPECT_EQ(size_indices(shards, demand, {.blend_has_margin = true}).own, 2 * 4 * 30 + 10 * 503);
   EXPECT_EQ(size_indices(shards, demand, {.caches_blend = true}).cached, indices.cached + int64_t{10} * 500);
 }

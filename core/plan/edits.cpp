@@ -12,7 +12,7 @@
 namespace willfit {
 namespace {
 
-const std::string the_command = "the command";
+constexpr const char* the_command = "the command";
 constexpr std::array side_prefixes{"deepspeed", "accelerate", "fsdp_config"};
 // In a script, these may stand for a whole call, such as `model.gradient_checkpointing_enable()`.
 constexpr std::string_view may_be_calls =
@@ -293,7 +293,7 @@ std::string Editor::main_file(const Edits& edits) const {
     }
     return file_of(words_.back().provenance.where);
   }
-  const std::string script = file_of(job_.calls.job.where.empty() ? job_.calls.load.where : job_.calls.job.where);
+  std::string script = file_of(job_.calls.job.where.empty() ? job_.calls.load.where : job_.calls.job.where);
   const bool edits_script = std::ranges::any_of(
       edits, [&](const Value::Map& edit) { return *Value(edit).find("file")->get<std::string>() == script; });
   const bool is_given = std::ranges::count(request_.files, script) > 0;

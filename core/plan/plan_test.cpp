@@ -149,7 +149,9 @@ TEST(Plan, FewerWorkersAreNeverFree) {
   const Advice advice = advise(request);
   ASSERT_THAT(advice.plans, Not(IsEmpty()));
   for (const Plan& each : advice.plans) {
-    if (changed(each, "dataloader_num_workers") >= 0) EXPECT_THAT(each.notes, Contains(HasSubstr("starve")));
+    if (changed(each, "dataloader_num_workers") >= 0) {
+      EXPECT_THAT(each.notes, Contains(HasSubstr("starve")));
+    }
   }
   EXPECT_THAT(advice.otherwise, Contains(StartsWith("Keep every data worker")));
 }

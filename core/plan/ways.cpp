@@ -132,7 +132,7 @@ Tried try_way(Workshop& workshop, const Request& request, const Way& way) {
   return {found};
 }
 
-std::string half_dtype(const Reading& reading) { return reading.gpu.compute_capability >= 80 ? "bfloat16" : "float16"; }
+const char* half_dtype(const Reading& reading) { return reading.gpu.compute_capability >= 80 ? "bfloat16" : "float16"; }
 
 std::string largest_that_trains(Workshop& workshop, const Request& request, const Reading& reading) {
   for (const std::string& model : smaller_siblings(reading.model, workshop.sources)) {
@@ -140,10 +140,12 @@ std::string largest_that_trains(Workshop& workshop, const Request& request, cons
     Trials trials(workshop, request_of(request, way, model), {});
     const std::optional<Estimate>& then = trials.probe({}).estimate;
     if (!then || !trials.fits({})) continue;
+    const std::optional<Estimate>& confirmed = trials.confirm({}).estimate;
+    if (!confirmed) continue;
     return text(
         "The largest model of the family that trains here with QLoRA in TRL, on rows of {} tokens, is {}: it "
         "needs {}.",
-        with_commas(then->reading.job.rows.tokens), model, describe_need(*trials.confirm({}).estimate));
+        with_commas(then->reading.job.rows.tokens), model, describe_need(*confirmed));
   }
   return {};
 }
@@ -153,8 +155,8 @@ std::string largest_that_trains(Workshop& workshop, const Request& request, cons
 void find_ways(Workshop& workshop, Request request, Advice& advice) {
   const Reading& reading = advice.given.reading;
   // Without a limit, offload would let any model train on any card.
-  const int64_t usual_ram =
-      std::max<int64_t>(std::bit_ceil<uint64_t>(ceil_div(reading.gpu.capacity, GiB)) * 2 * reading.cards.size(), 32);
+  const auto card_gib = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(ceil_div(reading.gpu.capacity, GiB))));
+  const int64_t usual_ram = std::max<int64_t>(2 * card_gib * std::ssize(reading.cards), 32);
   if (reading.host_ram == 0) request.host_ram = text("{}GiB", usual_ram);
   std::vector<Way> ways = ways_to_run(reading, reading.model, half_dtype(reading));
   for (Way& way : ways_to_train(reading, reading.model, half_dtype(reading))) ways.push_back(std::move(way));

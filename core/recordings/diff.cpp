@@ -110,9 +110,10 @@ std::optional<WorkerCost> worker_cost(const std::vector<Column>& columns) {
   if (fewest->is_check != most->is_check || fewest->node_ranks != most->node_ranks) return std::nullopt;
   const int64_t bytes = (most->ram_with_workers - fewest->ram_with_workers) / (most->workers - fewest->workers);
   const std::string cost = bytes >= MiB ? "costs about " + format_bytes(bytes) + " of RAM" : "shows no cost in RAM";
-  return WorkerCost{std::max<int64_t>(bytes, 0), text("A data worker {}: a node holds {} with {}, and {} with {}.",
-                                                      cost, format_bytes(fewest->ram_with_workers), fewest->workers,
-                                                      format_bytes(most->ram_with_workers), most->workers)};
+  return WorkerCost{std::max<int64_t>(bytes, 0),
+                    text("A data worker {}: while they work, a node holds {} with {}, and {} with {}.", cost,
+                         format_bytes(fewest->ram_with_workers), fewest->workers, format_bytes(most->ram_with_workers),
+                         most->workers)};
 }
 
 // Of the column that is furthest from the first. Empty where that is under 1%.

@@ -124,7 +124,7 @@ void offer_recomputation(Offer& offer) {
     ladder.push_back({text("recomputation of {} layers in each stage", some),
                       {{granularity, "full"}, {method, "block"}, {count, some}}});
   }
-  Move all{"full recomputation", {{granularity, "full"}, {method, "uniform"}, {count, 1}}};
+  const Move all{"full recomputation", {{granularity, "full"}, {method, "uniform"}, {count, 1}}};
   offer.moves.repairs.push_back(all);
   ladder.push_back(all);
   if (offer.settings.is_on("recompute_activations")) {  // it forces the selective kind

@@ -7,7 +7,7 @@ namespace {
 
 void offer_liger(Offer& offer) {
   const Job& job = offer.job;
-  Move liger = noting(move_to("use_liger_kernel", true), "It needs the package liger-kernel.");
+  const Move liger = noting(move_to("use_liger_kernel", true), "It needs the package liger-kernel.");
   if (!job.code.fuses_norm && offer.has("transformers", {4, 45})) offer.save(liger);
   // Until 0.25, these losses have a switch of their own.
   const bool is_dpo = job.preference && job.preference->kind == Preference::Kind::pairs &&

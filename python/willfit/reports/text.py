@@ -67,15 +67,16 @@ def fullest_stage(gpu: Answer) -> Answer | None:
 def gpu_sentence(answer: Answer) -> str:
     gpu = answer["gpu"]
     need, capacity = needs(gpu["low_bytes"], best_need(gpu), gpu["high_bytes"]), gib(gpu["capacity_bytes"])
+    card = "card" if gpu["name"].lower().endswith(("gib", "mib")) else gpu["name"]  # one given only by its capacity
     if stage := fullest_stage(gpu):
-        return f"each GPU of the fullest stage, {stage['first']}, needs {need}, and the {gpu['name']} has {capacity}."
+        return f"each GPU of the fullest stage, {stage['first']}, needs {need}, and the {card} has {capacity}."
     if gpu["index"] is not None:
-        return f"the fullest card, GPU {gpu['index']}, needs {need}, and that {gpu['name']} has {capacity}."
+        return f"the fullest card, GPU {gpu['index']}, needs {need}, and that {card} has {capacity}."
     who = "each GPU" if answer["job"]["ranks"] > 1 else "the job"
     if gpu["need_parts"]:
         cards = "cards" if answer["job"]["ranks"] > 1 else "a card"
-        return f"the engine needs {cards} of {need}, and the {gpu['name']} has {capacity}."
-    return f"{who} needs {need}, and the {gpu['name']} has {capacity}."
+        return f"the engine needs {cards} of {need}, and the {card} has {capacity}."
+    return f"{who} needs {need}, and the {card} has {capacity}."
 
 
 def host_sentence(answer: Answer) -> str:

@@ -8,6 +8,7 @@ import re
 import resource
 import shutil
 import signal
+import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -31,6 +32,11 @@ class Ending(NamedTuple):
     signal: int  # that ended the job, or 0
     stopped_by: int = 0  # a signal from outside that asked it to stop
     largest_process: int = 0
+
+
+def own_peak_kib() -> int:
+    """Unlike getrusage's, this peak leaves out the program that started this one."""
+    return int(Path("/proc/self/status").read_text(errors="replace").partition("VmHWM:")[2].split()[0])
 
 
 def signal_name(number: int) -> str:
@@ -134,7 +140,7 @@ class Job:
                 code = os.waitstatus_to_exitcode(status)
                 stopped_by = stopped_by or min(signal.sigpending() & ASKS_TO_STOP, default=0)
                 # The kernel's count starts from what this process held when it started the job.
-                is_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+                is_own = usage.ru_maxrss > own_peak_kib()
                 largest = usage.ru_maxrss * 1024 if is_own else 0
                 return Ending(code if code >= 0 else 128 - code, max(-code, 0), stopped_by, largest)
             if pid == 0 and (info := signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})).si_signo != signal.SIGCHLD:
@@ -155,4 +161,9 @@ def end_like(ending: Ending) -> int:
             signal.signal(ending.signal, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {ending.signal})
         os.kill(os.getpid(), ending.signal)
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        sys.stderr = None  # Python would try again as it exits, and make the status 120
     return ending.status
