@@ -134,9 +134,8 @@ void use_job(const Clues& clues, GivenJob& job, Sources& sources, Diagnosis& dia
   if (diagnosis.limit == Limit::host) weigh_host(estimate, diagnosis);
   lead_with_finding(estimate, diagnosis);
   if (diagnosis.limit == Limit::gpu) {
-    diagnosis.evidence.push_back(text("The job needs about {} on a card, and the {} has {}.",
-                                      format_bytes(estimate.need.best), estimate.reading.gpu.name,
-                                      format_bytes(estimate.reading.gpu.capacity)));
+    diagnosis.evidence.push_back(text("The job needs about {} on a card, and this one has {}.",
+                                      format_bytes(estimate.need.best), format_bytes(estimate.reading.gpu.capacity)));
   }
 }
 
