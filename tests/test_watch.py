@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from watched import GIB, MIB, script, start, summary, wait_until, watch
+from willfit.watching.job import own_peak
 from willfit.watching.machine import Machine
 
 COUNTS_SIGNALS = """
@@ -148,6 +149,11 @@ def test_a_spike_between_samples_is_noted(tmp_path):
         tmp_path, sys.executable, "-c", "import time; time.sleep(0.5); b'x' * 2**28", options=("--interval", "600")
     )
     assert "Between two samples, one process reached 2" in done.stderr
+
+
+def test_a_kernel_that_tells_no_peak_is_no_fault(monkeypatch):
+    monkeypatch.setattr("willfit.watching.processes.read", lambda path: b"VmRSS:\t 100 kB\n")
+    assert own_peak() == 0
 
 
 def test_a_leak_is_warned_of_before_it_kills_and_named_after(tmp_path, willfit):

@@ -14,6 +14,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from willfit.watching.processes import KIB, sizes_in
+
 PASSED_ON = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
     *(signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT, signal.SIGURG, signal.SIGXCPU, signal.SIGABRT),
@@ -34,9 +36,9 @@ class Ending(NamedTuple):
     largest_process: int = 0
 
 
-def own_peak_kib() -> int:
-    """Unlike getrusage's, this peak leaves out the program that started this one."""
-    return int(Path("/proc/self/status").read_text(errors="replace").partition("VmHWM:")[2].split()[0])
+def own_peak() -> int:
+    """Unlike getrusage's, this peak leaves out the program that started this one. 0 where the kernel has none."""
+    return sizes_in("/proc/self/status").get(b"VmHWM", 0)
 
 
 def signal_name(number: int) -> str:
@@ -140,8 +142,8 @@ class Job:
                 code = os.waitstatus_to_exitcode(status)
                 stopped_by = stopped_by or min(signal.sigpending() & ASKS_TO_STOP, default=0)
                 # The kernel's count starts from what this process held when it started the job.
-                is_own = usage.ru_maxrss > own_peak_kib()
-                largest = usage.ru_maxrss * 1024 if is_own else 0
+                peak = usage.ru_maxrss * KIB
+                largest = peak if peak > own_peak() else 0
                 return Ending(code if code >= 0 else 128 - code, max(-code, 0), stopped_by, largest)
             if pid == 0 and (info := signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})).si_signo != signal.SIGCHLD:
                 stopped_by = min(self.pass_on(info) & ASKS_TO_STOP, default=stopped_by)
