@@ -134,10 +134,16 @@ def saving_lines(advice: Answer, arguments: list[str], terminal: Terminal) -> li
     return lines
 
 
-def dead_ends(advice: Answer, terminal: Terminal, with_reasons: bool) -> list[str]:
+def sort_dead_ends(advice: Answer) -> tuple[list[str], list[str], list[tuple[str, str]]]:
+    """Plain sentences, changes with their need, and changes that crash, each with its reason."""
     crashing = [line.partition(CRASHES)[::2] for line in advice["not_enough"] if CRASHES in line]
     figures = [line for line in advice["not_enough"] if " -> " in line and CRASHES not in line]
     reasons = [line for line in advice["not_enough"] if " -> " not in line]
+    return reasons, figures, crashing
+
+
+def dead_ends(advice: Answer, terminal: Terminal, with_reasons: bool) -> list[str]:
+    reasons, figures, crashing = sort_dead_ends(advice)
     lines = []
     if figures or reasons:
         lines.append("Not enough on their own" if advice["kind"] != "ways" else "These do not fit")

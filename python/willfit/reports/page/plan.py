@@ -83,17 +83,13 @@ def overview(advice: Answer, labels: list[str]) -> Html | None:
 
 
 def dead_ends(advice: Answer) -> Content:
-    def pairs(lines: list[str], separator: str) -> list[tuple[str, str]]:
-        return [line.partition(separator)[::2] for line in lines if separator in line]
-
-    crashing = pairs(advice["not_enough"], plan_text.CRASHES)
-    rest = [line for line in advice["not_enough"] if plan_text.CRASHES not in line]
-    figures = [[tag("code", idea), need] for idea, need in pairs(rest, " -> ")]
+    reasons, needs, crashing = plan_text.sort_dead_ends(advice)
+    figures = [[tag("code", idea), need] for idea, _, need in (line.partition(" -> ") for line in needs)]
     title = "These do not fit" if advice["kind"] == "ways" else "Not enough on their own"
     return widgets.columns(
         card(
             title,
-            *widgets.paragraphs(line for line in rest if " -> " not in line),
+            *widgets.paragraphs(reasons),
             widgets.table(["Change", "Need"], figures),
         ),
         card(
