@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,25 @@ class Module;
 struct Blueprint;
 
 enum class Activation : uint8_t { silu, gelu, gelu_written_out, quick_gelu, relu };
+
+// How one layer mixes its tokens, as far as a cache for it must know. Sizes count values, not bytes.
+struct Mixer {
+  enum class Kind : uint8_t {
+    attention,  // keys and values of `heads` x `width` for each token
+    latent,     // one vector of `width` for each token, from which every head's keys and values are made
+    recurrent,  // Mamba or linear attention: a state of fixed size for each row
+    none,       // the layer has only an MLP, or reads an earlier layer's cache
+  };
+
+  Kind kind = Kind::attention;
+  int64_t heads = 0;
+  int64_t width = 0;
+  int64_t window = 0;       // the tokens that it looks back, or the length of its chunks; 0 for all
+  int64_t index_width = 0;  // the key for each token by which sparse attention picks tokens
+  int64_t compression = 1;  // tokens that share one entry
+  int64_t convolution = 0;  // channels x (kernel - 1)
+  int64_t state = 0;
+};
 
 // A model's shapes and options, from its config.json and its class's defaults.
 struct Architecture {
@@ -72,14 +92,16 @@ struct Architecture {
   bool uses_cache = true;
   int64_t window = 0;
   std::vector<bool> window_in_layer;
+  std::vector<Mixer> mixers;  // one for each layer
+  int64_t draft_layers = 0;   // for multi-token prediction: in the checkpoint, and built only by engines
   Experts experts;
   std::optional<Vision> vision;
   int64_t scores = 0;  // the width of a `score` head in place of the language model's
   DType checkpoint_dtype = DType::float32;
   std::string lora_targets = "q_proj v_proj";  // PEFT's default; empty where it has none
 
-  // Builds everything below the head.
-  std::unique_ptr<Module> (*build_body)(const Blueprint&) = nullptr;
+  // Builds everything below the head. It captures the shapes that only its family needs.
+  std::function<std::unique_ptr<Module>(const Blueprint&)> build_body;
   std::string body_name = "model";
 };
 

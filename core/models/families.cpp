@@ -9,11 +9,9 @@ namespace willfit {
 namespace {
 
 constexpr std::array all_families{
-    Family{"gemma2", read_gemma2},   Family{"gemma3", read_gemma3},           Family{"gemma3_text", read_gemma3_text},
-    Family{"gpt2", read_gpt2},       Family{"gpt_bigcode", read_gpt_bigcode}, Family{"llama", read_llama},
-    Family{"mistral", read_mistral}, Family{"mixtral", read_mixtral},         Family{"phi3", read_phi3},
-    Family{"qwen2", read_qwen2},     Family{"qwen2_5_vl", read_qwen2_5_vl},   Family{"qwen2_vl", read_qwen2_vl},
-    Family{"qwen3", read_qwen3},     Family{"qwen3_moe", read_qwen3_moe},
+#define WILLFIT_FAMILY(type, reader) Family{type, reader},
+#include "models/families.def"
+#undef WILLFIT_FAMILY
 };
 
 const Family& find_family(const ModelConfig& config) {
@@ -43,6 +41,13 @@ void check_shapes(const Architecture& model, const ModelConfig& config) {
 
 }  // namespace
 
+std::vector<Mixer> plain_mixers(const Architecture& model) {
+  std::vector<Mixer> mixers(model.layers, {.heads = model.key_heads, .width = model.head_width});
+  for (size_t i = 0; i < model.window_in_layer.size(); ++i)
+    mixers[i].window = model.window_in_layer[i] ? model.window : 0;
+  return mixers;
+}
+
 std::span<const Family> families() { return all_families; }
 
 Architecture read_architecture(const ModelConfig& config) {
@@ -60,6 +65,7 @@ Architecture read_architecture(const ModelConfig& config) {
   if (dtype == "bfloat16") model.checkpoint_dtype = DType::bfloat16;
   if (dtype == "float16") model.checkpoint_dtype = DType::float16;
   check_shapes(model, config);
+  if (model.mixers.empty()) model.mixers = plain_mixers(model);
   return model;
 }
 

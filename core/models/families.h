@@ -15,22 +15,14 @@ struct Family {
 
 std::span<const Family> families();
 
+// Attention in every layer, with the model's heads and windows. A family whose layers differ starts from these.
+std::vector<Mixer> plain_mixers(const Architecture& model);
+
 // Refuses a type, or a kind of checkpoint, that is not modelled.
 Architecture read_architecture(const ModelConfig& config);
 
-Architecture read_gemma2(const ModelConfig& config);
-Architecture read_gemma3(const ModelConfig& config);
-Architecture read_gemma3_text(const ModelConfig& config);
-Architecture read_gpt2(const ModelConfig& config);
-Architecture read_gpt_bigcode(const ModelConfig& config);
-Architecture read_llama(const ModelConfig& config);
-Architecture read_mistral(const ModelConfig& config);
-Architecture read_mixtral(const ModelConfig& config);
-Architecture read_phi3(const ModelConfig& config);
-Architecture read_qwen2(const ModelConfig& config);
-Architecture read_qwen2_5_vl(const ModelConfig& config);
-Architecture read_qwen2_vl(const ModelConfig& config);
-Architecture read_qwen3(const ModelConfig& config);
-Architecture read_qwen3_moe(const ModelConfig& config);
+#define WILLFIT_FAMILY(type, reader) Architecture reader(const ModelConfig& config);
+#include "models/families.def"
+#undef WILLFIT_FAMILY
 
 }  // namespace willfit

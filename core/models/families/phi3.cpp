@@ -8,7 +8,7 @@
 namespace willfit {
 namespace {
 
-Slot body(const Blueprint& plan) {
+Slot phi3_body(const Blueprint& plan) {
   const auto layer = [&](int i) {
     return decoder_layer(plan, {.attention = fused_attention(plan, i), .mlp = fused_gated_mlp(plan)});
   };
@@ -28,7 +28,7 @@ Architecture read_phi3(const ModelConfig& config) {
   model.residual_dropout = config.number("resid_pdrop", 0) > 0;
   read_window(config, model, 0, [](int64_t) { return true; });
   model.lora_targets.clear();
-  model.build_body = body;
+  model.build_body = phi3_body;
   return model;
 }
 
