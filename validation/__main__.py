@@ -22,8 +22,10 @@ from validation import (
     self_check,
     snapshots,
     stacks,
+    usual_jobs,
     zero,
 )
+from validation.model_types import model_types
 from validation.simulation import OfflineSources, request_of
 from validation.tracing import TraceError, Tracer
 from willfit.errors import WillfitError
@@ -41,10 +43,12 @@ def run_environment(options: argparse.Namespace) -> bool:
 def run_compare(options: argparse.Namespace) -> bool:
     stack = stack_of(options)
     with Tracer(stack) as tracer:
-        if options.seed is None:
+        if options.draw is None:
             comparison = compare.compare(request_of(options.words), OfflineSources(), stack, tracer, with_tensors=True)
         else:
-            job = differential.runnable_job(options.seed, stack)
+            job = differential.runnable_job(options.draw, stack)
+            if job is None:
+                raise SystemExit(f"the stack {stack.name} runs no job of {options.draw}")
             print(json.dumps(job.config), shlex.join(job.command), "", sep="\n")
             comparison = differential.compare_job(job, stack, tracer, with_tensors=True)
     print(compare.describe(comparison, options.phase))
@@ -53,7 +57,19 @@ def run_compare(options: argparse.Namespace) -> bool:
 
 def run_differential(options: argparse.Namespace) -> bool:
     chosen = [stack_of(options, name) for name in options.stacks]
-    return differential.run(chosen, range(options.first_seed, options.first_seed + options.jobs), options.allow)
+    numbers = range(options.first_draw, options.first_draw + options.draws)
+    draws = [f"{name}:{number}" for name in options.types or model_types() for number in numbers]
+    return differential.run(chosen, draws, options.known)
+
+
+def run_types(options: argparse.Namespace) -> bool:
+    changes = dict(change.split("=", 1) for change in options.changes)
+    jobs = {
+        f"{name} {kind}": usual_jobs.usual_job(name, kind, options.draw, changes)
+        for name in options.types or model_types()
+        for kind in options.jobs
+    }
+    return usual_jobs.run(jobs, stack_of(options), options.workers, options.tensors)
 
 
 def run_trace(options: argparse.Namespace) -> bool:
@@ -145,16 +161,25 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
     sub = command("compare", run_compare, "show one job's peaks and tensors from both sides")
-    sub.add_argument("--seed", type=int, help="a job of the differential test")
+    sub.add_argument("--draw", metavar="TYPE:N", help="a job of the differential test")
     sub.add_argument("--phase", help="whose tensors to show (default: the one that differs most)")
     sub.add_argument("words", nargs=argparse.REMAINDER, metavar="check ... -- COMMAND")
 
     sub = command("differential", run_differential, "compare seeded random jobs", uses_stack=False)
     sub.add_argument("--stacks", nargs="+", default=["traced", "newest"])
     sub.add_argument("--torch", help="another version of torch than the stacks'")
-    sub.add_argument("--jobs", type=int, default=40)
-    sub.add_argument("--first-seed", type=int, default=0)
-    sub.add_argument("--allow", type=int, default=0, help="how many may differ")
+    sub.add_argument("types", nargs="*", metavar="TYPE", help="default: all")
+    sub.add_argument("--draws", type=int, default=1, help="for each type")
+    sub.add_argument("--first-draw", type=int, default=0)
+    sub.add_argument("--known", nargs="+", default=[], metavar="TYPE:N", help="draws that may differ")
+
+    sub = command("types", run_types, "compare each model type under SFT, SFT with LoRA, and generate")
+    sub.add_argument("types", nargs="*", metavar="TYPE", help="default: all")
+    sub.add_argument("--jobs", nargs="+", choices=usual_jobs.KINDS, default=usual_jobs.KINDS)
+    sub.add_argument("--set", dest="changes", action="append", default=[], metavar="FLAG=VALUE", help="for each job")
+    sub.add_argument("--draw", type=int, help="takes random shapes from this seed, and not the usual ones")
+    sub.add_argument("--tensors", nargs="?", const="", metavar="PHASE", help="lists those of each job that differs")
+    sub.add_argument("--workers", type=int, default=1, help="tracers, side by side")
     return parser
 
 

@@ -30,8 +30,8 @@ class Comparison(NamedTuple):
         errors = self.errors()
         return max(errors, key=lambda phase: abs(errors[phase]))
 
-    def agrees(self) -> bool:
-        return abs(self.errors()[self.worst_phase()]) <= TOLERANCE
+    def agrees(self, tolerance: float = TOLERANCE) -> bool:
+        return abs(self.errors()[self.worst_phase()]) <= tolerance
 
 
 def roomy_cards(command: Sequence[str]) -> str:

@@ -1,16 +1,20 @@
 """Random jobs through willfit and through the real frameworks. Every phase's peak must agree."""
 
+import random
 import shlex
-from collections.abc import Iterable
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from validation.compare import TOLERANCE, Comparison, compare, roomy_cards
-from validation.random_jobs import MODEL_TYPES, RandomJob, random_job
+from validation.compare import TOLERANCE, Comparison, compare, describe, roomy_cards
+from validation.random_jobs import RandomJob, random_job
 from validation.simulation import OfflineSources
 from validation.stacks import Stack
 from validation.tracing import TraceError, Tracer
 from willfit import _core
+from willfit.errors import WillfitError
 from willfit.request import Request
+
+ATTEMPTS = 12
 
 
 def request_for(job: RandomJob) -> Request:
@@ -24,43 +28,68 @@ def request_for(job: RandomJob) -> Request:
     )
 
 
-def runnable_job(seed: int, stack: Stack) -> RandomJob:
-    """Draws again where willfit says that this stack refuses the job."""
-    job = random_job(seed)
+def refusals(job: RandomJob, stack: Stack) -> list[str]:
+    """Why willfit says that this stack would not run the job."""
     request = request_for(job)._replace(versions=stack.requirements, gpus=roomy_cards(job.command))
     findings = _core.check(request, OfflineSources({"random": job.config}))["findings"]
-    refused = any(finding["severity"] == "error" for finding in findings)
-    return runnable_job(seed + 100_000 * len(MODEL_TYPES), stack) if refused else job
+    return [finding["code"] for finding in findings if finding["severity"] == "error"]
+
+
+def runnable_job(draw: str, stack: Stack) -> RandomJob | None:
+    """A draw is named TYPE:N and seeded by its name, so that it stays the same job when other types are added."""
+    rng = random.Random(draw)
+    jobs = (random_job(draw.partition(":")[0], rng) for _ in range(ATTEMPTS))
+    return next((job for job in jobs if not refusals(job, stack)), None)
 
 
 def compare_job(job: RandomJob, stack: Stack, tracer: Tracer, with_tensors: bool = False) -> Comparison:
     return compare(request_for(job), OfflineSources({"random": job.config}), stack, tracer, with_tensors)
 
 
-def differing_seeds(stack: Stack, seeds: Iterable[int]) -> list[int]:
-    differing = []
+def differing(jobs: Mapping[str, RandomJob], stack: Stack, tolerance: float, tensors: str | None = None) -> list[str]:
+    """Prints a line for each job. With `tensors`, a phase or "" for the worst, also what only one side has."""
+    found = []
     with Tracer(stack) as tracer:
-        for seed in seeds:
-            job = runnable_job(seed, stack)
+        for name, job in jobs.items():
             try:
-                comparison = compare_job(job, stack, tracer)
-                agrees, phase = comparison.agrees(), comparison.worst_phase()
+                comparison = compare_job(job, stack, tracer, tensors is not None)
+                agrees, phase = comparison.agrees(tolerance), comparison.worst_phase()
                 outcome = f"{comparison.errors()[phase]:+.2f}% in {phase}"
-            except TraceError as error:
-                agrees, outcome = False, f"no trace: {str(error).strip().splitlines()[-1][:200]}"
-            detail = "" if agrees else f"  DIFFERS\n    {shlex.join(job.command)}"
-            print(f"{stack.name} seed {seed} {job.config['model_type']}: {outcome}{detail}", flush=True)
+                detail = describe(comparison, tensors)
+            except (TraceError, WillfitError) as error:
+                agrees, detail = False, str(error).strip()
+                outcome = f"stopped: {detail.splitlines()[-1][:200]}"
+            lines = [f"{stack.name} {name}: {outcome}"]
             if not agrees:
-                differing.append(seed)
-    return differing
+                found.append(name)
+                lines = [f"{lines[0]}  DIFFERS", f"    {shlex.join(job.command)}"]
+            if tensors or (tensors is not None and not agrees):
+                lines += [detail, ""]
+            print("\n".join(lines), flush=True)
+    return found
 
 
-def run(stacks: list[Stack], seeds: range, allowed: int) -> bool:
-    """The seeds are dealt out among the stacks, which run side by side."""
+def deal(draws: list[str], stacks: list[Stack]) -> list[dict[str, RandomJob]]:
+    """A draw's name picks its stack. Where that one is too old for the type, another takes it."""
+    shares: dict[str, dict[str, RandomJob]] = {stack.name: {} for stack in stacks}
+    for draw in draws:
+        for stack in random.Random(f"stack of {draw}").sample(stacks, len(stacks)):
+            if job := runnable_job(draw, stack):
+                shares[stack.name][draw] = job
+                break
+        else:
+            print(f"{draw}: no stack runs it")
+    return list(shares.values())
+
+
+def run(stacks: list[Stack], draws: list[str], known: list[str]) -> bool:
+    """The stacks run side by side."""
+    shares = deal(draws, stacks)
     with ThreadPoolExecutor(len(stacks)) as pool:
-        results = list(pool.map(differing_seeds, stacks, [seeds[i :: len(stacks)] for i in range(len(stacks))]))
-    differing = [f"{stack.name} {seed}" for stack, found in zip(stacks, results, strict=True) for seed in found]
-    print(f"{len(differing)} of {len(seeds)} jobs differ by over {TOLERANCE}% in some phase", *differing, sep="\n  ")
-    if differing:
-        print("To see a gap: python -m validation compare --stack STACK --seed SEED")
-    return len(seeds) > 0 and len(differing) <= allowed
+        results = list(pool.map(lambda jobs, stack: differing(jobs, stack, TOLERANCE), shares, stacks))
+    found = {draw: stack for stack, names in zip(stacks, results, strict=True) for draw in names}
+    count = sum(map(len, shares))
+    print(f"{len(found)} of {count} jobs differ by over {TOLERANCE}% in some phase")
+    for draw, stack in found.items():
+        print(f"  python -m validation compare --stack {stack.name} --draw {draw}")
+    return count > 0 and found.keys() <= set(known)

@@ -2,119 +2,24 @@
 
 import json
 import random
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-Config = dict[str, Any]
+from validation.model_types import config_of, model_types
+from validation.model_types.keys import Config
 
 
 class RandomJob(NamedTuple):
-    seed: int
     config: Config
     command: list[str]
     prompt: int | None = None  # its tokens, in a job that generates
     image_size: str = ""
 
 
-def llama_keys(rng: random.Random) -> Config:
-    heads, width = rng.choice([4, 8]), rng.choice([64, 96, 128])
-    return {
-        "vocab_size": rng.choice([2048, 16000, 50304]),
-        "hidden_size": heads * width,
-        "intermediate_size": 64 * rng.randint(8, 64),
-        "num_hidden_layers": rng.randint(2, 4),
-        "num_attention_heads": heads,
-        "num_key_value_heads": heads // rng.choice([1, 2, 4]),
-        "head_dim": width,
-        "max_position_embeddings": 4096,
-        "tie_word_embeddings": rng.random() < 0.4,
-        "attention_dropout": rng.choice([0.0, 0.0, 0.1]),
-    }
-
-
-def window(rng: random.Random) -> Config:
-    return {"sliding_window": rng.choice([128, 4096])}
-
-
-def gpt_keys(rng: random.Random) -> Config:
-    keys, dropout = llama_keys(rng), rng.choice([0.0, 0.1])
-    return {
-        "vocab_size": keys["vocab_size"],
-        "n_embd": keys["hidden_size"],
-        "n_layer": keys["num_hidden_layers"],
-        "n_head": keys["num_attention_heads"],
-        "n_positions": 4096,
-        "attn_pdrop": dropout,
-        "resid_pdrop": dropout,
-        "embd_pdrop": dropout,
-    }
-
-
-def qwen_experts(rng: random.Random) -> Config:
-    return {
-        "num_experts": rng.choice([4, 8]),
-        "num_experts_per_tok": rng.choice([2, 4]),
-        "norm_topk_prob": rng.random() < 0.5,
-        "moe_intermediate_size": 64 * rng.randint(2, 12),
-        "decoder_sparse_step": rng.choice([1, 1, 2]),
-    }
-
-
-def gemma3_text(rng: random.Random) -> Config:
-    return llama_keys(rng) | window(rng) | {"sliding_window_pattern": 2}
-
-
-def gemma3(rng: random.Random) -> Config:
-    tower = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2, "num_attention_heads": 4}
-    return {
-        "text_config": gemma3_text(rng) | {"tie_word_embeddings": True, "pad_token_id": 0},
-        "vision_config": tower | {"image_size": 224, "patch_size": 14, "vision_use_head": False},
-        "mm_tokens_per_image": 64,
-        "image_token_index": 1001,
-    }
-
-
-def qwen_vl(rng: random.Random, tower: Config) -> Config:
-    keys = llama_keys(rng)
-    quarter = keys.pop("head_dim") // 8
-    shared = {"depth": rng.randint(2, 4), "num_heads": 4, "out_hidden_size": keys["hidden_size"]}
-    return keys | {
-        "vision_config": {"hidden_size": keys["hidden_size"]} | shared | tower,
-        "rope_scaling": {"type": "mrope", "mrope_section": [2 * quarter, quarter, quarter]},
-        "vision_start_token_id": 1000,
-        "image_token_id": 1001,
-    }
-
-
-# A model type joins the test with one row here: its config, and one narrow choice of LoRA targets.
-MODEL_TYPES: dict[str, tuple[Callable[[random.Random], Config], str]] = {
-    "llama": (lambda rng: llama_keys(rng) | {"attention_bias": rng.random() < 0.2}, "q_proj v_proj"),
-    "mistral": (lambda rng: llama_keys(rng) | window(rng), "q_proj k_proj v_proj o_proj"),
-    "mixtral": (lambda rng: llama_keys(rng) | {"num_local_experts": 4, "num_experts_per_tok": 2}, "q_proj v_proj"),
-    "qwen2": (llama_keys, "up_proj down_proj"),
-    "qwen3": (llama_keys, "q_proj v_proj"),
-    "qwen3_moe": (lambda rng: llama_keys(rng) | qwen_experts(rng), "q_proj v_proj"),
-    "gemma2": (lambda rng: llama_keys(rng) | window(rng), "q_proj v_proj"),
-    "gemma3": (gemma3, "q_proj v_proj"),
-    "gemma3_text": (gemma3_text, "q_proj o_proj"),
-    "phi3": (
-        lambda rng: llama_keys(rng) | window(rng) | {"partial_rotary_factor": rng.choice([1.0, 0.75])},
-        "qkv_proj o_proj",
-    ),
-    "gpt2": (gpt_keys, "c_attn c_proj"),
-    "gpt_bigcode": (gpt_keys, "c_attn c_fc"),
-    "qwen2_vl": (lambda rng: qwen_vl(rng, {"embed_dim": 320}), "q_proj v_proj"),
-    "qwen2_5_vl": (
-        lambda rng: qwen_vl(rng, {"hidden_size": 320, "intermediate_size": 1024, "fullatt_block_indexes": [1]}),
-        "qkv up_proj",
-    ),
-}
-
-
 def lora_flags(rng: random.Random, config: Config, quantized: bool) -> dict[str, object]:
-    targets = rng.choice(["all-linear", MODEL_TYPES[config["model_type"]][1]])
+    targets = rng.choice(["all-linear", model_types()[config["model_type"]].lora_targets])
     # PEFT refuses dropout on fused experts.
-    has_experts = "num_experts_per_tok" in config and targets == "all-linear"
+    has_experts = "expert" in str(config) and targets == "all-linear"
     flags: dict[str, object] = {
         "use_peft": True,
         "lora_r": rng.choice([8, 64]),
@@ -172,19 +77,20 @@ def words(value: object) -> list[str]:
     return value if isinstance(value, list) else [value if isinstance(value, str) else json.dumps(value)]
 
 
-def generation_job(seed: int, rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
+def generation_job(rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
     own = {name: flags[name] for name in ("model_name_or_path", "dtype", "attn_implementation")} | {
         "batch_size": rng.choice([1, 4]),
         "max_new_tokens": rng.choice([2, 12]),
         "do_sample": rng.random() < 0.5,
         "top_p": rng.choice([1.0, 0.9]),
     }
+    own |= model_types()[config["model_type"]].flags
     if rng.random() < 0.3 and own["attn_implementation"] != "flash_attention_2":
         own["cache_implementation"] = "static"
-    return RandomJob(seed, config, ["generate", *as_words(own)], rng.choice([96, 512]))
+    return RandomJob(config, ["generate", *as_words(own)], rng.choice([96, 512]))
 
 
-def grpo_job(seed: int, rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
+def grpo_job(rng: random.Random, config: Config, flags: Mapping[str, object]) -> RandomJob:
     of_rows = ("max_length", "packing", "pad_to_multiple_of", "eval_strategy")
     own = {name: value for name, value in flags.items() if name not in of_rows} | {
         "reward_funcs": "synthetic.reward",
@@ -194,21 +100,19 @@ def grpo_job(seed: int, rng: random.Random, config: Config, flags: Mapping[str, 
         "beta": rng.choice([0.0, 0.04]),
         "num_iterations": rng.choice([1, 1, 2]),
     }
-    return RandomJob(seed, config, ["trl", "grpo", *as_words(own)], rng.choice([64, 256]))
+    return RandomJob(config, ["trl", "grpo", *as_words(own)], rng.choice([64, 256]))
 
 
-def random_job(seed: int) -> RandomJob:
-    rng = random.Random(seed)
-    model_type = list(MODEL_TYPES)[seed % len(MODEL_TYPES)]
-    config = {"model_type": model_type} | MODEL_TYPES[model_type][0](rng)
+def random_job(name: str, rng: random.Random) -> RandomJob:
+    config, model_type = config_of(name, rng), model_types()[name]
     has_tower = "vision_config" in config
-    is_trl = rng.random() < 0.5 and not model_type.endswith("_vl")  # TRL would need an image processor
+    is_trl = rng.random() < 0.5 and model_type.runs_in_trl
     method = rng.choice(["full", "full", "lora", "lora", "qlora"])
     dtype, autocast = rng.choice(
         [("bfloat16", True), ("bfloat16", True), ("bfloat16", False), ("float32", True), ("float32", False)]
     )
-    attentions = ["eager", "sdpa", "sdpa"] + ["flash_attention_2"] * (dtype == "bfloat16" or autocast)
-    attention = rng.choice(attentions)
+    attentions = [kind for kind in model_type.attentions if "flash" not in kind or dtype == "bfloat16" or autocast]
+    attention = rng.choice([attentions[0], *attentions])
     reentrant = rng.choice([None, True, False])
     flags: dict[str, object] = {
         "model_name_or_path": "random",
@@ -220,6 +124,7 @@ def random_job(seed: int) -> RandomJob:
         "per_device_train_batch_size": rng.choice([1, 2, 3]),
         "gradient_accumulation_steps": rng.choice([1, 1, 3]),
         **row_flags(rng, is_trl, attention),
+        **model_type.flags,
     }
     if reentrant is not None:
         flags["gradient_checkpointing_kwargs"] = {"use_reentrant": reentrant}
@@ -228,16 +133,15 @@ def random_job(seed: int) -> RandomJob:
     if rng.random() < 0.2:
         flags |= evaluation_flags(rng, is_trl)
     program = ["trl", "sft"] if is_trl else ["python", "run_clm.py"]
-    # Adafactor cannot take sharded tensors, and Accelerate looks for a class that Gemma 3's tower lacks.
-    can_shard = flags["optim"] != "adafactor" and not has_tower and model_type != "gemma3_text"
+    can_shard = model_type.shards and not has_tower and flags["optim"] != "adafactor"  # which takes no sharded tensors
     variant = rng.choice(["plain", "plain", "dpo", "fsdp2", "generating", "generating"])
-    if has_tower and not is_trl:
-        return RandomJob(seed, config, program + as_words(flags), image_size=rng.choice(["224x224", "336x336"]))
+    if model_type.image_sizes and not is_trl:
+        return RandomJob(config, program + as_words(flags), image_size=rng.choice(model_type.image_sizes))
     if variant == "generating" and not has_tower:
-        return (grpo_job if is_trl else generation_job)(seed, rng, config, flags)
+        return (grpo_job if is_trl else generation_job)(rng, config, flags)
     if variant == "dpo" and is_trl and not has_tower:
         program[1] = "dpo"
         flags = {name: value for name, value in flags.items() if name not in ("packing", "pad_to_multiple_of")}
     elif variant == "fsdp2" and method != "qlora" and not reentrant and can_shard:
         program = launcher(rng, program, reentrant is not None)
-    return RandomJob(seed, config, program + as_words(flags))
+    return RandomJob(config, program + as_words(flags))

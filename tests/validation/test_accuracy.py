@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from validation import accuracy, random_jobs, rows
+from validation import accuracy, rows
+from validation.model_types import model_types
 from validation.stacks import ROOT
 from willfit import _core
 
@@ -58,6 +59,6 @@ def test_the_manual_has_todays_figures(scored):
 
 
 def test_every_family_is_in_the_differential_test():
-    assert set(re.findall(r'Family\{"(\w+)"', (ROOT / "core" / "models" / "families.cpp").read_text())) == set(
-        random_jobs.MODEL_TYPES
-    )
+    registered = re.findall(r'^WILLFIT_FAMILY\("(\w+)"', (ROOT / "core" / "models" / "families.def").read_text(), re.M)
+    assert registered == sorted(registered) == list(model_types())
+    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "models.md").read_text(), re.M) == registered
