@@ -8,13 +8,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def test_every_finding_has_its_page():
-    sources = "".join(
-        path.read_text()
-        for path in ROOT.glob("core/**/*.cpp")
-        if not path.name.endswith(("_test.cpp", "finding_pages.cpp"))
-    )
-    codes = {page["code"] for page in _core.finding_pages()}
-    assert set(re.findall(r'\.code = "([a-z0-9-]+)"', sources)) == codes
+    sources = "".join(path.read_text() for path in ROOT.glob("core/**/*.cpp") if not path.name.endswith("_test.cpp"))
+    raised = re.findall(r'\.code = "([a-z0-9-]+)"(?!,\s+\.severities)', sources)
+    assert sorted(set(raised)) == [page["code"] for page in _core.finding_pages()]
 
 
 def test_every_finding_has_its_row_in_the_manual():

@@ -133,7 +133,7 @@ void tie_crash_to_setting(const Clues& clues, const std::vector<Finding>& of_job
     if (const auto own = std::ranges::find(of_job, crash.finding, &Finding::code); own != of_job.end()) {
       finding = *own;
     } else if (!crash.setting.empty()) {
-      const FindingPage& page = finding_page(crash.finding);
+      const FindingPage page = finding_page(crash.finding);
       finding = {page.code,
                  Severity::error,
                  {{std::string(crash.setting)}},

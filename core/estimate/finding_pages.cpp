@@ -1,14 +1,17 @@
 #include "estimate/finding_pages.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "estimate/findings.h"
 
 namespace willfit {
 namespace {
 
-constexpr auto pages = std::to_array<FindingPage>({
+// The findings that readers raise. A rule in findings/ carries its own pages.
+constexpr auto reader_pages = std::to_array<FindingPage>({
     {.code = "broken-groups",
      .severities = "error",
      .what = "num_generations does not divide the completions that GRPO makes at a time.",
@@ -21,12 +24,6 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "They take the cache for the whole context at the start, however short the prompts are. A full context "
             "also needs some scratch memory that the start does not show.",
      .fix = "Shorten the context, quantise the cache, offload fewer layers or take a smaller quantisation."},
-    {.code = "checkpointing-off",
-     .severities = "warning",
-     .what = "Every layer keeps its activations until backward.",
-     .why = "They grow with rows, length and layers. No ZeRO stage, FSDP or adapter type splits them, so more GPUs do "
-            "not help.",
-     .fix = "Turn gradient checkpointing on. Training stays the same, and each forward pass runs twice."},
     {.code = "context-fitted",
      .severities = "note",
      .what = "llama.cpp chose a shorter context than the model takes.",
@@ -43,55 +40,11 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "zero_optimization has a key that DeepSpeed does not know, such as offload_parameters for offload_param.",
      .why = "DeepSpeed validates that block and its two offload blocks, and refuses extra keys.",
      .fix = "Correct the name, or remove it."},
-    {.code = "engine-share",
-     .severities = "warning",
-     .what = "vLLM's share of the card is too small for the engine, or leaves too little for the trainer.",
-     .why = "The engine fills its share with cache whatever the model is. Its CUDA graphs lie outside that share. So "
-            "do the adapters, the optimizer's state and the last rollout when a sleeping engine wakes. A published run "
-            "of a larger model with a longer limit proves nothing: its share was the same, and its rows were shorter "
-            "than the limit.",
-     .fix = "Change the share as the message says."},
-    {.code = "evaluation-peak",
-     .severities = "warning",
-     .what = "The peak is in evaluation.",
-     .why = "Evaluation takes 8 rows at a time whatever the training batch is, and with compute_metrics it keeps all "
-            "logits.",
-     .fix = "Lower the evaluation batch, or reduce logits to token ids."},
-    {.code = "flash-attention-unusable",
-     .severities = "error",
-     .what = "FlashAttention cannot run in this job.",
-     .why = "It needs an Ampere card or a later one, and 16-bit inputs.",
-     .fix = "Use sdpa, or 16 bits."},
-    {.code = "float16-gradients",
-     .severities = "error",
-     .what = "fp16 mixed precision meets weights that are themselves float16.",
-     .why = "torch's gradient scaler refuses to unscale fp16 gradients.",
-     .fix = "Load the weights as float32, or use bf16."},
-    {.code = "float32-weights",
-     .severities = "warning, note",
-     .what = "With no dtype, a 16-bit checkpoint loads as fp32.",
-     .why = "That is the default of transformers 4 and of TRL from 0.27. bf16 only turns autocast on.",
-     .fix = "Set the dtype."},
-    {.code = "fragmentation",
-     .severities = "warning",
-     .what = "The tensors would fit, and the allocator's unusable pieces do not.",
-     .why = "A freed block serves only requests that fit inside its own segment.",
-     .fix = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."},
-    {.code = "frozen-quantized-model",
-     .severities = "error",
-     .what = "A quantised model has no adapters to train.",
-     .why = "Packed weights take no gradients, and Trainer refuses such a model.",
-     .fix = "Turn LoRA on."},
     {.code = "fsdp-packed-weights",
      .severities = "error",
      .what = "FSDP1 meets quantised weights that it cannot flatten.",
      .why = "A flat parameter has one floating dtype, so packed weights must pass for the dtype of the rest.",
      .fix = "Use 4 bits, with bnb_4bit_quant_storage equal to the model's dtype."},
-    {.code = "fused-expert-dropout",
-     .severities = "error",
-     .what = "LoRA with dropout covers fused experts.",
-     .why = "PEFT adds the update to the experts' weight, so it has no input to drop out. TRL's default is 0.05.",
-     .fix = "Set lora_dropout to 0."},
     {.code = "fused-loss-without-labels",
      .severities = "error, warning",
      .what = "Cut Cross Entropy is on in preference training.",
@@ -104,51 +57,12 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "The download has not finished, or only the header was fetched. That is enough to size it, but not to load "
             "it.",
      .fix = "Finish the download."},
-    {.code = "host-ram",
-     .severities = "warning",
-     .what = "A node's RAM runs out, or nearly.",
-     .why = "Every rank may load the model, offloaded state lives there, and saving gathers a whole model. The kernel "
-            "kills the process with no Python error.",
-     .fix = "As the message says, by the phase of the peak."},
-    {.code = "ignored-setting",
-     .severities = "warning",
-     .what = "A setting has no effect.",
-     .why = "Often this release knows it by another name, or the method does not use it.",
-     .fix = "As the message says."},
     {.code = "image-cut-off",
      .severities = "warning",
      .what = "An image takes more tokens than a row may have.",
      .why = "The model checks that a row has one token for each of its image's features, and raises an error if the "
             "row was cut.",
      .fix = "Allow longer rows, or make the images smaller."},
-    {.code = "kbit-upcast",
-     .severities = "warning, note",
-     .what = "prepare_model_for_kbit_training makes the embedding and the head fp32.",
-     .why = "With a large vocabulary that costs gigabytes before the first step, at any batch size.",
-     .fix = "Use TRL 0.26 or later, or leave out the call."},
-    {.code = "known-memory-fault",
-     .severities = "warning",
-     .what = "Users report that this release takes more memory than its source explains.",
-     .why = "No one has bounded the excess, so the verdict is tight at best.",
-     .fix = "Use the release that the message names."},
-    {.code = "large-grpo-batch",
-     .severities = "warning",
-     .what = "GRPO's micro batch has more completions than fit.",
-     .why = "The batch size counts completions, and each holds its prompt, its image and its logits until backward. "
-            "Whole groups must remain.",
-     .fix = "Lower the batch size as the message says, and accumulate."},
-    {.code = "large-images",
-     .severities = "warning",
-     .what = "One image can become thousands of tokens.",
-     .why = "Qwen's processor makes a token of every 28 by 28 pixels, up to max_pixels, which allows 16,384 tokens by "
-            "default. Each row encodes its own copy, also the completions of one prompt.",
-     .fix = "Set max_pixels, or give your largest image with --image-size."},
-    {.code = "large-rollout",
-     .severities = "warning",
-     .what = "GRPO generates or scores the rows of a whole optimizer step at once.",
-     .why = "From TRL 0.17 a rollout holds the batch size times the accumulation. Unsloth before 2026 also scores them "
-            "all in one pass.",
-     .fix = "Lower steps_per_generation, or the accumulation."},
     {.code = "layers-on-cpu",
      .severities = "warning",
      .what = "llama.cpp or Ollama runs part of the model on the CPU.",
@@ -156,13 +70,6 @@ constexpr auto pages = std::to_array<FindingPage>({
             "of llama.cpp, and llama-cpp-python, offload nothing unless told to.",
      .fix = "Offload all layers if they fit. Else shorten the context, quantise the cache or take a smaller "
             "quantisation."},
-    {.code = "loader-ram",
-     .severities = "warning",
-     .what = "The data loaders fill a node's RAM, or may.",
-     .why = "Every worker of every rank keeps batches ready, and they are pinned in blocks rounded up to a power of "
-            "two. Axolotl prefetches 256 for each worker by default. Megatron's ranks hold indices, and a bucket's "
-            "file cache may lie in RAM.",
-     .fix = "As the message says, by the largest part."},
     {.code = "lora-kernels-refused",
      .severities = "error",
      .what = "Axolotl stops at its LoRA kernels in this job.",
@@ -186,12 +93,6 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "Some frameworks stop at an unknown name, and others ignore it and run with the default. The answer is for "
             "the job without it.",
      .fix = "Correct the name."},
-    {.code = "mixed-half-precisions",
-     .severities = "warning",
-     .what = "Preference training of a 4-bit model computes in fp16 over bf16 weights.",
-     .why = "Up to 0.28, TRL opens an autocast with CUDA's default dtype, and DeepSpeed before 0.18 leaves it on. Each "
-            "adapter then adds an fp16 update to a bf16 result, which gives fp32, so most activations double.",
-     .fix = "Use DeepSpeed 0.18 or TRL 0.29, or train without DeepSpeed."},
     {.code = "nothing-to-shard",
      .severities = "warning",
      .what = "ZeRO runs on one GPU, and offloads nothing.",
@@ -209,39 +110,11 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why = "Accelerate puts DeepSpeed's fp32 Adam in its place, which takes 8 bytes of host RAM for each trained "
             "parameter.",
      .fix = "Choose one of the two."},
-    {.code = "paged-optimizer",
-     .severities = "warning, note",
-     .what = "Paged optimizer state is not counted as needed.",
-     .why = "It lies in unified memory, and moves to host RAM when the card is full.",
-     .fix = "Expect slower steps if it does."},
     {.code = "qlora-zero3-checkpointing",
      .severities = "warning",
      .what = "4-bit weights, ZeRO-3 and non-reentrant checkpointing come together.",
      .why = "Axolotl warns of a CheckpointError, but only if use_reentrant is written out. It is the default with rl.",
      .fix = "Use ZeRO-2 or no DeepSpeed where the weights fit."},
-    {.code = "quadratic-attention",
-     .severities = "warning",
-     .what = "Attention holds tensors that grow with the square of the length.",
-     .why = "Eager attention makes whole scores. So does SDPA without a fused kernel, and it needs a mask for padding "
-            "and windows.",
-     .fix = "Use FlashAttention, or shorter rows."},
-    {.code = "recomputation-off",
-     .severities = "warning",
-     .what = "The layers of a Megatron job keep their activations until backward.",
-     .why = "The first pipeline stage holds as many micro batches as there are stages, so it keeps a whole model's "
-            "worth however many there are. Selective recomputation saves little under fused attention.",
-     .fix = "Recompute in full, or split the tokens with sequence or context parallelism."},
-    {.code = "recipe-for-more-nodes",
-     .severities = "warning",
-     .what = "A Megatron recipe runs on fewer nodes than it was written for.",
-     .why = "Only data-parallel ranks share out the optimizer's state. The model's own degrees stay as they are, so "
-            "fewer nodes leave more of that state on each GPU, up to all of it.",
-     .fix = "Add nodes, or recompute activations."},
-    {.code = "refused-setting",
-     .severities = "error",
-     .what = "This release raises an error at the setting.",
-     .why = "Its source checks for this combination.",
-     .fix = "As the message says."},
     {.code = "repeated-key",
      .severities = "error, warning, note",
      .what = "A YAML or JSON file sets one key twice.",
@@ -259,25 +132,6 @@ constexpr auto pages = std::to_array<FindingPage>({
      .what = "rope_scaling is set, and saves no memory.",
      .why = "It changes the frequencies of the rotary embedding. The rows keep their length.",
      .fix = "Lower the cap on rows instead."},
-    {.code = "rows-past-positions",
-     .severities = "warning",
-     .what = "The cap on rows is longer than the model's learned positions.",
-     .why = "A later position has no embedding, and CUDA asserts.",
-     .fix = "Lower the cap."},
-    {.code = "small-shm",
-     .severities = "warning",
-     .what = "/dev/shm is too small for the data workers' batches or NCCL's buffers, or may be.",
-     .why = "A container gets 64 MiB unless it asks for more. A worker that finds it full dies of a bus error, and "
-            "NCCL fails to create a segment. Its size is only a cap: what is not used takes no RAM.",
-     .fix = "Enlarge it with --shm-size, or with an emptyDir whose medium is Memory."},
-    {.code = "spawned-workers",
-     .severities = "warning, note",
-     .what = "Each data worker gets its own copy of Megatron's sample indices.",
-     .why = "A spawned worker receives the data set as a pickle, and numpy pickles a mapped array by value. NeMo 1's "
-            "entry script forces spawn, and gives every rank a loader. The indices grow with the data's tokens and "
-            "with the samples of the run, and not with the model.",
-     .fix = "Start the workers with fork, or move to NeMo 2, which reaches Kubernetes through SkyPilot. Else use fewer "
-            "workers."},
     {.code = "standby-never-sleeps",
      .severities = "warning",
      .what = "Unsloth's standby is on, and the engine never sleeps.",
@@ -295,27 +149,6 @@ constexpr auto pages = std::to_array<FindingPage>({
          "A degree of parallelism does not divide the heads, widths, layers, experts, tokens or batch that it splits.",
      .why = "Every rank gets an equal share, so Megatron-Core checks this as it starts.",
      .fix = "Change the degree, or the size that the message names."},
-    {.code = "unquantized-experts",
-     .severities = "warning",
-     .what = "bitsandbytes leaves the experts unquantised.",
-     .why = "It converts only Linear modules, and from transformers 5 fused experts are not those.",
-     .fix = "Use transformers 4.57, or Axolotl's quantize_moe_experts."},
-    {.code = "unquantized-weights",
-     .severities = "warning",
-     .what = "A model's 16-bit weights are too large for the card.",
-     .why = "Generation needs little beside them, so shorter prompts do not help.",
-     .fix = "Load it in 4 bits, or run a GGUF of it."},
-    {.code = "unsharded-gradients",
-     .severities = "warning",
-     .what = "FSDP keeps whole gradients on every GPU.",
-     .why = "Trainer accumulates under no_sync, which puts off the reduction that shards them.",
-     .fix = "Do not accumulate, or set sync_each_batch in accelerator_config's gradient_accumulation_kwargs."},
-    {.code = "unsharded-optimizer",
-     .severities = "warning",
-     .what = "Every data rank of a Megatron job holds the whole optimizer state.",
-     .why = "The master weights and Adam's moments take 12 bytes a parameter. The distributed optimizer splits them "
-            "over the data and context ranks, with the same result.",
-     .fix = "Turn the distributed optimizer on."},
     {.code = "unsloth-kernels-off",
      .severities = "note",
      .what = "Unsloth leaves its LoRA kernels out.",
@@ -346,28 +179,22 @@ constexpr auto pages = std::to_array<FindingPage>({
      .why =
          "The share is one of the whole card, and from 0.9.1 to 0.33 vLLM refuses to start unless all of it is free.",
      .fix = "Lower gpu_memory_utilization, or stop the other programs."},
-    {.code = "windows-spill",
-     .severities = "warning",
-     .what = "Under Windows and WSL2, a job that is too large for the card may crawl instead of failing.",
-     .why = "NVIDIA's driver puts what does not fit into system RAM, which Task Manager shows as shared GPU memory. "
-            "The card then reads it over PCIe.",
-     .fix = "Make the job fit. To get an error instead, set CUDA - Sysmem Fallback Policy to Prefer No Sysmem Fallback "
-            "in NVIDIA's control panel."},
-    {.code = "wsl-memory",
-     .severities = "warning, note",
-     .what = "WSL2 gives Linux only part of the RAM, and limits how much of it can be pinned.",
-     .why = "Its virtual machine gets half of Windows' RAM unless .wslconfig says otherwise. Pinned memory that runs "
-            "out shows as CUDA error: out of memory, with the card half empty.",
-     .fix = "Raise memory in .wslconfig and run wsl --shutdown. For pinned memory, offload less."},
 });
 
 }  // namespace
 
-std::span<const FindingPage> finding_pages() { return pages; }
+std::vector<FindingPage> finding_pages() {
+  std::vector<FindingPage> pages(reader_pages.begin(), reader_pages.end());
+#define WILLFIT_RULE(rule, jobs) pages.insert(pages.end(), (rule).pages);
+#include "estimate/findings.def"
+#undef WILLFIT_RULE
+  std::ranges::sort(pages, {}, &FindingPage::code);
+  return pages;
+}
 
-const FindingPage& finding_page(std::string_view code) {
+FindingPage finding_page(std::string_view code) {
   std::vector<std::string> codes;
-  for (const FindingPage& page : pages) {
+  for (const FindingPage& page : finding_pages()) {
     if (page.code == lower(code)) return page;
     codes.emplace_back(page.code);
   }

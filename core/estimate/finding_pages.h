@@ -1,7 +1,7 @@
 #pragma once
 
-#include <span>
 #include <string_view>
+#include <vector>
 
 namespace willfit {
 
@@ -15,9 +15,9 @@ struct FindingPage {
 };
 
 // By code.
-std::span<const FindingPage> finding_pages();
+std::vector<FindingPage> finding_pages();
 
 // Refuses an unknown code, with the nearest ones.
-const FindingPage& finding_page(std::string_view code);
+FindingPage finding_page(std::string_view code);
 
 }  // namespace willfit

@@ -10,10 +10,11 @@
 namespace willfit {
 namespace {
 
-// The most particular first.
-constexpr std::array frameworks{&llama_cpp,     &ollama,  &exllamav2, &nemo, &megatron_lm,           &axolotl,
-                                &llama_factory, &unsloth, &vlm_r1,    &vllm, &transformers_generate, &trl,
-                                &trainer_script};
+constexpr std::array frameworks{
+#define WILLFIT_FRAMEWORK(framework, offer) &(framework),
+#include "frameworks/frameworks.def"
+#undef WILLFIT_FRAMEWORK
+};
 
 // Jobs that share Trainer's flags or files and run something else. They must not get a reader's answer.
 struct Foreign {
@@ -23,7 +24,6 @@ struct Foreign {
 };
 
 constexpr std::array foreign_jobs{
-
     Foreign{"ms-swift", "swift", "train_type tuner_type"},
     Foreign{"Megatron or NeMo", "megatron nemo",
             "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
@@ -36,7 +36,6 @@ constexpr std::array foreign_jobs{
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
             "mlm glue ner qa classification summarization translation seq2seq", "task_name"},
-
 };
 
 void refuse_foreign(const std::string& program, const Settings& settings) {

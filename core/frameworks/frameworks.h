@@ -18,19 +18,9 @@ struct Framework {
   void (*prepare)(Reader& reader, const Command& command) = nullptr;
 };
 
-extern const Framework axolotl;
-extern const Framework exllamav2;
-extern const Framework llama_cpp;
-extern const Framework llama_factory;
-extern const Framework megatron_lm;
-extern const Framework nemo;
-extern const Framework ollama;
-extern const Framework transformers_generate;
-extern const Framework trl;
-extern const Framework unsloth;
-extern const Framework vlm_r1;
-extern const Framework vllm;
-extern const Framework trainer_script;
+#define WILLFIT_FRAMEWORK(framework, offer) extern const Framework framework;
+#include "frameworks/frameworks.def"
+#undef WILLFIT_FRAMEWORK
 
 // The name of the Python file or module that a command runs, or nothing.
 std::string script_of(const Command& command);

@@ -10,19 +10,11 @@
 namespace willfit {
 namespace {
 
-constexpr auto offers = std::to_array<std::pair<std::string_view, void (*)(Offer&)>>({
-    {"axolotl", offer_axolotl},
-    {"exllamav2", offer_exllama},
-    {"llama.cpp", offer_llama_cpp},
-    {"llamafactory", offer_llama_factory},
-    {"megatron-lm", offer_megatron_lm},
-    {"nemo", offer_nemo},
-    {"ollama", offer_ollama},
-    {"trainer trl vlm-r1", offer_trainer},
-    {"transformers", offer_generation},
-    {"unsloth", offer_unsloth},
-    {"vllm", offer_vllm},
-});
+constexpr std::array offers{
+#define WILLFIT_FRAMEWORK(framework, offer) std::pair{&(framework), &(offer)},
+#include "frameworks/frameworks.def"
+#undef WILLFIT_FRAMEWORK
+};
 
 Quantity with_given(Quantity quantity, std::vector<int64_t> values, int64_t given) {
   values.push_back(given);
@@ -76,8 +68,8 @@ Moves offer_moves(const Request& request, Sources& sources, const Outcome& outco
   Moves moves;
   read_job(request, sources, [&](Reader& reader, const Command& command) {
     Offer offer(reader, command, outcome, moves);
-    for (const auto& [frameworks, make] : offers) {
-      if (has_word(frameworks, reader.out.framework)) make(offer);
+    for (const auto& [framework, make] : offers) {
+      if (framework->name == reader.out.framework) make(offer);
     }
     offer_workers(offer);
     moves.settings = reader.settings;

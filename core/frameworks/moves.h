@@ -127,16 +127,10 @@ Quantity count_of(const std::string& name, int64_t given, std::string_view step,
 Quantity length_of(const std::string& name, int64_t given, int64_t most);
 
 // One for each framework, beside its reader.
-void offer_axolotl(Offer& offer);
-void offer_exllama(Offer& offer);
-void offer_generation(Offer& offer);
-void offer_llama_cpp(Offer& offer);
-void offer_llama_factory(Offer& offer);
-void offer_megatron_lm(Offer& offer);
-void offer_nemo(Offer& offer);
-void offer_ollama(Offer& offer);
-void offer_trainer(Offer& offer);
-void offer_unsloth(Offer& offer);
-void offer_vllm(Offer& offer);
+// NOLINTBEGIN(readability-redundant-declaration): frameworks may share one
+#define WILLFIT_FRAMEWORK(framework, offer) void offer(Offer&);
+#include "frameworks/frameworks.def"
+#undef WILLFIT_FRAMEWORK
+// NOLINTEND(readability-redundant-declaration)
 
 }  // namespace willfit

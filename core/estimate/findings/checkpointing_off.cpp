@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& found) {
   const Job& job = estimate.reading.job;
@@ -32,5 +33,18 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
                    !estimate.reading.checkpointing_is_negated, estimate.describe_change(changed)) +
               (may_crash ? " Over 4-bit weights it can crash under ZeRO-3, so prefer ZeRO-2 with it." : "")});
 }
+
+}  // namespace
+
+const Rule checkpointing_off_rule{
+    .find = find_checkpointing_off,
+    .pages = {{.code = "checkpointing-off",
+               .severities = "warning",
+               .what = "Every layer keeps its activations until backward.",
+               .why = "They grow with rows, length and layers. No ZeRO stage, FSDP or adapter type splits them, so "
+                      "more GPUs do "
+                      "not help.",
+               .fix = "Turn gradient checkpointing on. Training stays the same, and each forward pass runs twice."}},
+};
 
 }  // namespace willfit

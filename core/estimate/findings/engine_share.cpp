@@ -32,8 +32,6 @@ std::string why_it_is_close(const Reading& reading, const Grpo& grpo) {
          "reached.";
 }
 
-}  // namespace
-
 void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const auto& grpo = reading.job.grpo;
@@ -68,5 +66,22 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
                      with_share(estimate, *grpo, lower));
   found.push_back(finding);
 }
+
+}  // namespace
+
+const Rule engine_share_rule{
+    .find = find_engine_share,
+    .pages =
+        {{.code = "engine-share",
+          .severities = "warning",
+          .what = "vLLM's share of the card is too small for the engine, or leaves too little for the trainer.",
+          .why =
+              "The engine fills its share with cache whatever the model is. Its CUDA graphs lie outside that share. So "
+              "do the adapters, the optimizer's state and the last rollout when a sleeping engine wakes. A published "
+              "run "
+              "of a larger model with a longer limit proves nothing: its share was the same, and its rows were shorter "
+              "than the limit.",
+          .fix = "Change the share as the message says."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -38,5 +39,19 @@ void find_evaluation_peak(const Estimate& estimate, std::vector<Finding>& found)
   finding.fix += text(": {}.", estimate.describe_change(changed));
   found.push_back(finding);
 }
+
+}  // namespace
+
+const Rule evaluation_peak_rule{
+    .find = find_evaluation_peak,
+    .pages =
+        {{.code = "evaluation-peak",
+          .severities = "warning",
+          .what = "The peak is in evaluation.",
+          .why =
+              "Evaluation takes 8 rows at a time whatever the training batch is, and with compute_metrics it keeps all "
+              "logits.",
+          .fix = "Lower the evaluation batch, or reduce logits to token ids."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -23,5 +24,16 @@ void find_flash_attention_unusable(const Estimate& estimate, std::vector<Finding
   }
   found.push_back(finding);
 }
+
+}  // namespace
+
+const Rule flash_attention_unusable_rule{
+    .find = find_flash_attention_unusable,
+    .pages = {{.code = "flash-attention-unusable",
+               .severities = "error",
+               .what = "FlashAttention cannot run in this job.",
+               .why = "It needs an Ampere card or a later one, and 16-bit inputs.",
+               .fix = "Use sdpa, or 16 bits."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -16,5 +17,16 @@ void find_float16_gradients(const Estimate& estimate, std::vector<Finding>& foun
                               "fails to unscale their gradients.",
                    .fix = text("Set {} to float32, or use bf16.", reading.names.dtype.name)});
 }
+
+}  // namespace
+
+const Rule float16_gradients_rule{
+    .find = find_float16_gradients,
+    .pages = {{.code = "float16-gradients",
+               .severities = "error",
+               .what = "fp16 mixed precision meets weights that are themselves float16.",
+               .why = "torch's gradient scaler refuses to unscale fp16 gradients.",
+               .fix = "Load the weights as float32, or use bf16."}},
+};
 
 }  // namespace willfit

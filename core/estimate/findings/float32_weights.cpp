@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -26,5 +27,16 @@ void find_float32_weights(const Estimate& estimate, std::vector<Finding>& found)
                    fits ? " to save memory" : ": " + estimate.describe_change(changed),
                    job.lora || !job.trains ? "" : " Updates are then made in 16 bits too.")});
 }
+
+}  // namespace
+
+const Rule float32_weights_rule{
+    .find = find_float32_weights,
+    .pages = {{.code = "float32-weights",
+               .severities = "warning, note",
+               .what = "With no dtype, a 16-bit checkpoint loads as fp32.",
+               .why = "That is the default of transformers 4 and of TRL from 0.27. bf16 only turns autocast on.",
+               .fix = "Set the dtype."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_fragmentation(const Estimate& estimate, std::vector<Finding>& found) {
   const Job& job = estimate.reading.job;
@@ -21,5 +22,16 @@ void find_fragmentation(const Estimate& estimate, std::vector<Finding>& found) {
                    .fix = text("Put PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the command: {}.",
                                estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule fragmentation_rule{
+    .find = find_fragmentation,
+    .pages = {{.code = "fragmentation",
+               .severities = "warning",
+               .what = "The tensors would fit, and the allocator's unusable pieces do not.",
+               .why = "A freed block serves only requests that fit inside its own segment.",
+               .fix = "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -14,5 +15,16 @@ void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>&
        .message = "Quantised weights cannot be trained, and Trainer refuses a model that has nothing on top of them.",
        .fix = text("Turn LoRA on with {}.", reading.names.lora.name)});
 }
+
+}  // namespace
+
+const Rule frozen_quantized_model_rule{
+    .find = find_frozen_quantized_model,
+    .pages = {{.code = "frozen-quantized-model",
+               .severities = "error",
+               .what = "A quantised model has no adapters to train.",
+               .why = "Packed weights take no gradients, and Trainer refuses such a model.",
+               .fix = "Turn LoRA on."}},
+};
 
 }  // namespace willfit

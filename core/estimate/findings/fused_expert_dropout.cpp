@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -14,5 +15,17 @@ void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& f
        .message = "The LoRA targets cover fused experts, for which PEFT refuses dropout. It is 0.05 unless set.",
        .fix = text("Set {} to 0, or target only the attention.", reading.names.lora_dropout.name)});
 }
+
+}  // namespace
+
+const Rule fused_expert_dropout_rule{
+    .find = find_fused_expert_dropout,
+    .pages =
+        {{.code = "fused-expert-dropout",
+          .severities = "error",
+          .what = "LoRA with dropout covers fused experts.",
+          .why = "PEFT adds the update to the experts' weight, so it has no input to drop out. TRL's default is 0.05.",
+          .fix = "Set lora_dropout to 0."}},
+};
 
 }  // namespace willfit

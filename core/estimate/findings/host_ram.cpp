@@ -33,8 +33,6 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
           "Load it in the checkpoint's own dtype. FSDP's cpu_ram_efficient_loading and ZeRO-3 load it only once."};
 }
 
-}  // namespace
-
 void find_host_ram(const Estimate& estimate, std::vector<Finding>& found) {
   if (estimate.host_verdict == Verdict::fits) return;
   if (std::ranges::count(estimate.reading.findings, "host-ram", &Finding::code) > 0) return;  // an engine's own
@@ -55,5 +53,18 @@ void find_host_ram(const Estimate& estimate, std::vector<Finding>& found) {
                    .message = text("{}: {} on a node.", cause, format_bytes(estimate.outcome.host.bytes)),
                    .fix = fix});
 }
+
+}  // namespace
+
+const Rule host_ram_rule{
+    .find = find_host_ram,
+    .pages = {{.code = "host-ram",
+               .severities = "warning",
+               .what = "A node's RAM runs out, or nearly.",
+               .why = "Every rank may load the model, offloaded state lives there, and saving gathers a whole model. "
+                      "The kernel "
+                      "kills the process with no Python error.",
+               .fix = "As the message says, by the phase of the peak."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -30,5 +31,16 @@ void find_kbit_upcast(const Estimate& estimate, std::vector<Finding>& found) {
                        job.loading.returns_embeddings_to_bfloat16 ? "while the model loads" : "for the whole run"),
        .fix = fits ? text("{}.", how) : text("{}: {}.", how, estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule kbit_upcast_rule{
+    .find = find_kbit_upcast,
+    .pages = {{.code = "kbit-upcast",
+               .severities = "warning, note",
+               .what = "prepare_model_for_kbit_training makes the embedding and the head fp32.",
+               .why = "With a large vocabulary that costs gigabytes before the first step, at any batch size.",
+               .fix = "Use TRL 0.26 or later, or leave out the call."}},
+};
 
 }  // namespace willfit

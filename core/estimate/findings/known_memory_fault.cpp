@@ -41,8 +41,6 @@ constexpr std::array faults{
           .fix = "Use 0.15. The report names no later release that mends it."},
 };
 
-}  // namespace
-
 void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   for (const Fault& fault : faults) {
@@ -57,5 +55,16 @@ void find_known_memory_fault(const Estimate& estimate, std::vector<Finding>& fou
                      .fix = std::string(fault.fix)});
   }
 }
+
+}  // namespace
+
+const Rule known_memory_fault_rule{
+    .find = find_known_memory_fault,
+    .pages = {{.code = "known-memory-fault",
+               .severities = "warning",
+               .what = "Users report that this release takes more memory than its source explains.",
+               .why = "No one has bounded the excess, so the verdict is tight at best.",
+               .fix = "Use the release that the message names."}},
+};
 
 }  // namespace willfit

@@ -5,6 +5,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_large_grpo_batch(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -43,5 +44,19 @@ void find_large_grpo_batch(const Estimate& estimate, std::vector<Finding>& found
                    .fix = text("Set {} to {}, and accumulate to keep the step: {}.", setting.name, good * stride,
                                estimate.describe_change(with_rows(good * stride)))});
 }
+
+}  // namespace
+
+const Rule large_grpo_batch_rule{
+    .find = find_large_grpo_batch,
+    .pages =
+        {{.code = "large-grpo-batch",
+          .severities = "warning",
+          .what = "GRPO's micro batch has more completions than fit.",
+          .why =
+              "The batch size counts completions, and each holds its prompt, its image and its logits until backward. "
+              "Whole groups must remain.",
+          .fix = "Lower the batch size as the message says, and accumulate."}},
+};
 
 }  // namespace willfit

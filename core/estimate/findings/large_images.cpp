@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_large_images(const Estimate& estimate, std::vector<Finding>& found) {
   constexpr int64_t modest_tokens = 512;
@@ -26,5 +27,18 @@ void find_large_images(const Estimate& estimate, std::vector<Finding>& found) {
                    .fix = text("Set {} to {}, which is {} tokens: {}. The model sees less detail.", setting.name,
                                modest_tokens * side * side, modest_tokens, estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule large_images_rule{
+    .find = find_large_images,
+    .pages = {{.code = "large-images",
+               .severities = "warning",
+               .what = "One image can become thousands of tokens.",
+               .why = "Qwen's processor makes a token of every 28 by 28 pixels, up to max_pixels, which allows 16,384 "
+                      "tokens by "
+                      "default. Each row encodes its own copy, also the completions of one prompt.",
+               .fix = "Set max_pixels, or give your largest image with --image-size."}},
+};
 
 }  // namespace willfit

@@ -6,6 +6,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -33,5 +34,18 @@ void find_large_rollout(const Estimate& estimate, std::vector<Finding>& found) {
        .fix = text("Set steps_per_generation (before TRL 0.18, {1}) to {0}: {2}.", smaller.steps_per_generation,
                    reading.names.accumulation.name, estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule large_rollout_rule{
+    .find = find_large_rollout,
+    .pages = {{.code = "large-rollout",
+               .severities = "warning",
+               .what = "GRPO generates or scores the rows of a whole optimizer step at once.",
+               .why = "From TRL 0.17 a rollout holds the batch size times the accumulation. Unsloth before 2026 also "
+                      "scores them "
+                      "all in one pass.",
+               .fix = "Lower steps_per_generation, or the accumulation."}},
+};
 
 }  // namespace willfit

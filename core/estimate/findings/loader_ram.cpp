@@ -93,8 +93,6 @@ Finding filled_by(const Estimate& estimate, LoaderPart part, int64_t bytes) {
   return finding;
 }
 
-}  // namespace
-
 void find_loader_ram(const Estimate& estimate, std::vector<Finding>& found) {
   const Job& job = estimate.reading.job;
   // A tight job runs out only at the high end, which other parts may fill.
@@ -112,5 +110,30 @@ void find_loader_ram(const Estimate& estimate, std::vector<Finding>& found) {
     found.push_back(spawned_workers(estimate, is_cause && by_copies));
   }
 }
+
+}  // namespace
+
+const Rule loader_ram_rule{
+    .find = find_loader_ram,
+    .pages =
+        {{.code = "loader-ram",
+          .severities = "warning",
+          .what = "The data loaders fill a node's RAM, or may.",
+          .why =
+              "Every worker of every rank keeps batches ready, and they are pinned in blocks rounded up to a power of "
+              "two. Axolotl prefetches 256 for each worker by default. Megatron's ranks hold indices, and a bucket's "
+              "file cache may lie in RAM.",
+          .fix = "As the message says, by the largest part."},
+         {.code = "spawned-workers",
+          .severities = "warning, note",
+          .what = "Each data worker gets its own copy of Megatron's sample indices.",
+          .why =
+              "A spawned worker receives the data set as a pickle, and numpy pickles a mapped array by value. NeMo 1's "
+              "entry script forces spawn, and gives every rank a loader. The indices grow with the data's tokens and "
+              "with the samples of the run, and not with the model.",
+          .fix = "Start the workers with fork, or move to NeMo 2, which reaches Kubernetes through SkyPilot. Else use "
+                 "fewer "
+                 "workers."}},
+};
 
 }  // namespace willfit

@@ -13,8 +13,6 @@ std::string outcome_with(const Estimate& estimate, const megatron::Options& opti
   return estimate.describe_change(changed);
 }
 
-}  // namespace
-
 void find_unsharded_optimizer(const Estimate& estimate, std::vector<Finding>& found) {
   megatron::Options options = *estimate.reading.job.megatron;
   const int64_t replicas = options.degrees.data * options.degrees.context;
@@ -51,5 +49,31 @@ void find_recomputation_off(const Estimate& estimate, std::vector<Finding>& foun
                                "runs each forward pass twice.",
                                setting.name, outcome_with(estimate, options))});
 }
+
+void find_megatron_levers(const Estimate& estimate, std::vector<Finding>& found) {
+  find_unsharded_optimizer(estimate, found);
+  find_recomputation_off(estimate, found);
+}
+
+}  // namespace
+
+const Rule megatron_levers_rule{
+    .find = find_megatron_levers,
+    .pages =
+        {{.code = "recomputation-off",
+          .severities = "warning",
+          .what = "The layers of a Megatron job keep their activations until backward.",
+          .why =
+              "The first pipeline stage holds as many micro batches as there are stages, so it keeps a whole model's "
+              "worth however many there are. Selective recomputation saves little under fused attention.",
+          .fix = "Recompute in full, or split the tokens with sequence or context parallelism."},
+         {.code = "unsharded-optimizer",
+          .severities = "warning",
+          .what = "Every data rank of a Megatron job holds the whole optimizer state.",
+          .why =
+              "The master weights and Adam's moments take 12 bytes a parameter. The distributed optimizer splits them "
+              "over the data and context ranks, with the same result.",
+          .fix = "Turn the distributed optimizer on."}},
+};
 
 }  // namespace willfit

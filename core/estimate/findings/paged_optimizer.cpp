@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found) {
   const int64_t paged = estimate.outcome.peaks.paged;
@@ -18,5 +19,16 @@ void find_paged_optimizer(const Estimate& estimate, std::vector<Finding>& found)
                        format_bytes(paged), spills ? ", as it will here at every step" : ""),
        .fix = spills ? "Expect slower steps, and keep that much host RAM free." : "Nothing needs to change."});
 }
+
+}  // namespace
+
+const Rule paged_optimizer_rule{
+    .find = find_paged_optimizer,
+    .pages = {{.code = "paged-optimizer",
+               .severities = "warning, note",
+               .what = "Paged optimizer state is not counted as needed.",
+               .why = "It lies in unified memory, and moves to host RAM when the card is full.",
+               .fix = "Expect slower steps if it does."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -26,5 +27,18 @@ void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& fo
   }
   found.push_back(finding);
 }
+
+}  // namespace
+
+const Rule quadratic_attention_rule{
+    .find = find_quadratic_attention,
+    .pages = {{.code = "quadratic-attention",
+               .severities = "warning",
+               .what = "Attention holds tensors that grow with the square of the length.",
+               .why = "Eager attention makes whole scores. So does SDPA without a fused kernel, and it needs a mask "
+                      "for padding "
+                      "and windows.",
+               .fix = "Use FlashAttention, or shorter rows."}},
+};
 
 }  // namespace willfit

@@ -11,8 +11,6 @@ namespace {
 
 constexpr int64_t many_micro_batches = 256;
 
-}  // namespace
-
 void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
@@ -31,5 +29,19 @@ void find_recipe_for_more_nodes(const Estimate& estimate, std::vector<Finding>& 
        .fix = text("Twice the nodes halve that state on each GPU.{}",
                    recomputes ? "" : " On these nodes, recompute activations.")});
 }
+
+}  // namespace
+
+const Rule recipe_for_more_nodes_rule{
+    .find = find_recipe_for_more_nodes,
+    .pages =
+        {{.code = "recipe-for-more-nodes",
+          .severities = "warning",
+          .what = "A Megatron recipe runs on fewer nodes than it was written for.",
+          .why =
+              "Only data-parallel ranks share out the optimizer's state. The model's own degrees stay as they are, so "
+              "fewer nodes leave more of that state on each GPU, up to all of it.",
+          .fix = "Add nodes, or recompute activations."}},
+};
 
 }  // namespace willfit

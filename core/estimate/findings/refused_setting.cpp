@@ -2,6 +2,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found) {
   for (const Objection& objection : estimate.reading.refused) {
@@ -12,5 +13,16 @@ void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found)
                      .fix = objection.fix});
   }
 }
+
+}  // namespace
+
+const Rule refused_setting_rule{
+    .find = find_refused_setting,
+    .pages = {{.code = "refused-setting",
+               .severities = "error",
+               .what = "This release raises an error at the setting.",
+               .why = "Its source checks for this combination.",
+               .fix = "As the message says."}},
+};
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -17,5 +18,16 @@ void find_rows_past_positions(const Estimate& estimate, std::vector<Finding>& fo
            model.positions),
        .fix = text("Set {} to {} or less.", reading.names.length.name, model.positions)});
 }
+
+}  // namespace
+
+const Rule rows_past_positions_rule{
+    .find = find_rows_past_positions,
+    .pages = {{.code = "rows-past-positions",
+               .severities = "warning",
+               .what = "The cap on rows is longer than the model's learned positions.",
+               .why = "A later position has no embedding, and CUDA asserts.",
+               .fix = "Lower the cap."}},
+};
 
 }  // namespace willfit

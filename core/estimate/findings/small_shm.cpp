@@ -6,6 +6,7 @@
 #include "host/loader_memory.h"
 
 namespace willfit {
+namespace {
 
 void find_small_shm(const Estimate& estimate, std::vector<Finding>& found) {
   if (estimate.shm_verdict == Verdict::fits) return;
@@ -34,5 +35,19 @@ void find_small_shm(const Estimate& estimate, std::vector<Finding>& found) {
   }
   found.push_back(finding);
 }
+
+}  // namespace
+
+const Rule small_shm_rule{
+    .find = find_small_shm,
+    .pages =
+        {{.code = "small-shm",
+          .severities = "warning",
+          .what = "/dev/shm is too small for the data workers' batches or NCCL's buffers, or may be.",
+          .why =
+              "A container gets 64 MiB unless it asks for more. A worker that finds it full dies of a bus error, and "
+              "NCCL fails to create a segment. Its size is only a cap: what is not used takes no RAM.",
+          .fix = "Enlarge it with --shm-size, or with an emptyDir whose medium is Memory."}},
+};
 
 }  // namespace willfit

@@ -4,6 +4,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& found) {
   const Job& job = estimate.reading.job;
@@ -26,5 +27,16 @@ void find_unquantized_experts(const Estimate& estimate, std::vector<Finding>& fo
                   ? "Set quantize_moe_experts to true, from Axolotl 0.15."
                   : "transformers 4.57 quantises them. See what that needs with --with transformers==4.57.6."});
 }
+
+}  // namespace
+
+const Rule unquantized_experts_rule{
+    .find = find_unquantized_experts,
+    .pages = {{.code = "unquantized-experts",
+               .severities = "warning",
+               .what = "bitsandbytes leaves the experts unquantised.",
+               .why = "It converts only Linear modules, and from transformers 5 fused experts are not those.",
+               .fix = "Use transformers 4.57, or Axolotl's quantize_moe_experts."}},
+};
 
 }  // namespace willfit

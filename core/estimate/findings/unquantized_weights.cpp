@@ -4,6 +4,7 @@
 #include "frameworks/trainer/habits.h"
 
 namespace willfit {
+namespace {
 
 void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
@@ -28,5 +29,16 @@ void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& fo
                                "can leave layers in RAM.",
                                name_of(job.loading.dtype), estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule unquantized_weights_rule{
+    .find = find_unquantized_weights,
+    .pages = {{.code = "unquantized-weights",
+               .severities = "warning",
+               .what = "A model's 16-bit weights are too large for the card.",
+               .why = "Generation needs little beside them, so shorter prompts do not help.",
+               .fix = "Load it in 4 bits, or run a GGUF of it."}},
+};
 
 }  // namespace willfit

@@ -2,6 +2,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 // Trainer accumulates under `no_sync`, in which FSDP keeps every gradient whole.
 void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& found) {
@@ -20,5 +21,17 @@ void find_unsharded_gradients(const Estimate& estimate, std::vector<Finding>& fo
        .fix = text("Set {} to 1: {}. Trainer's sync_each_batch does the same and keeps the batch.",
                    estimate.reading.names.accumulation.name, estimate.describe_change(changed))});
 }
+
+}  // namespace
+
+const Rule unsharded_gradients_rule{
+    .find = find_unsharded_gradients,
+    .pages = {{.code = "unsharded-gradients",
+               .severities = "warning",
+               .what = "FSDP keeps whole gradients on every GPU.",
+               .why = "Trainer accumulates under no_sync, which puts off the reduction that shards them.",
+               .fix =
+                   "Do not accumulate, or set sync_each_batch in accelerator_config's gradient_accumulation_kwargs."}},
+};
 
 }  // namespace willfit

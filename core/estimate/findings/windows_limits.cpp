@@ -3,6 +3,7 @@
 #include "estimate/findings.h"
 
 namespace willfit {
+namespace {
 
 void find_windows_limits(const Estimate& estimate, std::vector<Finding>& found) {
   const Gpu& gpu = estimate.reading.gpu;
@@ -36,5 +37,28 @@ void find_windows_limits(const Estimate& estimate, std::vector<Finding>& found) 
                      .fix = "If CUDA reports out of memory while the card has room, offload less."});
   }
 }
+
+}  // namespace
+
+const Rule windows_limits_rule{
+    .find = find_windows_limits,
+    .pages =
+        {{.code = "windows-spill",
+          .severities = "warning",
+          .what = "Under Windows and WSL2, a job that is too large for the card may crawl instead of failing.",
+          .why =
+              "NVIDIA's driver puts what does not fit into system RAM, which Task Manager shows as shared GPU memory. "
+              "The card then reads it over PCIe.",
+          .fix = "Make the job fit. To get an error instead, set CUDA - Sysmem Fallback Policy to Prefer No Sysmem "
+                 "Fallback "
+                 "in NVIDIA's control panel."},
+         {.code = "wsl-memory",
+          .severities = "warning, note",
+          .what = "WSL2 gives Linux only part of the RAM, and limits how much of it can be pinned.",
+          .why =
+              "Its virtual machine gets half of Windows' RAM unless .wslconfig says otherwise. Pinned memory that runs "
+              "out shows as CUDA error: out of memory, with the card half empty.",
+          .fix = "Raise memory in .wslconfig and run wsl --shutdown. For pinned memory, offload less."}},
+};
 
 }  // namespace willfit
