@@ -75,16 +75,16 @@ std::string spell(const Value& value) {
 
 std::vector<Finding> objections_to(const Estimate& estimate, bool is_simulated) {
   std::vector<Finding> found = estimate.reading.findings;
-  find_refused_setting(estimate, found);
-  find_ignored_setting(estimate, found);
+  refused_setting_rule.find(estimate, found);
+  ignored_setting_rule.find(estimate, found);
   if (!estimate.reading.server) {
-    find_flash_attention_unusable(estimate, found);
-    find_known_memory_fault(estimate, found);
+    flash_attention_unusable_rule.find(estimate, found);
+    known_memory_fault_rule.find(estimate, found);
   }
   if (!estimate.reading.server && is_simulated) {
-    find_float16_gradients(estimate, found);
-    find_frozen_quantized_model(estimate, found);
-    find_fused_expert_dropout(estimate, found);
+    float16_gradients_rule.find(estimate, found);
+    frozen_quantized_model_rule.find(estimate, found);
+    fused_expert_dropout_rule.find(estimate, found);
   }
   return found;
 }
