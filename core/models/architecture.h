@@ -126,7 +126,20 @@ struct ModelCode {
     apart,
   };
 
+  // Linear attention and Mamba. Their scan runs in an optional package's kernels, or else in plain PyTorch.
+  struct Recurrence {
+    bool fuses_convolution = false;   // causal-conv1d
+    bool fuses_scan = false;          // flash-linear-attention or mamba-ssm
+    bool binds_kernels = true;        // Mamba takes both packages or neither, and the gated norm comes with the scan
+    bool solves_chunks = false;       // the delta rule calls a triangular solver instead of looping over a chunk's rows
+    bool contracts = false;           // Mamba calls einsum instead of summing broadcast products
+    bool scan_repeats_heads = false;  // so that a kernel is given the keys as they are
+    bool joins_outputs = false;       // the scan's inputs are sliced, and its output copied
+    bool folds = true;                // off only to compare
+  };
+
   AttentionKind attention = AttentionKind::sdpa;
+  Recurrence recurrence;
   bool sdpa_takes_grouped_heads = false;
   bool sdpa_packs_heads_to_decode = false;  // so that a mask does not make it repeat the keys
   bool masks_fixed_cache_in_prefill = true;

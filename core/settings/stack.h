@@ -28,6 +28,8 @@ struct Stack {
   std::vector<Package> packages;
   // The versions named for programs that stand alone, such as llama.cpp, as written. Their readers settle them.
   std::vector<std::pair<std::string, std::string>> programs;
+  // The packages of optional kernels that were named, each with whether it is there.
+  std::vector<std::pair<std::string, bool>> kernels;
   std::vector<std::string> notes;  // where a version was not taken as it was written
 };
 

@@ -38,6 +38,7 @@ void Op::record(const std::array<const Tensor*, Node::max_inputs>& inputs) {
 }
 
 void Op::save_for_backward(const Tensor& tensor) const {
+  if (runtime.on_save) (*runtime.on_save)(tensor);
   Recomputation* checkpoint = runtime.checkpoint;
   Saved& saved = node()->add_saved();
   if (checkpoint && !checkpoint->started) {

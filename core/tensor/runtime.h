@@ -68,7 +68,8 @@ class Runtime {
   Recomputation* checkpoint = nullptr;  // the non-reentrant one whose function is running
   // PyTorch abandons a recomputation once it has all that it needs. Here the rest runs without taking memory.
   bool stopped = false;
-  bool linears_save_input = false;  // zero.Init's do, even when they are frozen
+  bool linears_save_input = false;                              // zero.Init's do, even when they are frozen
+  const std::function<void(const Tensor&)>* on_save = nullptr;  // told of each tensor that is saved for backward
   int32_t graph = 0;
   int64_t next_sequence = 0;
   Work work;
