@@ -14,7 +14,7 @@ namespace willfit {
 class Module;
 struct Blueprint;
 
-enum class Activation : uint8_t { silu, gelu, gelu_written_out, quick_gelu, relu };
+enum class Activation : uint8_t { silu, gelu, gelu_written_out, quick_gelu, relu, relu2 };
 
 // How one layer mixes its tokens, as far as a cache for it must know. Sizes count values, not bytes.
 struct Mixer {
@@ -68,8 +68,10 @@ struct Architecture {
   };
 
   std::string type;
+  bool is_approximate = false;  // the type is not known, and a Llama of its shapes stands in
   int64_t vocabulary = 0;
   int64_t hidden = 0;
+  int64_t embedding_width = 0;  // where it is not the hidden size, as in OPT-350M
   int64_t intermediate = 0;
   int64_t layers = 0;
   int64_t heads = 0;
@@ -80,6 +82,7 @@ struct Architecture {
   int64_t positions = 0;
   Activation activation = Activation::silu;
   bool tied_head = false;
+  bool head_bias = false;
   bool qkv_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
@@ -87,8 +90,10 @@ struct Architecture {
   bool residual_dropout = false;
   bool embedding_dropout = false;
   bool softmax_in_float = true;  // in eager attention
+  bool scores_in_float = false;  // likewise
   bool caps_scores = false;
   bool caps_logits = false;
+  bool scales_logits = false;
   bool uses_cache = true;
   int64_t window = 0;
   std::vector<bool> window_in_layer;
@@ -151,6 +156,7 @@ struct ModelCode {
   StoredMask stored_mask = StoredMask::in_every_layer;
   bool stores_rope_tables = true;  // in every layer, for all positions
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
+  bool rotates_in_float = false;   // with tables in fp32, and then casts back
   bool scales_inside_embedding = false;
   bool cache_copies = false;
   bool cache_widens_values = true;  // to the keys' dtype
@@ -160,6 +166,7 @@ struct ModelCode {
   bool counts_image_features = false;  // by indexing the embeddings with their mask
   bool returns_tower_outputs = false;
   bool towers_take_input_gradients = false;
+  const char* head_name = "lm_head";
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
   // Liger's kernels, which patch the model's classes.

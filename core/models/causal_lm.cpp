@@ -8,14 +8,22 @@
 #include "tensor/ops.h"
 
 namespace willfit {
+namespace {
+
+Slot make_head(const Blueprint& plan) {
+  const Architecture& model = plan.model;
+  const int64_t width = model.embedding_width > 0 ? model.embedding_width : model.hidden;
+  if (model.scores > 0) return make_linear(plan, width, model.scores);
+  return make_linear(plan, width, model.vocabulary, model.head_bias);
+}
+
+}  // namespace
 
 CausalLm::CausalLm(const Blueprint& plan)
     : architecture(plan.model),
       code(plan.code),
       body(add_body(plan)),
-      head(architecture.scores > 0
-               ? add_child("score", make_linear(plan, architecture.hidden, architecture.scores))
-               : add_child("lm_head", make_linear(plan, architecture.hidden, architecture.vocabulary))),
+      head(add_child(architecture.scores > 0 ? "score" : code.head_name, make_head(plan))),
       input_embedding(body->children.front().slot) {
   if (architecture.tied_head && architecture.scores == 0) {
     dynamic_cast<Linear&>(*head).tie_to(dynamic_cast<Embedding&>(*input_embedding).weight);
@@ -36,7 +44,9 @@ Tensor CausalLm::logits(const Tensor& hidden, Pass& pass) const {
   const auto part = counted_as(hidden.runtime(), Part::logits);
   const Scoped owner(hidden.runtime().scope.owner, head->trace_name);
   Tensor result = (*head)(hidden, pass);
-  return architecture.caps_logits && architecture.scores == 0 ? softcap(std::move(result)) : result;
+  if (architecture.scores > 0) return result;
+  if (architecture.scales_logits) result = mul_scalar(result);
+  return architecture.caps_logits ? softcap(std::move(result)) : result;
 }
 
 Tensor CausalLm::image_features(Pass& pass) const {

@@ -56,8 +56,9 @@ Activation ModelConfig::activation(std::string_view key, std::string_view otherw
   const std::string name = word(key, otherwise);
   if (has_word("silu swish", name)) return Activation::silu;
   if (has_word("gelu gelu_pytorch_tanh", name)) return Activation::gelu;
-  if (name == "gelu_new") return Activation::gelu_written_out;
+  if (has_word("gelu_new gelu_fast", name)) return Activation::gelu_written_out;
   if (name == "quick_gelu") return Activation::quick_gelu;
+  if (name == "relu2") return Activation::relu2;
   if (name == "relu") return Activation::relu;
   throw NotModelled(text("the activation '{}' is not modelled yet", name), where(key));
 }
@@ -96,6 +97,14 @@ Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& def
   model.attention_dropout = config.number("attention_dropout", 0) > 0;
   model.window_in_layer.assign(model.layers, false);
   return model;
+}
+
+void read_rotary_share(const ModelConfig& config, Architecture& model, double usual_share, std::string_view key) {
+  const double share =
+      config.number(key, config.section("rope_parameters").number("partial_rotary_factor", usual_share));
+  const bool is_share = share > 0 && share <= 1;
+  if (!is_share) throw BadInput(text("{} must be between 0 and 1", key), config.where(key));
+  model.rotary_width = static_cast<int64_t>(static_cast<double>(model.head_width) * share);
 }
 
 void read_window(const ModelConfig& config, Architecture& model, int64_t usual_window,

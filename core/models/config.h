@@ -58,6 +58,10 @@ inline constexpr int64_t most_experts = 4096;
 // Reads the keys that most families share with Llama.
 Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& defaults);
 
+// Sets how much of each head is rotated.
+void read_rotary_share(const ModelConfig& config, Architecture& model, double usual_share,
+                       std::string_view key = "partial_rotary_factor");
+
 // Sets the window, in the layers that `layer_types` names or else in those for which `by_default` holds.
 void read_window(const ModelConfig& config, Architecture& model, int64_t usual_window,
                  const std::function<bool(int64_t layer)>& by_default);

@@ -11,12 +11,13 @@ namespace {
 // All that follows the projections, which differ by family.
 class Attention : public Module {
  protected:
-  Attention(const Blueprint& blueprint, int layer)
+  Attention(const Blueprint& blueprint, int layer, bool rotates = true)
       : plan(blueprint),
         query_width(plan.model.heads * plan.model.head_width),
         key_width(plan.model.key_heads * plan.model.head_width),
         layer_(layer),
-        windowed_(plan.model.window_in_layer[layer]) {
+        windowed_(plan.model.window_in_layer[layer]),
+        rotates_(rotates) {
     if (plan.code.stores_rope_tables && plan.model.rotary_width > 0) {
       for (const char* name : {"rotary_emb.cos_cached", "rotary_emb.sin_cached"}) {
         add_parameter(plan.runtime, name, {{plan.model.positions, plan.model.rotary_width}, plan.dtype},
@@ -33,12 +34,7 @@ class Attention : public Module {
   // Rotates, caches and attends. `heads` is rebound, as the locals of the original are.
   Tensor mix(Heads& heads, Pass& pass) const {
     const Pass::Positions& positions = windowed_ ? pass.windowed : pass.full;
-    if (positions.cos) {
-      const Pass::Positions rotation = pick_axes(positions);
-      const Tensor query = rotate(plan, heads.query, rotation);
-      heads.key = rotate(plan, heads.key, rotation);
-      heads.query = query;
-    }
+    if (positions.cos && rotates_) rotate_both(heads, pick_axes(positions));
     if (pass.cache) update_cache(plan, pass, layer_, heads);
     Tensor mask = positions.mask;
     if (mask && windowed_ && plan.code.masks_in_every_layer) {
@@ -55,45 +51,100 @@ class Attention : public Module {
   Tensor stored_mask;
 
  private:
+  void rotate_both(Heads& heads, const Pass::Positions& rotation) const {
+    const Tensor query = rotate(plan, heads.query, rotation);
+    const Tensor key = rotate(plan, heads.key, rotation);
+    const auto narrowed = [&](const Tensor& x, const Tensor& was) {
+      return plan.code.rotates_in_float ? to(x, was.dtype()) : x;
+    };
+    heads = {narrowed(query, heads.query), narrowed(key, heads.key), heads.value};
+  }
+
   int layer_;
   bool windowed_;
+  bool rotates_;
 };
 
 class SeparateAttention : public Attention {
  public:
-  SeparateAttention(const Blueprint& blueprint, int layer, std::optional<Norm::Kind> head_norm)
-      : Attention(blueprint, layer),
-        query_(add_child("q_proj", make_linear(plan, plan.model.hidden, query_width, plan.model.qkv_bias))),
-        key_(add_child("k_proj", make_linear(plan, plan.model.hidden, key_width, plan.model.qkv_bias))),
-        value_(add_child("v_proj", make_linear(plan, plan.model.hidden, key_width, plan.model.qkv_bias))),
-        output_(add_child("o_proj", make_linear(plan, query_width, plan.model.hidden, plan.model.output_bias))) {
-    if (!head_norm) return;
-    query_norm_ = &add_child("q_norm", std::make_unique<Norm>(plan, *head_norm, plan.model.head_width));
-    key_norm_ = &add_child("k_norm", std::make_unique<Norm>(plan, *head_norm, plan.model.head_width));
-  }
+  SeparateAttention(const Blueprint& blueprint, int layer, const AttentionParts& parts)
+      : Attention(blueprint, layer, parts.rotates),
+        parts_(parts),
+        query_(add_projection("q_proj", parts.gates_output ? 2 * query_width : query_width)),
+        key_(add_projection("k_proj", key_width)),
+        value_(add_projection("v_proj", key_width)),
+        output_(
+            add_child(parts.output_name, make_linear(plan, query_width, plan.model.hidden, plan.model.output_bias))),
+        query_norm_(add_norm("q_norm", query_width)),
+        key_norm_(add_norm("k_norm", key_width)) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     Heads heads;
-    heads.query = project(query_, query_norm_, x, pass);
-    heads.key = project(key_, key_norm_, x, pass);
-    heads.value = project(value_, nullptr, x, pass);
-    return (*output_)(mix(heads, pass), pass);
+    Tensor gate;
+    heads.query = (*query_)(x, pass);
+    if (parts_.gates_output) gate = take_gate(heads.query);
+    heads.query = normed_heads(heads.query, query_norm_, pass);
+    heads.key = normed_heads((*key_)(x, pass), key_norm_, pass);
+    heads.value = by_head((*value_)(x, pass));
+    Tensor y = mix(heads, pass);
+    if (gate) y = mul(y, tanh(gate));  // a sigmoid, which saves the same
+    return (*output_)(y, pass);
   }
 
  private:
-  Tensor project(const Slot& projection, const Slot* norm, const Tensor& x, Pass& pass) const {
-    Tensor y = by_token((*projection)(x, pass));
+  Slot& add_projection(const char* name, int64_t width) {
+    return add_child(name, make_linear(plan, plan.model.hidden, width, plan.model.qkv_bias));
+  }
+
+  Slot* add_norm(const char* name, int64_t all_heads) {
+    if (!parts_.head_norm) return nullptr;
+    const int64_t width = parts_.norms_all_heads ? all_heads : plan.model.head_width;
+    return &add_child(name, std::make_unique<Norm>(plan, *parts_.head_norm, width));
+  }
+
+  // Leaves the queries in `both`.
+  Tensor take_gate(Tensor& both) const {
+    const Shape shape = both.shape().with(2, query_width);
+    const Split halves(reshape(both, {shape[0], shape[1], plan.model.heads, 2 * plan.model.head_width}));
+    both = halves.take(plan.model.head_width);
+    return reshape(halves.take(plan.model.head_width), shape);
+  }
+
+  Tensor normed_heads(const Tensor& x, const Slot* norm, Pass& pass) const {
+    if (norm && parts_.norms_all_heads) return by_head((**norm)(x, pass));
+    Tensor y = x.shape().rank() == 3 ? by_token(x) : x;
     if (norm) y = (**norm)(y, pass);
     return transpose(y, 1, 2);
   }
 
+  AttentionParts parts_;
   Slot& query_;
   Slot& key_;
   Slot& value_;
   Slot& output_;
-  Slot* query_norm_ = nullptr;
-  Slot* key_norm_ = nullptr;
+  Slot* query_norm_;
+  Slot* key_norm_;
+};
+
+class InterleavedAttention : public Attention {
+ public:
+  InterleavedAttention(const Blueprint& blueprint, int layer)
+      : Attention(blueprint, layer),
+        all_(add_child("query_key_value", make_linear(plan, plan.model.hidden, 3 * query_width, plan.model.qkv_bias))),
+        output_(add_child("dense", make_linear(plan, query_width, plan.model.hidden, plan.model.output_bias))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    const int64_t width = plan.model.head_width;
+    const Split pieces(transpose(reshape((*all_)(x, pass), {x.size(0), x.size(1), plan.model.heads, 3 * width}), 1, 2));
+    Heads heads{pieces.take(width), pieces.take(width), pieces.take(width)};
+    return (*output_)(mix(heads, pass), pass);
+  }
+
+ private:
+  Slot& all_;
+  Slot& output_;
 };
 
 class FusedAttention : public Attention {
@@ -145,8 +196,12 @@ class GptAttention : public Attention {
 
 }  // namespace
 
-Slot attention(const Blueprint& plan, int layer, std::optional<Norm::Kind> head_norm) {
-  return std::make_unique<SeparateAttention>(plan, layer, head_norm);
+Slot attention(const Blueprint& plan, int layer, const AttentionParts& parts) {
+  return std::make_unique<SeparateAttention>(plan, layer, parts);
+}
+
+Slot interleaved_attention(const Blueprint& plan, int layer) {
+  return std::make_unique<InterleavedAttention>(plan, layer);
 }
 
 Slot fused_attention(const Blueprint& plan, int layer) { return std::make_unique<FusedAttention>(plan, layer); }

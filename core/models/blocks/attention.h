@@ -7,8 +7,19 @@
 
 namespace willfit {
 
-// Attention with q_proj, k_proj, v_proj and o_proj. With `head_norm` it also has q_norm and k_norm.
-Slot attention(const Blueprint& plan, int layer, std::optional<Norm::Kind> head_norm = {});
+struct AttentionParts {
+  std::optional<Norm::Kind> head_norm = {};  // q_norm and k_norm
+  bool norms_all_heads = false;              // at once, as OLMo does
+  bool rotates = true;
+  bool gates_output = false;  // by a second half of q_proj
+  const char* output_name = "o_proj";
+};
+
+// Attention with q_proj, k_proj, v_proj and o_proj.
+Slot attention(const Blueprint& plan, int layer, const AttentionParts& parts = {});
+
+// GPT-NeoX's, whose query_key_value gives the three for each head in turn.
+Slot interleaved_attention(const Blueprint& plan, int layer);
 
 // Phi-3's, with qkv_proj and o_proj.
 Slot fused_attention(const Blueprint& plan, int layer);

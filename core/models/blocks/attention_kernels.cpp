@@ -19,7 +19,9 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
   Tensor scores;
   {
     const auto part = counted_as(plan.runtime, Part::attention);
-    scores = matmul(heads.query, transpose(heads.key, 2, 3));
+    const auto operand = [&](const Tensor& x) { return plan.model.scores_in_float ? to(x, DType::float32) : x; };
+    scores = operand(heads.query);
+    scores = matmul(scores, transpose(operand(heads.key), 2, 3));
     scores = mul_scalar(scores);
     if (plan.model.caps_scores) scores = softcap(std::move(scores));
     if (stored_mask) scores = masked_fill(scores, stored_mask);

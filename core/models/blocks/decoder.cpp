@@ -11,41 +11,83 @@
 namespace willfit {
 namespace {
 
-class PreNormLayer : public DecoderLayer {
+class TwoBranchLayer : public DecoderLayer {
  public:
-  PreNormLayer(const Blueprint& plan, LayerParts parts)
-      : drops_(plan.model.residual_dropout),
-        attention_(add_child(parts.attention_name, std::move(parts.attention))),
-        mlp_(add_child(parts.mlp_name, std::move(parts.mlp))),
-        before_attention_(&add_child(parts.norm_names[0], make_norm(plan, parts.norm))),
-        before_mlp_(&add_child(parts.norm_names[1], make_norm(plan, parts.norm))) {
-    if (!parts.norms_outputs) return;
-    after_attention_ = std::exchange(before_mlp_, &add_child("pre_feedforward_layernorm", make_norm(plan, parts.norm)));
-    after_mlp_ = &add_child("post_feedforward_layernorm", make_norm(plan, parts.norm));
+  TwoBranchLayer(const Blueprint& plan, LayerParts parts)
+      : attention{&add_child(parts.attention_name, std::move(parts.attention))},
+        mlp{&add_child(parts.mlp_name, std::move(parts.mlp))},
+        drops_(plan.model.residual_dropout),
+        scales_(parts.scales_branches) {
+    const auto add_norm = [&](const char* name) {
+      return name ? &add_child(name, make_norm(plan, parts.norm)) : nullptr;
+    };
+    attention.before = add_norm(parts.norm_names[0]);
+    attention.after = add_norm(parts.output_norm_names[0]);
+    mlp.before = add_norm(parts.norm_names[1]);
+    mlp.after = add_norm(parts.output_norm_names[1]);
   }
 
  protected:
+  struct Branch {
+    Slot* block = nullptr;
+    Slot* before = nullptr;
+    Slot* after = nullptr;
+
+    Tensor normed(const Tensor& x, Pass& pass) const { return before ? (**before)(x, pass) : x; }
+  };
+
+  Tensor run(const Branch& branch, Tensor y, Pass& pass) const {
+    y = (**branch.block)(y, pass);
+    if (branch.after) y = (**branch.after)(y, pass);
+    return y;
+  }
+
+  Tensor damped(const Tensor& y, const Pass& pass) const {
+    return scales_ ? mul_scalar(y) : dropout(y, drops_ && pass.training);
+  }
+
+  Branch attention;
+  Branch mlp;
+
+ private:
+  bool drops_;
+  bool scales_;
+};
+
+class SequentialLayer : public TwoBranchLayer {
+ public:
+  using TwoBranchLayer::TwoBranchLayer;
+
+ protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
-    const Tensor residual = branch(*before_attention_, attention_, after_attention_, x, pass);
+    const Tensor residual = added(attention, x, pass);
     const Tensor scores = std::move(pass.scores);
-    return branch(*before_mlp_, mlp_, after_mlp_, residual, pass);
+    return added(mlp, residual, pass);
   }
 
  private:
-  Tensor branch(const Slot& before, const Slot& block, const Slot* after, const Tensor& x, Pass& pass) const {
-    Tensor y = (*before)(x, pass);
-    y = (*block)(y, pass);
-    if (after) y = (**after)(y, pass);
-    return add(x, dropout(y, drops_ && pass.training));
+  Tensor added(const Branch& branch, const Tensor& x, Pass& pass) const {
+    const Tensor y = run(branch, branch.normed(x, pass), pass);
+    return add(x, damped(y, pass));
   }
+};
 
-  bool drops_;
-  Slot& attention_;
-  Slot& mlp_;
-  Slot* before_attention_;
-  Slot* before_mlp_;
-  Slot* after_attention_ = nullptr;
-  Slot* after_mlp_ = nullptr;
+class ParallelLayer : public TwoBranchLayer {
+ public:
+  using TwoBranchLayer::TwoBranchLayer;
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    const Tensor shared = mlp.before ? Tensor() : attention.normed(x, pass);
+    const auto result_of = [&](const Branch& branch) {
+      const Tensor y = run(branch, shared ? shared : branch.normed(x, pass), pass);
+      return damped(y, pass);
+    };
+    const Tensor attended = result_of(attention);
+    const Tensor scores = std::move(pass.scores);
+    const Tensor fed = result_of(mlp);
+    return add(add(attended, fed), x);
+  }
 };
 
 class RotaryBody : public Module {
@@ -54,11 +96,12 @@ class RotaryBody : public Module {
       : plan_(plan),
         scales_afterwards_(parts.scales_embedding && !plan.code.scales_inside_embedding),
         windows_rotate_apart_(parts.windows_rotate_apart),
+        multiplies_(parts.multiplies_embedding),
         embedding_(add_child(
-            "embed_tokens",
+            parts.names[0],
             std::make_unique<Embedding>(plan, plan.model.vocabulary, parts.scales_embedding && !scales_afterwards_))),
-        layers_(add_child("layers", stack_of_layers(plan, parts.layer))),
-        norm_(add_child("norm", make_norm(plan, parts.norm))) {}
+        layers_(add_child(parts.names[1], stack_of_layers(plan, parts.layer))),
+        norm_(add_child(parts.names[2], make_norm(plan, parts.norm))) {}
 
  protected:
   Tensor forward(const Tensor& ids, Pass& outer) override {
@@ -66,6 +109,7 @@ class RotaryBody : public Module {
     Tensor embedded = (*embedding_)(ids, pass);
     const Tensor features = pass.sees_images ? pass.sees_images->image_features(pass) : Tensor();
     if (features) embedded = with_image_features(embedded, features, plan_.code);
+    if (multiplies_) embedded = mul_scalar(embedded);
     make_masks(plan_, embedded, pass);
     make_rotation(plan_, embedded, pass.batch, pass.full);
     if (windows_rotate_apart_) {
@@ -75,6 +119,7 @@ class RotaryBody : public Module {
       pass.windowed.sin = pass.full.sin;
     }
     Tensor x = scales_afterwards_ ? mul_scalar(embedded) : embedded;
+    x = dropout(x, plan_.model.embedding_dropout && pass.training);
     return run_layers(plan_.model, *layers_, *norm_, std::move(x), pass);
   }
 
@@ -82,6 +127,7 @@ class RotaryBody : public Module {
   const Blueprint& plan_;
   bool scales_afterwards_;
   bool windows_rotate_apart_;
+  bool multiplies_;
   Slot& embedding_;
   Slot& layers_;
   Slot& norm_;
@@ -90,7 +136,11 @@ class RotaryBody : public Module {
 }  // namespace
 
 Slot decoder_layer(const Blueprint& plan, LayerParts parts) {
-  return std::make_unique<PreNormLayer>(plan, std::move(parts));
+  return std::make_unique<SequentialLayer>(plan, std::move(parts));
+}
+
+Slot parallel_layer(const Blueprint& plan, LayerParts parts) {
+  return std::make_unique<ParallelLayer>(plan, std::move(parts));
 }
 
 Slot rotary_body(const Blueprint& plan, const BodyParts& parts) { return std::make_unique<RotaryBody>(plan, parts); }

@@ -16,21 +16,28 @@ struct LayerParts {
   const char* attention_name = "self_attn";
   const char* mlp_name = "mlp";
   Norm::Kind norm = Norm::Kind::rms;
+  // Of the norms before attention and the MLP, and of those on what they return. Null where there is none.
   std::array<const char*, 2> norm_names{"input_layernorm", "post_attention_layernorm"};
-  bool norms_outputs = false;  // Gemma also norms what attention and the MLP return
+  std::array<const char*, 2> output_norm_names{};
+  bool scales_branches = false;  // Granite's residual_multiplier
 };
 
 // x += attention(norm(x)), then x += mlp(norm(x)).
 Slot decoder_layer(const Blueprint& plan, LayerParts parts);
+
+// x + attention(norm(x)) + mlp(norm(x)). Without a second name, both read the first norm's result.
+Slot parallel_layer(const Blueprint& plan, LayerParts parts);
 
 struct BodyParts {
   std::function<Slot(int)> layer;
   Norm::Kind norm = Norm::Kind::rms;
   bool scales_embedding = false;
   bool windows_rotate_apart = false;  // windowed layers have a rotary embedding of their own
+  bool multiplies_embedding = false;  // Granite's scaling, which lets go of the unscaled tensor
+  std::array<const char*, 3> names{"embed_tokens", "layers", "norm"};
 };
 
-// embed_tokens, layers and norm, with rotary positions.
+// An embedding, layers and a norm, with rotary positions if the model has any.
 Slot rotary_body(const Blueprint& plan, const BodyParts& parts);
 
 // Passes `x` through each layer and then the last norm.

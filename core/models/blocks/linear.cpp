@@ -21,8 +21,8 @@ Tensor Linear::forward(const Tensor& x, Pass& /*pass*/) {
   return form == Form::conv1d ? addmm(x, weight, bias) : linear(x, weight, bias);
 }
 
-Embedding::Embedding(const Blueprint& plan, int64_t entries, bool scaled)
-    : weight(add_parameter(plan.runtime, "weight", {{entries, plan.model.hidden}, plan.dtype},
+Embedding::Embedding(const Blueprint& plan, int64_t entries, bool scaled, int64_t width)
+    : weight(add_parameter(plan.runtime, "weight", {{entries, width > 0 ? width : plan.model.hidden}, plan.dtype},
                            Parameter::Kind::embedding)),
       scaled_(scaled) {}
 

@@ -35,7 +35,7 @@ inline Slot make_linear(const Blueprint& plan, int64_t in, int64_t out, bool has
 
 class Embedding : public Module {
  public:
-  Embedding(const Blueprint& plan, int64_t entries, bool scaled = false);
+  Embedding(const Blueprint& plan, int64_t entries, bool scaled = false, int64_t width = 0);  // 0: the hidden size
 
   const Tensor& weight;
 

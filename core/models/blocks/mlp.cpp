@@ -51,23 +51,25 @@ class GatedMlp : public Module {
 
 class FusedGatedMlp : public Module {
  public:
-  explicit FusedGatedMlp(const Blueprint& plan)
+  FusedGatedMlp(const Blueprint& plan, int64_t width, const std::array<const char*, 2>& names)
       : model_(plan.model),
+        width_(width),
         fused_(plan.code.fuses_gate),
-        gate_up_(add_child("gate_up_proj", make_linear(plan, model_.hidden, 2 * model_.intermediate))),
-        down_(add_child("down_proj", make_linear(plan, model_.intermediate, model_.hidden))) {}
+        gate_up_(add_child(names[0], make_linear(plan, model_.hidden, 2 * width))),
+        down_(add_child(names[1], make_linear(plan, width, model_.hidden))) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Split halves((*gate_up_)(x, pass));
-    const Tensor gate = halves.take(model_.intermediate);
-    Tensor y = halves.take(model_.intermediate);
+    const Tensor gate = halves.take(width_);
+    Tensor y = halves.take(width_);
     y = fused_ ? fused_gate(gate, y) : mul(y, activate(model_.activation, gate));
     return (*down_)(y, pass);
   }
 
  private:
   const Architecture& model_;
+  int64_t width_;
   bool fused_;
   Slot& gate_up_;
   Slot& down_;
@@ -75,17 +77,16 @@ class FusedGatedMlp : public Module {
 
 class PlainMlp : public Module {
  public:
-  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names)
+  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias)
       : model_(plan.model),
-        up_(add_child(names[0], make_linear(plan, model_.hidden, model_.intermediate, true, form))),
-        down_(add_child(names[1], make_linear(plan, model_.intermediate, model_.hidden, true, form))) {}
+        up_(add_child(names[0], make_linear(plan, model_.hidden, model_.intermediate, has_bias, form))),
+        down_(add_child(names[1], make_linear(plan, model_.intermediate, model_.hidden, has_bias, form))) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     Tensor y = (*up_)(x, pass);
     y = activate(model_.activation, y);
-    y = (*down_)(y, pass);
-    return dropout(y, model_.residual_dropout && pass.training);
+    return (*down_)(y, pass);
   }
 
  private:
@@ -102,6 +103,7 @@ Tensor activate(Activation activation, const Tensor& x) {
     case Activation::gelu: return gelu(x);
     case Activation::gelu_written_out: return gelu_written_out(x);
     case Activation::quick_gelu: return quick_gelu(x);
+    case Activation::relu2: return pow(relu(x));
     case Activation::relu: break;
   }
   return relu(x);
@@ -111,10 +113,12 @@ Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& name
   return std::make_unique<GatedMlp>(plan, intermediate, names);
 }
 
-Slot fused_gated_mlp(const Blueprint& plan) { return std::make_unique<FusedGatedMlp>(plan); }
+Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate, const std::array<const char*, 2>& names) {
+  return std::make_unique<FusedGatedMlp>(plan, intermediate, names);
+}
 
-Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names) {
-  return std::make_unique<PlainMlp>(plan, form, names);
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias) {
+  return std::make_unique<PlainMlp>(plan, form, names, has_bias);
 }
 
 }  // namespace willfit

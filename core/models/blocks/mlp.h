@@ -16,9 +16,11 @@ inline constexpr MlpNames usual_mlp_names{"gate_proj", "up_proj", "down_proj"};
 Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& names = usual_mlp_names);
 
 // The same with one projection for gate and up, as in Phi-3.
-Slot fused_gated_mlp(const Blueprint& plan);
+Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate,
+                     const std::array<const char*, 2>& names = {"gate_up_proj", "down_proj"});
 
-// GPT-2's: c_proj(act(c_fc(x))), then dropout.
-Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names = {"c_fc", "c_proj"});
+// GPT-2's: c_proj(act(c_fc(x))).
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names = {"c_fc", "c_proj"},
+               bool has_bias = true);
 
 }  // namespace willfit

@@ -28,6 +28,7 @@ Tensor Norm::forward(const Tensor& x, Pass& /*pass*/) {
   if (fused_) return fused_rms_norm(x, weight_, kind_ == Kind::rms);
   Tensor y = divided_by_rms(x);
   if (kind_ == Kind::rms) return mul(weight_, to(y, x.dtype()));
+  if (kind_ == Kind::rms_weighted_in_float) return to(mul(weight_, y), x.dtype());
   const Tensor weight = add_scalar(to(weight_, DType::float32));
   y = mul(y, weight);
   return to(y, x.dtype());

@@ -8,7 +8,8 @@ class Norm : public Module {
  public:
   enum class Kind : uint8_t {
     rms,
-    rms_in_float,  // Gemma's applies its weight before it leaves fp32
+    rms_in_float,           // Gemma's applies its weight before it leaves fp32
+    rms_weighted_in_float,  // so does OLMo's, with the weight as it is
     layer,
   };
 

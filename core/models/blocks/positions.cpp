@@ -42,14 +42,16 @@ Tensor make_mask(const Blueprint& plan, const Tensor& embedded, const Pass& pass
 }  // namespace
 
 void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& batch, Pass::Positions& positions) {
+  if (plan.model.rotary_width == 0) return;
   const bool by_row = batch.packed || batch.has_own_positions || plan.model.rotary_axes > 1;
   const int64_t axes = plan.code.rotates_axes_once ? 1 : plan.model.rotary_axes;
   const Shape shape{by_row ? embedded.size(0) : 1, axes, embedded.size(1), plan.model.rotary_width};
   const Tensor angles = plan.runtime.empty({shape, DType::float32}, "rotary angles");
   const Tensor cos = plan.runtime.empty(angles.layout(), "cos");
   const Tensor sin = plan.runtime.empty(angles.layout(), "sin");
-  positions.cos = to(cos, embedded.dtype());
-  positions.sin = to(sin, embedded.dtype());
+  const DType dtype = plan.code.rotates_in_float ? DType::float32 : embedded.dtype();
+  positions.cos = to(cos, dtype);
+  positions.sin = to(sin, dtype);
 }
 
 Pass::Positions pick_axes(const Pass::Positions& positions) {

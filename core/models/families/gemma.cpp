@@ -11,10 +11,11 @@ constexpr Norm::Kind norm = Norm::Kind::rms_in_float;
 
 Slot body(const Blueprint& plan, bool gemma3) {
   const auto layer = [&](int i) {
-    return decoder_layer(plan, {.attention = gemma3 ? attention(plan, i, norm) : attention(plan, i),
+    return decoder_layer(plan, {.attention = gemma3 ? attention(plan, i, {.head_norm = norm}) : attention(plan, i),
                                 .mlp = gated_mlp(plan, plan.model.intermediate),
                                 .norm = norm,
-                                .norms_outputs = true});
+                                .norm_names = {"input_layernorm", "pre_feedforward_layernorm"},
+                                .output_norm_names = {"post_attention_layernorm", "post_feedforward_layernorm"}});
   };
   return rotary_body(plan, {.layer = layer, .norm = norm, .scales_embedding = true, .windows_rotate_apart = gemma3});
 }

@@ -13,7 +13,8 @@ namespace {
 class GptBlock : public DecoderLayer {
  public:
   GptBlock(const Blueprint& plan, int layer, Linear::Form form)
-      : first_norm_(add_child("ln_1", make_norm(plan, Norm::Kind::layer))),
+      : drops_(plan.model.residual_dropout),
+        first_norm_(add_child("ln_1", make_norm(plan, Norm::Kind::layer))),
         attention_(add_child("attn", gpt_attention(plan, layer, form))),
         second_norm_(add_child("ln_2", make_norm(plan, Norm::Kind::layer))),
         mlp_(add_child("mlp", plain_mlp(plan, form))) {}
@@ -26,10 +27,13 @@ class GptBlock : public DecoderLayer {
     x = add(attended, input);
     const Tensor residual = x;
     x = (*second_norm_)(x, pass);
-    return add(residual, (*mlp_)(x, pass));
+    Tensor y = (*mlp_)(x, pass);
+    y = dropout(y, drops_ && pass.training);
+    return add(residual, y);
   }
 
  private:
+  bool drops_;
   Slot& first_norm_;
   Slot& attention_;
   Slot& second_norm_;

@@ -1,5 +1,4 @@
 // Phi-3, Phi-3.5 and Phi-4.
-#include "base/error.h"
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
@@ -10,7 +9,8 @@ namespace {
 
 Slot phi3_body(const Blueprint& plan) {
   const auto layer = [&](int i) {
-    return decoder_layer(plan, {.attention = fused_attention(plan, i), .mlp = fused_gated_mlp(plan)});
+    return decoder_layer(
+        plan, {.attention = fused_attention(plan, i), .mlp = fused_gated_mlp(plan, plan.model.intermediate)});
   };
   return rotary_body(plan, {.layer = layer});
 }
@@ -20,11 +20,7 @@ Slot phi3_body(const Blueprint& plan) {
 Architecture read_phi3(const ModelConfig& config) {
   Architecture model =
       read_llama_keys(config, {.vocabulary = 32064, .hidden = 3072, .intermediate = 8192, .positions = 4096});
-  const char* key = "partial_rotary_factor";
-  const double rotated = config.number(key, config.section("rope_parameters").number(key, 1));
-  const bool is_share = rotated > 0 && rotated <= 1;
-  if (!is_share) throw BadInput("partial_rotary_factor must be between 0 and 1", config.where(key));
-  model.rotary_width = static_cast<int64_t>(static_cast<double>(model.head_width) * rotated);
+  read_rotary_share(config, model, 1);
   model.residual_dropout = config.number("resid_pdrop", 0) > 0;
   read_window(config, model, 0, [](int64_t) { return true; });
   model.lora_targets.clear();

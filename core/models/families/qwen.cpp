@@ -13,7 +13,7 @@ Slot body(const Blueprint& plan, std::optional<Norm::Kind> head_norm) {
   const auto layer = [&](int i) {
     const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
     return decoder_layer(
-        plan, {.attention = attention(plan, i, head_norm),
+        plan, {.attention = attention(plan, i, {.head_norm = head_norm}),
                .mlp = sparse ? mixture_of_experts(plan, usual_mlp_names) : gated_mlp(plan, plan.model.intermediate)});
   };
   return rotary_body(plan, {.layer = layer});
