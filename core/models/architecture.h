@@ -12,6 +12,7 @@
 namespace willfit {
 
 class Module;
+class Packing;
 struct Blueprint;
 
 enum class Activation : uint8_t { silu, gelu, gelu_written_out, quick_gelu, relu, relu2 };
@@ -103,6 +104,7 @@ struct Architecture {
   std::optional<Vision> vision;
   int64_t scores = 0;  // the width of a `score` head in place of the language model's
   DType checkpoint_dtype = DType::float32;
+  std::shared_ptr<const Packing> packing;      // where the checkpoint comes quantised
   std::string lora_targets = "q_proj v_proj";  // PEFT's default; empty where it has none
 
   // Builds everything below the head. It captures the shapes that only its family needs.

@@ -79,6 +79,12 @@ std::string ModelConfig::where(std::string_view key) const {
   return source_;
 }
 
+const Value::Map& ModelConfig::entries() const {
+  static const Value::Map none;
+  const auto* entries = document_.get<Value::Map>();
+  return entries ? *entries : none;
+}
+
 Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& defaults) {
   Architecture model;
   model.vocabulary = config.size("vocab_size", defaults.vocabulary);

@@ -31,6 +31,10 @@ class ModelConfig {
   bool has(std::string_view key) const;
   std::string where(std::string_view key) const;
 
+  const Value& document() const { return document_; }
+  // For a section whose keys are not known beforehand.
+  const Value::Map& entries() const;
+
  private:
   template <typename T>
   const T* typed(std::string_view key, std::string_view wanted) const;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -52,14 +53,9 @@ std::span<const Family> families() { return all_families; }
 
 Architecture read_architecture(const ModelConfig& config) {
   const Family& family = find_family(config);
-  if (config.has("quantization_config")) {
-    throw NotModelled(text("checkpoints that come quantised ({}) are not modelled yet. For bitsandbytes, name the "
-                           "original model and set load_in_4bit or load_in_8bit",
-                           config.section("quantization_config").word("quant_method", "by an unnamed method")),
-                      config.where("quantization_config"));
-  }
   Architecture model = family.read(config);
   model.type = family.type;
+  model.packing = read_packing(config);
   model.uses_cache = config.flag("use_cache", true);
   const std::string dtype = config.word("dtype", config.word("torch_dtype", "float32"));
   if (dtype == "bfloat16") model.checkpoint_dtype = DType::bfloat16;

@@ -106,7 +106,7 @@ TEST(Config, NamesTheKeyThatIsWrong) {
 TEST(Config, RefusesWhatIsNotModelled) {
   EXPECT_THROW(architecture_of(Value::Map{{"model_type", "mamba"}}), NotModelled);
   EXPECT_THROW(architecture_of(
-                   Value::Map{{"model_type", "llama"}, {"quantization_config", Value::Map{{"quant_method", "awq"}}}}),
+                   Value::Map{{"model_type", "llama"}, {"quantization_config", Value::Map{{"quant_method", "aqlm"}}}}),
                NotModelled);
 }
 

@@ -77,6 +77,11 @@ Document KeptSources::hub_model(const std::string& name) {
   return kept({"hub_model", name}, [&] { return sources_.hub_model(name); });
 }
 
+std::optional<Document> KeptSources::model_file(const std::string& name, const std::string& file, bool on_hub) {
+  return kept({on_hub ? "hub_file" : "local_file", name, file},
+              [&] { return sources_.model_file(name, file, on_hub); });
+}
+
 std::optional<FilePart> KeptSources::file_part(const FilePlace& file, int64_t offset, int64_t size) {
   return kept({"file_part", file.repository, file.path, std::to_string(offset), std::to_string(size)},
               [&] { return sources_.file_part(file, offset, size); });

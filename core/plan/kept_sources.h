@@ -24,6 +24,7 @@ class KeptSources final : public Sources {
   std::vector<std::string> known_models() override;
   std::optional<Document> known_model(const std::string& name) override;
   Document hub_model(const std::string& name) override;
+  std::optional<Document> model_file(const std::string& name, const std::string& file, bool on_hub) override;
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
   std::vector<std::string> file_names(const FilePlace& folder) override;
   std::optional<std::string> installed_version(const std::string& package) override;

@@ -6,10 +6,12 @@ namespace willfit {
 
 struct FoundModel {
   std::string name;
-  Document config;
+  Document config;                  // with ModelOpt's file, if one lies beside it, under `hf_quant_config`
+  std::optional<Document> adapter;  // the adapter_config.json that led here
 };
 
 // Looks on this machine, then among the known models, where the owner may be left out, and last on the hub.
+// A PEFT adapter leads to its base model.
 FoundModel find_model(const std::string& name, const std::string& where, Sources& sources);
 
 }  // namespace willfit

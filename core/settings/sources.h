@@ -60,6 +60,8 @@ class Sources {
   virtual std::optional<Document> known_model(const std::string& name) = 0;
   // On failure, a document whose content is a sentence that says why.
   virtual Document hub_model(const std::string& name) = 0;
+  // Another JSON file of a model: from this machine, or from the hub.
+  virtual std::optional<Document> model_file(const std::string& name, const std::string& file, bool on_hub) = 0;
 
   // Some bytes of a file that may be too large to read whole. A hub that cannot be asked has no files.
   virtual std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) = 0;

@@ -74,6 +74,9 @@ class FakeSources : public Sources {
     return names;
   }
   std::optional<Document> known_model(const std::string& name) override { return named(known, name); }
+  std::optional<Document> model_file(const std::string& name, const std::string& file, bool on_hub) override {
+    return on_hub ? std::nullopt : named(documents, name + "/" + file);
+  }
   Document hub_model(const std::string& name) override {
     return named(hub, name).value_or(Document{name, "Not on the hub."});
   }

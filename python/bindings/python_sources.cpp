@@ -78,6 +78,10 @@ std::optional<Document> PythonSources::known_model(const std::string& name) {
 
 Document PythonSources::hub_model(const std::string& name) { return to_document(ask("hub_model", name)); }
 
+std::optional<Document> PythonSources::model_file(const std::string& name, const std::string& file, bool on_hub) {
+  return unless_none(sources_.attr("model_file")(to_python_string(name), to_python_string(file), on_hub), to_document);
+}
+
 std::optional<std::string> PythonSources::installed_version(const std::string& package) {
   return unless_none(ask("installed_version", package), from_python_string);
 }

@@ -21,6 +21,7 @@ class PythonSources : public Sources {
   std::vector<std::string> known_models() override;
   std::optional<Document> known_model(const std::string& name) override;
   Document hub_model(const std::string& name) override;
+  std::optional<Document> model_file(const std::string& name, const std::string& file, bool on_hub) override;
   std::optional<std::string> installed_version(const std::string& package) override;
   std::optional<std::string> variable(const std::string& name) override;
   std::vector<ProbedCard> cards() override;

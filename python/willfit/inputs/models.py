@@ -15,16 +15,26 @@ def read_config(path: Path | str, name: str | None = None) -> Document:
     return Document(name, parse_json(read_text(str(path)), name))
 
 
-def on_disk(name: str) -> Document | None:
+def places_of(name: str) -> list[Path]:
+    """Where a model's folder may be. The last is the name itself, which may also be a file."""
     folders = [Path(root, name) for root in os.environ.get("WILLFIT_MODEL_PATH", "").split(os.pathsep) if root]
-    given = Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    for path in [*(folder / "config.json" for folder in [*folders, given]), given]:
-        if exists(path) and not path.is_dir():
-            return read_config(path)
-    return None
+    return [*folders, Path(os.path.expanduser(name))]  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
 
-def in_cache(name: str) -> Document | None:
+def first_config(paths: list[Path]) -> Document | None:
+    return next((read_config(path) for path in paths if exists(path) and not path.is_dir()), None)
+
+
+def on_disk(name: str) -> Document | None:
+    places = places_of(name)
+    return first_config([*(folder / "config.json" for folder in places), places[-1]])
+
+
+def file_on_disk(name: str, file: str) -> Document | None:
+    return first_config([(place.parent if place.name == "config.json" else place) / file for place in places_of(name)])
+
+
+def in_cache(name: str, file: str = "config.json") -> Document | None:
     from huggingface_hub import constants
 
     # The look-up itself takes a slow import, which most names can be spared.
@@ -32,8 +42,8 @@ def in_cache(name: str) -> Document | None:
         return None
     from huggingface_hub import try_to_load_from_cache
 
-    path = try_to_load_from_cache(name, "config.json")
-    return read_config(path, f"{name}/config.json") if isinstance(path, str) else None
+    path = try_to_load_from_cache(name, file)
+    return read_config(path, f"{name}/{file}") if isinstance(path, str) else None
 
 
 @functools.cache
@@ -43,14 +53,14 @@ def known() -> dict[str, Any]:
     return {name: row["config"] for row in map(json.loads, lines) for name in row["ids"]}
 
 
-def on_hub(name: str) -> Document:
+def on_hub(name: str, file: str = "config.json") -> Document:
     """On failure the content is a sentence that says why."""
     from huggingface_hub import constants, errors
 
     if constants.HF_HUB_OFFLINE:
         return Document(name, "HF_HUB_OFFLINE keeps willfit off the hub.")
     try:
-        path = hub.download(name, "config.json")
+        path = hub.download(name, file)
     except errors.GatedRepoError:
         reason = "It is gated: accept its terms on the hub, and set HF_TOKEN."
     except errors.RepositoryNotFoundError:
@@ -58,11 +68,11 @@ def on_hub(name: str) -> Document:
     except errors.LocalEntryNotFoundError:
         reason = f"The hub at {constants.ENDPOINT} could not be reached, or refused."
     except errors.EntryNotFoundError:
-        reason = "Its repository has no config.json. For an adapter, name its base model."
+        reason = f"Its repository has no {file}."
     except errors.HFValidationError:
         reason = "That is neither a folder nor a valid hub id."
     except Exception as error:
         reason = hub.describe_failure(error)
     else:
-        return read_config(path, f"{name}/config.json")
+        return read_config(path, f"{name}/{file}")
     return Document(name, reason)

@@ -73,6 +73,12 @@ class Sources:
     def hub_model(self, name: str) -> Document:
         return self.ask_hub(name)
 
+    def model_file(self, name: str, file: str, on_hub: bool) -> Document | None:
+        if not on_hub:
+            return models.file_on_disk(name, file) or models.in_cache(name, file)
+        document = self.ask_hub(name, file)
+        return None if isinstance(document.content, str) else document
+
     def file_part(self, repository: str, path: str, offset: int, size: int) -> large_files.Part | None:
         return self.read_part(repository, path, offset, size)
 
