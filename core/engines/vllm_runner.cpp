@@ -83,13 +83,12 @@ Tensor VllmRunner::encode_media(const Architecture::Vision& vision) {
   const int64_t patches = checked_product(
       tokens, vision.tokens > 0 ? ceil_div(vision.patches, vision.tokens) : vision.merge * vision.merge);
   const int64_t width = ceil_div(vision.intermediate, options_.tensor_parallel);
-  const bool is_gated = vision.window > 0;  // Qwen2.5-VL's
   {
     const Tensor pixels = rows(patches, vision.patch_width(), "vLLM pixels");
     const Tensor input = rows(patches, vision.hidden, "vLLM tower");
     const Tensor residual = rows(patches, vision.hidden, "vLLM tower");
     const Tensor normed = rows(patches, vision.hidden, "vLLM tower");
-    const Tensor wide = rows(patches, is_gated ? 2 * width : width, "vLLM tower's MLP");
+    const Tensor wide = rows(patches, vision.has_gated_mlp ? 2 * width : width, "vLLM tower's MLP");
     rows(patches, width, "vLLM tower's MLP");
   }
   return rows(tokens, model_.hidden, "vLLM encoder cache");

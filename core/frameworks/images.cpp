@@ -9,9 +9,6 @@
 namespace willfit {
 namespace {
 
-// Of the preprocessor_config.json that Qwen's models ship with.
-constexpr int64_t usual_least_pixels = 3136;
-constexpr int64_t usual_most_pixels = 12'845'056;
 constexpr int64_t most_pixels = int64_t{1} << 32;
 
 struct Size {
@@ -51,8 +48,8 @@ int64_t resized_tokens(Size size, double step, double least, double most) {
 int64_t read_qwen_image(Reader& reader, const Architecture::Vision& vision) {
   Settings& settings = reader.settings;
   const Named cap = reader.out.names.image_cap = settings.named("max_pixels");
-  const int64_t most = settings.count(cap.name, 1, most_pixels).value_or(usual_most_pixels);
-  const int64_t least = settings.count("min_pixels", 1, most_pixels).value_or(usual_least_pixels);
+  const int64_t most = settings.count(cap.name, 1, most_pixels).value_or(vision.most_pixels);
+  const int64_t least = settings.count("min_pixels", 1, most_pixels).value_or(vision.least_pixels);
   const int64_t step = vision.patch * vision.merge;
   // Axolotl makes every image a square of this side.
   const auto side = static_cast<double>(settings.count("image_size", 1, 1 << 16).value_or(0));
@@ -80,7 +77,8 @@ void read_images(Reader& reader) {
     reader.job.rows.image_tokens = read_qwen_image(reader, *vision);
   } else if (!given.empty() || reader.settings.is_on(reader.settings.named("vision_collator processor_type").name)) {
     reader.job.rows.image_tokens = vision->tokens;
-    if (reader.job.code.flash_refuses_image_masks && reader.job.code.attention == AttentionKind::flash) {
+    if (vision->tokens_see_each_other && reader.job.code.flash_refuses_image_masks &&
+        reader.job.code.attention == AttentionKind::flash) {
       reader.refuse(
           reader.out.names.attention,
           "An image's tokens see each other, and this release of transformers refuses FlashAttention for such a mask.",

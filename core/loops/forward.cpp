@@ -76,6 +76,7 @@ Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime&
           .pixels = vision && image_tokens > 0
                         ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values")
                         : Tensor(),
+          .image_tokens = image_tokens,
           .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
           .packed = rows.packed,
           .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};

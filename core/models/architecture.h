@@ -51,19 +51,38 @@ struct Architecture {
 
   // A tower and its projector. They are loaded also for a job that has no images.
   struct Vision {
+    struct Part {
+      const char* name = "";
+      std::function<std::unique_ptr<Module>(const Blueprint&)> build;
+    };
+
+    // What the processor does to an image.
+    enum class Sizing : uint8_t {
+      fixed,         // resizes it, or cuts it into tiles
+      padded,        // scales it to at most `tokens`, and pads the patches
+      by_area,       // keeps it between `least_pixels` and `most_pixels`
+      by_long_side,  // shrinks it to fit a square of `most_pixels`
+    };
+
     int64_t hidden = 0;
     int64_t intermediate = 0;
     int64_t layers = 0;
     int64_t heads = 0;
     int64_t patch = 0;  // pixels along its side
     Activation activation = Activation::gelu;
-    // SigLIP resizes every image to one size. These are 0 for Qwen's, whose tokens follow the image.
+    bool has_gated_mlp = false;
+    Sizing sizing = Sizing::fixed;
+    // Of one image. They are 0 where the patches follow its size.
     int64_t patches = 0;
     int64_t tokens = 0;
     int64_t frames = 1;  // in one patch
     int64_t merge = 1;   // patches along the side of one token
-    int64_t window = 0;  // in patches
-    std::vector<int64_t> whole_image_layers;
+    // As the preprocessor_config.json of the type's own models has them.
+    int64_t least_pixels = 0;
+    int64_t most_pixels = 0;
+    bool tokens_see_each_other = false;  // in the language model, which then needs a mask
+    std::vector<Part> parts;             // pixels pass through them in turn
+    std::vector<Part> idle_parts;        // for sound: loaded, and never run
 
     int64_t patch_width() const { return 3 * frames * patch * patch; }
   };
@@ -148,6 +167,7 @@ struct ModelCode {
   AttentionKind attention = AttentionKind::sdpa;
   Recurrence recurrence;
   bool sdpa_takes_grouped_heads = false;
+  bool sdpa_groups_wide_heads = true;       // over 256, which no fused kernel then takes
   bool sdpa_packs_heads_to_decode = false;  // so that a mask does not make it repeat the keys
   bool masks_fixed_cache_in_prefill = true;
   bool flash_refuses_image_masks = false;
@@ -166,9 +186,12 @@ struct ModelCode {
   bool trims_logits = false;           // it has `logits_to_keep`
   bool rotates_axes_once = false;      // otherwise each layer picks its rotation from the three axes
   bool counts_image_features = false;  // by indexing the embeddings with their mask
+  bool keeps_tower_outputs = false;    // through the language model, and through all of `generate`
   bool returns_tower_outputs = false;
   bool towers_take_input_gradients = false;
   const char* head_name = "lm_head";
+  bool towers_keep_every_state = true;  // where the projector reads one layer's
+  bool trims_shared_layers = false;     // layers that cache nothing run only on the tokens whose logits are kept
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
   // Liger's kernels, which patch the model's classes.

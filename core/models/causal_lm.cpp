@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "models/blocks/linear.h"
-#include "models/blocks/vision.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -31,13 +30,12 @@ CausalLm::CausalLm(const Blueprint& plan)
 }
 
 Slot& CausalLm::add_body(const Blueprint& plan) {
-  if (architecture.vision && architecture.vision->tokens > 0) {
-    add_child("model.vision_tower.vision_model", siglip_tower(plan));
-    add_child("model.multi_modal_projector", gemma_projector(plan, *architecture.vision));
-  } else if (architecture.vision) {
-    add_child("model.visual", qwen_tower(plan));
-  }
-  return add_child(architecture.body_name, architecture.build_body(plan));
+  const auto& vision = architecture.vision;
+  if (!vision) return add_child(architecture.body_name, architecture.build_body(plan));
+  for (const auto& part : vision->parts) add_child(part.name, part.build(plan));
+  Slot& language_model = add_child(architecture.body_name, architecture.build_body(plan));
+  for (const auto& part : vision->idle_parts) add_child(part.name, part.build(plan));
+  return language_model;
 }
 
 Tensor CausalLm::logits(const Tensor& hidden, Pass& pass) const {
@@ -53,8 +51,8 @@ Tensor CausalLm::image_features(Pass& pass) const {
   Tensor features = pass.batch.pixels;
   for (auto child = children.begin(); &child->slot != &body; ++child) {
     features = (*child->slot)(features, pass);
-    if (pass.tower_outputs) pass.tower_outputs->push_back(features);
   }
+  if (pass.tower_outputs) pass.tower_outputs->push_back(features);
   return features;
 }
 

@@ -57,7 +57,10 @@ Architecture read_architecture(const ModelConfig& config) {
   model.type = family.type;
   model.packing = read_packing(config);
   model.uses_cache = config.flag("use_cache", true);
-  const std::string dtype = config.word("dtype", config.word("torch_dtype", "float32"));
+  const auto stored = [](const ModelConfig& part, std::string_view otherwise) {
+    return part.word("dtype", part.word("torch_dtype", otherwise));
+  };
+  const std::string dtype = stored(config, stored(config.section("text_config"), "float32"));
   if (dtype == "bfloat16") model.checkpoint_dtype = DType::bfloat16;
   if (dtype == "float16") model.checkpoint_dtype = DType::float16;
   check_shapes(model, config);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <memory>
 #include <vector>
 
 #include "tensor/tensor.h"
@@ -14,6 +16,7 @@ struct Batch {
   Tensor labels;
   Tensor mask_or_positions;
   Tensor pixels;                   // [rows, patches, width] where each row has an image
+  int64_t image_tokens = 0;        // in each row
   int64_t predicted = 0;           // tokens that have a label: neither padding nor the first of a row
   bool packed = false;             // positions mark where each document starts, and there is no attention mask
   bool has_own_positions = false;  // each row, as `generate` makes them from the mask
@@ -44,7 +47,10 @@ struct Pass {
   std::vector<Tensor>* router_logits = nullptr;  // if a loss asks for them
   std::vector<Tensor>* hidden_states = nullptr;  // each layer's input and the last output, if asked for
   std::vector<Tensor>* tower_outputs = nullptr;  // its last hidden states and the features, where they are returned
-  Tensor scores;                                 // eager attention returns them to its decoder layer
+  std::vector<Tensor>* deep_features = nullptr;  // a tower's, which are added to the results of the first layers
+  std::shared_ptr<std::array<Tensor, 4>> shared_heads;  // keys and values for later layers: full, then windowed
+  Tensor side_input;  // for the next layer: its own embeddings, or the image it attends to
+  Tensor scores;      // eager attention returns them to its decoder layer
   Tensor logits;
 
   void hand_back(const Tensor& hidden) const {

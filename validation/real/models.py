@@ -79,7 +79,7 @@ def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForC
     config = transformers.AutoConfig.from_pretrained(
         folder, **{key: options[key] for key in options.keys() & {"use_cache", "num_labels"}}
     )
-    if config.model_type.endswith("_vl"):
+    if hasattr(config, "vision_config") and kind is transformers.AutoModelForCausalLM:
         kind = transformers.AutoModelForImageTextToText
     quantization = options.get("quantization_config")
     usual_dtype = "auto" if not IS_VERSION_4 else "float16" if quantization else "float32"

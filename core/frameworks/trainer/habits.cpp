@@ -87,8 +87,14 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.counts_image_features = true; }, "gemma3"},
     {"transformers", {4, 55}, [](H& h) { h.code.counts_image_features = true; }},
     {"transformers", {5, 17}, [](H& h) { h.code.counts_image_features = false; }},
-    {"transformers", {5, 27}, [](H& h) { h.code.returns_tower_outputs = h.code.flash_refuses_image_masks = true; }},
+    {"transformers", {5, 18}, [](H& h) { h.code.keeps_tower_outputs = true; }},
+    {"transformers", {5, 23}, [](H& h) { h.code.towers_keep_every_state = false; h.code.trims_shared_layers = true; }},
+    {"transformers", {5, 24}, [](H& h) { h.code.returns_tower_outputs = true; }},
+    {"transformers", {5, 27}, [](H& h) { h.code.flash_refuses_image_masks = true; }},
     {"transformers", {5, 0},  [](H& h) { h.code.towers_take_input_gradients = true; }},
+    {"transformers", {},      [](H& h) { h.code.towers_take_input_gradients = false; }, "gemma4 qwen3_5 qwen3_5_moe qwen3_vl qwen3_vl_moe"},
+    {"transformers", {},      [](H& h) { h.code.rotates_axes_once = true; }, "qwen3_5 qwen3_5_moe qwen3_vl qwen3_vl_moe"},
+    {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "gemma4 llava mistral3 mllama qwen3_vl qwen3_vl_moe"},
 
     // Experts: integrations/moe.py.
     {"transformers", {5, 0},  [](H& h) { h.code.experts = Experts::grouped; }},

@@ -107,8 +107,7 @@ class RotaryBody : public Module {
   Tensor forward(const Tensor& ids, Pass& outer) override {
     Pass pass = outer;  // masks and rotations end with this call
     Tensor embedded = (*embedding_)(ids, pass);
-    const Tensor features = pass.sees_images ? pass.sees_images->image_features(pass) : Tensor();
-    if (features) embedded = with_image_features(embedded, features, plan_.code);
+    const ImageInputs images(plan_.code, embedded, pass);
     if (multiplies_) embedded = mul_scalar(embedded);
     make_masks(plan_, embedded, pass);
     make_rotation(plan_, embedded, pass.batch, pass.full);
@@ -153,11 +152,16 @@ Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& laye
 
 Tensor run_layers(const Architecture& model, const Module& layers, Module& norm, Tensor x, Pass& pass) {
   auto windowed = model.window_in_layer.begin();
+  size_t index = 0;
+  Tensor output;  // outlives its copy with image features
   for (const Module::Child& layer : layers.children) {
     const Scoped other_mask((*windowed++ ? pass.full : pass.windowed).mask, {});  // so that no checkpoint keeps it
     pass.hand_back(x);
-    x = (*layer.slot)(x, pass);
+    output = (*layer.slot)(x, pass);
+    x = output;
+    x = ImageInputs::deepened(x, index++, pass);
   }
+  output.reset();
   x = norm(x, pass);
   pass.hand_back(x);
   return x;

@@ -22,7 +22,7 @@ Tensor rotate_whole(const Tensor& x, const Pass::Positions& positions) {
 bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
   if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
   const Batch& batch = pass.batch;
-  const bool images_look_ahead = batch.pixels && plan.model.vision && plan.model.vision->tokens > 0;
+  const bool images_look_ahead = batch.pixels && plan.model.vision && plan.model.vision->tokens_see_each_other;
   return batch.padded || plan.code.masks_in_every_layer || (batch.packed && plan.code.boolean_masks) ||
          (pass.cache_length > 0 && (pass.past > 0 || plan.code.masks_fixed_cache_in_prefill)) || images_look_ahead ||
          (windowed && keys_read(plan, pass, true, batch.ids.size(1)) >= plan.model.window);

@@ -1,8 +1,32 @@
 #include "models/blocks/vision.h"
 
+#include <algorithm>
+
+#include "models/causal_lm.h"
 #include "tensor/op.h"
+#include "tensor/ops.h"
 
 namespace willfit {
+namespace {
+
+// `inputs_embeds.masked_scatter(image_mask, features)`
+Tensor with_image_features(const Tensor& embedded, const Tensor& features, const ModelCode& code) {
+  if (code.counts_image_features) {
+    const Tensor coordinates = features.runtime().empty({{features.elements(), 3}, DType::int64}, "nonzero");
+    features.runtime().empty({features.shape(), embedded.dtype()}, "index");
+  }
+  Op op("masked_scatter", embedded, features);
+  Tensor result = op.like(embedded);
+  // CUDA's kernel makes the mask whole, and numbers its entries (IndexKernel.cu).
+  const Tensor mask = op.empty({embedded.shape(), DType::boolean});
+  op.empty({embedded.shape(), DType::int64});
+  return op.finish(std::move(result), [](Backward& step) {
+    step.make(0);
+    step.make(1);
+  });
+}
+
+}  // namespace
 
 Tower::Tower(const Blueprint& outer)
     : vision(outer.model.vision.value()),
@@ -25,25 +49,35 @@ Layout pixel_layout(const Architecture::Vision& vision, int64_t rows, int64_t im
   return {{rows, patches, vision.patch_width()}, DType::float32};
 }
 
-Tensor with_image_features(const Tensor& embedded, const Tensor& features, const ModelCode& code) {
-  if (code.counts_image_features) {
-    const Tensor coordinates = features.runtime().empty({{features.elements(), 3}, DType::int64}, "nonzero");
-    features.runtime().empty({features.shape(), embedded.dtype()}, "index");
-  }
-  Op op("masked_scatter", embedded, features);
-  Tensor result = op.like(embedded);
-  // CUDA's kernel makes the mask whole, and numbers its entries (IndexKernel.cu).
-  const Tensor mask = op.empty({embedded.shape(), DType::boolean});
-  op.empty({embedded.shape(), DType::int64});
+ImageInputs::ImageInputs(const ModelCode& code, Tensor& embedded, Pass& pass) {
+  if (!pass.sees_images) return;
+  pass.deep_features = &deep_features_;
+  if (code.keeps_tower_outputs && !pass.tower_outputs) pass.tower_outputs = &outputs_;
+  const Tensor by_image = pass.sees_images->image_features(pass);
+  const auto joined = [&](const Tensor& x) { return pass.tower_outputs ? clone(x) : x; };
+  features_ = to(joined(by_image), embedded.dtype());
+  embedded = with_image_features(embedded, features_, code);
+  for (Tensor& entry : deep_features_) entry = joined(entry);
+}
+
+Tensor ImageInputs::deepened(const Tensor& x, size_t layer, const Pass& pass) {
+  if (!pass.deep_features || layer >= pass.deep_features->size()) return x;
+  const Tensor features = to((*pass.deep_features)[layer], x.dtype());
+  Op op("add image features", x, features);
+  Tensor result = op.like(x);
+  const Tensor picked = op.like(features);
+  op.like(features);
   return op.finish(std::move(result), [](Backward& step) {
     step.make(0);
     step.make(1);
+    step.temporary(step.like_grad());
   });
 }
 
 bool is_vision(std::string_view path) {
-  return path.starts_with("model.vision_tower") || path.starts_with("model.multi_modal_projector") ||
-         path.starts_with("model.visual");
+  constexpr std::array parts{"model.visual",       "model.vision_",     "model.multi_modal_projector",
+                             "model.embed_vision", "model.audio_tower", "model.embed_audio"};
+  return std::ranges::any_of(parts, [&](const char* part) { return path.starts_with(part); });
 }
 
 }  // namespace willfit

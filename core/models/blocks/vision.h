@@ -1,4 +1,4 @@
-// What the towers share. Each is in a file of its own.
+// How images enter a language model, and what the towers in towers/ share.
 #pragma once
 
 #include "models/blueprint.h"
@@ -17,17 +17,29 @@ class Tower : public Module {
   const Blueprint plan;
 };
 
-// SigLIP, and Gemma 3's map from its patches to tokens.
-Slot siglip_tower(const Blueprint& plan);
-Slot gemma_projector(const Blueprint& plan, const Architecture::Vision& vision);
-// Qwen2-VL's and Qwen2.5-VL's, which end in a projector of their own.
-Slot qwen_tower(const Blueprint& plan);
+// What builds a `Vision::Part` of this class, from the model's blueprint and these further arguments.
+template <typename Kind, typename... Arguments>
+auto build(Arguments... arguments) {
+  return [=](const Blueprint& plan) -> Slot { return std::make_unique<Kind>(plan, arguments...); };
+}
 
 // As the processor makes them, for one image in each row.
 Layout pixel_layout(const Architecture::Vision& vision, int64_t rows, int64_t image_tokens);
 
-// `inputs_embeds.masked_scatter(image_mask, features)`
-Tensor with_image_features(const Tensor& embedded, const Tensor& features, const ModelCode& code);
+// The features of a batch's images, for as long as a language model's forward pass lasts.
+class ImageInputs {
+ public:
+  // Runs the towers, and rebinds `embedded` to hold their features. It does nothing for a pass without images.
+  ImageInputs(const ModelCode& code, Tensor& embedded, Pass& pass);
+
+  // The result of a layer, with Qwen3-VL's features for that depth added to its image tokens.
+  static Tensor deepened(const Tensor& x, size_t layer, const Pass& pass);
+
+ private:
+  Tensor features_;
+  std::vector<Tensor> deep_features_;
+  std::vector<Tensor> outputs_;
+};
 
 // Whether a dotted path lies in a tower or its projector.
 bool is_vision(std::string_view path);

@@ -3,6 +3,7 @@
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
 #include "models/families.h"
+#include "models/towers/towers.h"
 
 namespace willfit {
 namespace {
@@ -56,19 +57,7 @@ Architecture read_gemma3_text(const ModelConfig& config) {
 }
 
 Architecture read_gemma3(const ModelConfig& config) {
-  Architecture model = read_gemma3_text(config.section("text_config"));
-  const ModelConfig vision = config.section("vision_config");
-  const int64_t patch = vision.size("patch_size", 16, 4096);
-  const int64_t side = vision.size("image_size", 224, 1 << 16) / patch;
-  model.vision = {.hidden = vision.size("hidden_size", 768),
-                  .intermediate = vision.size("intermediate_size", 3072),
-                  .layers = vision.size("num_hidden_layers", 12, most_layers),
-                  .heads = vision.size("num_attention_heads", 12),
-                  .patch = patch,
-                  .patches = side * side,
-                  .tokens = config.size("mm_tokens_per_image", 256)};
-  model.body_name = "model.language_model";
-  return model;
+  return with_tower(read_gemma3_text(config.section("text_config")), config, read_gemma3_tower(config));
 }
 
 }  // namespace willfit

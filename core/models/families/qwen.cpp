@@ -1,10 +1,9 @@
 // Qwen2, Qwen2.5 and Qwen3: dense, with experts and with vision.
-#include <algorithm>
-
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/experts.h"
 #include "models/families.h"
+#include "models/towers/towers.h"
 
 namespace willfit {
 namespace {
@@ -37,16 +36,33 @@ Architecture read_qwen_keys(const ModelConfig& config, LlamaDefaults defaults, i
 
 int64_t full_layers(const ModelConfig& config) { return config.size("max_window_layers", 28, most_layers, 0); }
 
-Architecture::Vision read_tower(const ModelConfig& tower) {
-  const int64_t hidden = tower.size("embed_dim", 1280);
-  return {.hidden = hidden,
-          .intermediate = hidden * tower.size("mlp_ratio", 4, 64),
-          .layers = tower.size("depth", 32, most_layers),
-          .heads = tower.size("num_heads", 16),
-          .patch = tower.size("patch_size", 14, 4096),
-          .activation = tower.activation("hidden_act", "quick_gelu"),
-          .frames = tower.size("temporal_patch_size", 2, 64),
-          .merge = tower.size("spatial_merge_size", 2, 64)};
+Architecture with_experts(Architecture model, const ModelConfig& config, const Architecture::Experts& usual) {
+  model.experts = {
+      .count = config.size("num_experts", config.size("num_local_experts", usual.count, most_experts), most_experts),
+      .chosen = config.size("num_experts_per_tok", usual.chosen),
+      .intermediate = config.size("moe_intermediate_size", usual.intermediate),
+      .normalizes_weights = config.flag("norm_topk_prob", false),
+      .returns_router_logits = config.flag("output_router_logits", false),
+      .come_before_router = true};
+  const int64_t step = config.size("decoder_sparse_step", 1);
+  for (int64_t i = 0; i < model.layers; ++i) model.experts.in_layer.push_back((i + 1) % step == 0);
+  for (const Value& dense : config.list("mlp_only_layers")) {
+    const auto* layer = dense.get<int64_t>();
+    if (layer && *layer >= 0 && *layer < model.layers) model.experts.in_layer[*layer] = false;
+  }
+  model.lora_targets.clear();
+  return model;
+}
+
+// Its positions have a time, a height and a width.
+Architecture for_images(Architecture model) {
+  model.rotary_axes = 3;
+  model.lora_targets.clear();
+  return model;
+}
+
+Architecture read_qwen2_vl_text(const ModelConfig& config) {
+  return for_images(read_qwen2(config.has("text_config") ? config.section("text_config") : config));
 }
 
 }  // namespace
@@ -60,29 +76,11 @@ Architecture read_qwen2(const ModelConfig& config) {
 }
 
 Architecture read_qwen2_vl(const ModelConfig& config) {
-  Architecture model = read_qwen2(config.has("text_config") ? config.section("text_config") : config);
-  model.tied_head = config.flag("tie_word_embeddings", model.tied_head);
-  model.rotary_axes = 3;
-  model.body_name = "model.language_model";
-  model.lora_targets.clear();
-  model.vision = read_tower(config.section("vision_config"));
-  return model;
+  return with_tower(read_qwen2_vl_text(config), config, read_qwen2_tower(config));
 }
 
 Architecture read_qwen2_5_vl(const ModelConfig& config) {
-  Architecture model = read_qwen2_vl(config);
-  const ModelConfig tower = config.section("vision_config");
-  Architecture::Vision& vision = model.vision.emplace(read_tower(tower));
-  vision.hidden = tower.size("hidden_size", 3584);
-  vision.intermediate = tower.size("intermediate_size", 3420);
-  vision.activation = tower.activation("hidden_act", "silu");
-  const int64_t side = std::max<int64_t>(tower.size("window_size", 112) / vision.patch, 1);
-  vision.window = side * side;
-  if (!tower.has("fullatt_block_indexes")) vision.whole_image_layers = {7, 15, 23, 31};
-  for (const Value& layer : tower.list("fullatt_block_indexes")) {
-    if (const auto* index = layer.get<int64_t>()) vision.whole_image_layers.push_back(*index);
-  }
-  return model;
+  return with_tower(read_qwen2_vl_text(config), config, read_qwen2_5_tower(config));
 }
 
 Architecture read_qwen3(const ModelConfig& config) {
@@ -90,22 +88,26 @@ Architecture read_qwen3(const ModelConfig& config) {
 }
 
 Architecture read_qwen3_moe(const ModelConfig& config) {
-  Architecture model = read_qwen_keys(config, {.hidden = 2048, .intermediate = 6144, .layers = 24, .key_heads = 4}, 0);
-  model.experts = {
-      .count = config.size("num_experts", config.size("num_local_experts", 128, most_experts), most_experts),
-      .chosen = config.size("num_experts_per_tok", 8),
-      .intermediate = config.size("moe_intermediate_size", 768),
-      .normalizes_weights = config.flag("norm_topk_prob", false),
-      .returns_router_logits = config.flag("output_router_logits", false),
-      .come_before_router = true};
-  const int64_t step = config.size("decoder_sparse_step", 1);
-  for (int64_t i = 0; i < model.layers; ++i) model.experts.in_layer.push_back((i + 1) % step == 0);
-  for (const Value& dense : config.list("mlp_only_layers")) {
-    const auto* layer = dense.get<int64_t>();
-    if (layer && *layer >= 0 && *layer < model.layers) model.experts.in_layer[*layer] = false;
-  }
-  model.lora_targets.clear();
-  return model;
+  return with_experts(read_qwen_keys(config, {.hidden = 2048, .intermediate = 6144, .layers = 24, .key_heads = 4}, 0),
+                      config, {.count = 128, .chosen = 8, .intermediate = 768});
+}
+
+Architecture read_qwen3_vl_text(const ModelConfig& config) { return for_images(read_qwen3(config)); }
+
+Architecture read_qwen3_vl(const ModelConfig& config) {
+  return with_tower(read_qwen3_vl_text(config.section("text_config")), config, read_qwen3_tower(config));
+}
+
+Architecture read_qwen3_vl_moe_text(const ModelConfig& config) {
+  Architecture model = with_experts(
+      read_qwen_keys(config, {.hidden = 2048, .intermediate = 5632, .layers = 24, .heads = 16, .key_heads = 16}, 0),
+      config, {.count = 60, .chosen = 4, .intermediate = 1408});
+  model.experts.normalizes_weights = true;
+  return for_images(model);
+}
+
+Architecture read_qwen3_vl_moe(const ModelConfig& config) {
+  return with_tower(read_qwen3_vl_moe_text(config.section("text_config")), config, read_qwen3_tower(config));
 }
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
 #include "models/blocks/vision.h"
+#include "models/towers/towers.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -79,7 +80,9 @@ class SiglipTower : public Tower {
   Tensor forward(const Tensor& pixels, Pass& outer) override {
     Pass pass{.training = outer.training, .adapters_on = outer.adapters_on};
     const Tensor embedded = (*embeddings_)(pixels, pass);
-    return (*norm_)((*layers_)(embedded, pass), pass);
+    const Tensor states = (*norm_)((*layers_)(embedded, pass), pass);
+    if (outer.tower_outputs) outer.tower_outputs->push_back(states);
+    return states;
   }
 
  private:
@@ -97,6 +100,7 @@ class SiglipTower : public Tower {
 
 class GemmaProjector : public Module {
  public:
+  explicit GemmaProjector(const Blueprint& plan) : GemmaProjector(plan, plan.model.vision.value()) {}
   GemmaProjector(const Blueprint& plan, const Architecture::Vision& vision)
       : tokens_(vision.tokens),
         weight_(add_parameter(plan.runtime, "mm_input_projection_weight",
@@ -121,10 +125,20 @@ class GemmaProjector : public Module {
 
 }  // namespace
 
-Slot siglip_tower(const Blueprint& plan) { return std::make_unique<SiglipTower>(plan); }
-
-Slot gemma_projector(const Blueprint& plan, const Architecture::Vision& vision) {
-  return std::make_unique<GemmaProjector>(plan, vision);
+Architecture::Vision read_gemma3_tower(const ModelConfig& config) {
+  const ModelConfig tower = config.section("vision_config");
+  const int64_t patch = tower.size("patch_size", 16, 4096);
+  const int64_t side = tower.size("image_size", 224, 1 << 16) / patch;
+  return {.hidden = tower.size("hidden_size", 768),
+          .intermediate = tower.size("intermediate_size", 3072),
+          .layers = tower.size("num_hidden_layers", 12, most_layers),
+          .heads = tower.size("num_attention_heads", 12),
+          .patch = patch,
+          .patches = side * side,
+          .tokens = config.size("mm_tokens_per_image", 256),
+          .tokens_see_each_other = true,
+          .parts = {{"model.vision_tower.vision_model", build<SiglipTower>()},
+                    {"model.multi_modal_projector", build<GemmaProjector>()}}};
 }
 
 }  // namespace willfit
