@@ -17,6 +17,7 @@ struct CudaSetup {
   AllocatorOptions allocator;
   int compute_capability = 80;  // 8.0
   int64_t context_bytes = 0;    // CUDA's own and NCCL's, outside the allocator
+  double memory_bandwidth = 0;  // in bytes a second, by which transformers picks a kernel for experts
   int64_t blas_workspace = 0;
   bool keeps_blas_workspace = true;
   int64_t blas_lt_workspace = 0;  // for a matmul with a bias, where it is not shared with the other

@@ -1,4 +1,5 @@
 #include "frameworks/trainer/trainer.h"
+#include "hardware/speeds.h"
 
 namespace willfit {
 
@@ -7,6 +8,7 @@ void read_cuda_setup(Reader& reader, const TrainerHabits& habits) {
   CudaSetup& cuda = reader.job.cuda;
   cuda.compute_capability = gpu.compute_capability;
   cuda.context_bytes = from_gib(gpu.context.usual);
+  cuda.memory_bandwidth = speeds_of(gpu).memory;
   cuda.prefers_oldest_segment = habits.prefers_oldest_segment;
   cuda.mean_backward_is_a_view = habits.mean_backward_is_a_view;
   cuda.blas_lt_workspace = habits.blas_lt_workspace;

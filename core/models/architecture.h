@@ -47,6 +47,10 @@ struct Architecture {
     bool returns_router_logits = false;
     bool come_before_router = false;  // among the parameters, once they are grouped
     std::vector<bool> in_layer;
+    int64_t shared = 0;         // the width of the experts that every token passes, together
+    int64_t latent = 0;         // the width that routed experts read and write, where it is not the hidden size
+    bool has_gate = true;       // otherwise an expert is down(act(up(x)))
+    bool always_fused = false;  // one parameter for all experts, even before transformers 5
   };
 
   // A tower and its projector. They are loaded also for a job that has no images.
@@ -142,6 +146,9 @@ struct ModelCode {
     grouped_weighted_last,  // the routing weights are applied in chunks, in the tokens' own order
   };
 
+  // When grouped experts instead multiply each token by a copy of its experts' weights.
+  enum class Batching : uint8_t { never, to_decode, where_faster };
+
   // The GPT models' causal `bias` buffer.
   enum class StoredMask : uint8_t { none, once, in_every_layer };
 
@@ -194,10 +201,19 @@ struct ModelCode {
   bool trims_shared_layers = false;     // layers that cache nothing run only on the tokens whose logits are kept
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
+  Batching batches_experts = Batching::never;
+  bool routers_stay_in_float = false;  // DeepSeek's, whatever the model's dtype
+  bool caches_latents = false;         // otherwise latent attention caches every head's keys and values
+  bool rotates_pairs_apart = false;    // otherwise an interleaved rotation first copies its pairs into halves
   // Liger's kernels, which patch the model's classes.
   bool fuses_norm = false;
   bool fuses_gate = false;
   bool fuses_rope = false;
 };
+
+// Whether each projection of the experts is one bare parameter, which bitsandbytes and "all-linear" do not see.
+inline bool has_fused_experts(const Architecture& model, const ModelCode& code) {
+  return model.experts.count > 0 && (model.experts.always_fused || code.experts != ModelCode::Experts::looped);
+}
 
 }  // namespace willfit

@@ -49,8 +49,10 @@ struct Pass {
   std::vector<Tensor>* tower_outputs = nullptr;  // its last hidden states and the features, where they are returned
   std::vector<Tensor>* deep_features = nullptr;  // a tower's, which are added to the results of the first layers
   std::shared_ptr<std::array<Tensor, 4>> shared_heads;  // keys and values for later layers: full, then windowed
-  Tensor side_input;  // for the next layer: its own embeddings, or the image it attends to
-  Tensor scores;      // eager attention returns them to its decoder layer
+  Tensor side_input;       // for the next layer: its own embeddings, or the image it attends to
+  Tensor scores;           // eager attention returns them to its decoder layer
+  Tensor routing_weights;  // while a mixture calls its experts
+  Tensor picked_tokens;    // by the last layer's indexer, for sparse attention
   Tensor logits;
 
   void hand_back(const Tensor& hidden) const {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "tensor/tensor.h"
@@ -38,6 +39,8 @@ Tensor clone(const Tensor& x);
 // `x.to(device)`, for the card of the current scope. It may be undefined.
 Tensor to_this_card(const Tensor& x);
 Tensor add(const Tensor& a, const Tensor& b);
+// `target.add_(other)`. Rebind `target` to the result.
+Tensor add_into(const Tensor& target, const Tensor& other);
 Tensor mul(const Tensor& a, const Tensor& b);
 Tensor add_scalar(const Tensor& x);
 Tensor mul_scalar(const Tensor& x);  // also division by a number, and negation
@@ -45,6 +48,8 @@ Tensor pow(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor clamp(const Tensor& x);
 Tensor relu(const Tensor& x);
 Tensor silu(const Tensor& x);
 Tensor gelu(const Tensor& x);
@@ -77,6 +82,8 @@ Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias)
 Tensor logsumexp(const Tensor& x);
 // One entry of each row.
 Tensor gather(const Tensor& x);
+// The entries of each row that `index` names.
+Tensor gather(const Tensor& x, const Tensor& index);
 Tensor argmax(const Tensor& x);
 std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k);  // values and indexes
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels);
@@ -92,10 +99,12 @@ Tensor index_add(const Tensor& target, const Tensor& index, const Tensor& source
 Tensor scatter_rows(const Tensor& source, const Tensor& index, int64_t rows);
 // `b` may be undefined, as an empty cache is.
 Tensor cat(const Tensor& a, const Tensor& b, int axis);
+// One new tensor, however many pieces there are.
+Tensor cat(std::span<const Tensor> pieces, int axis);
 // Pads the last axis to a multiple of `step`.
 Tensor pad(const Tensor& x, int64_t step);
 
-// Attention over [rows, heads, tokens, width]. Keys and values may have fewer heads.
+// Attention over [rows, heads, tokens, width]. Keys and values may have fewer heads, and values another width.
 Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& value);
 // With CUDA's choice of backend. Without a mask it is causal.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,

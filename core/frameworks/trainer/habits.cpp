@@ -101,6 +101,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 17}, [](H& h) { h.code.experts = Experts::grouped_with_copies; }},
     {"transformers", {5, 18}, [](H& h) { h.code.experts = Experts::grouped; }},
     {"transformers", {5, 26}, [](H& h) { h.code.experts = Experts::grouped_weighted_last; }},
+    {"transformers", {5, 0},  [](H& h) { h.code.batches_experts = ModelCode::Batching::to_decode; }},  // generation/utils.py
+    {"transformers", {5, 26}, [](H& h) { h.code.batches_experts = ModelCode::Batching::where_faster; }},
 
     // Loading and checkpointing: modeling_utils.py.
     {"transformers", {4, 50}, [](H& h) { h.warm_up = {.share_of_free = 0.95}; }},

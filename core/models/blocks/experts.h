@@ -1,4 +1,7 @@
+// The routed experts of a mixture, looped, grouped or batched as the release of transformers runs them.
 #pragma once
+
+#include <functional>
 
 #include "models/blocks/mlp.h"
 
@@ -17,8 +20,25 @@ class ExpertWeights : public Module {
   Tensor forward(const Tensor& x, Pass& pass) override;
 };
 
-// A router and its experts, looped or grouped as the release does it. Tokens are dealt out evenly.
-// `names` are those of a looped expert's projections.
-Slot mixture_of_experts(const Blueprint& plan, const MlpNames& names);
+// What `Architecture::Experts` leaves open.
+struct ExpertParts {
+  enum class Gate : uint8_t {
+    plain,        // act(gate) * up
+    clamped,      // DeepSeek-V4 limits both first
+    interleaved,  // gpt-oss: alternate columns, limited, and (up + 1) * gate * sigmoid(gate)
+  };
+
+  Gate gate = Gate::plain;
+  bool biased = false;
+  bool sorts_tokens = false;            // DeepSeek-V2's loop: one copy of the tokens, in the experts' order
+  bool runs_all_on_all = false;         // Llama 4's, where the routing weights scale the input
+  std::function<Slot()> one = nullptr;  // an expert where each is a module; by default a gated MLP
+};
+
+// Tokens are dealt out evenly. Run the module through `call_experts`.
+Slot routed_experts(const Blueprint& plan, const ExpertParts& parts = {});
+
+// `x` is [tokens, width] and `weights` [tokens, chosen].
+Tensor call_experts(Module& experts, const Tensor& x, const Tensor& weights, Pass& pass);
 
 }  // namespace willfit

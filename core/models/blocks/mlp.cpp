@@ -17,10 +17,10 @@ Tensor gelu_written_out(const Tensor& x) {
   return mul(half, y);
 }
 
-// x * sigmoid(1.702 * x). A sigmoid saves its output, as a tanh does.
+// x * sigmoid(1.702 * x).
 Tensor quick_gelu(const Tensor& x) {
   Tensor y = mul_scalar(x);
-  y = tanh(y);
+  y = sigmoid(y);
   return mul(x, y);
 }
 

@@ -1,7 +1,7 @@
 // Llama, Mistral and Mixtral.
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/experts.h"
+#include "models/blocks/mixture.h"
 #include "models/families.h"
 
 namespace willfit {
@@ -19,10 +19,11 @@ Slot llama_body(const Blueprint& plan) {
 }
 
 Slot mixtral_body(const Blueprint& plan) {
+  const auto expert = [&] { return gated_mlp(plan, plan.model.intermediate, {"w1", "w3", "w2"}); };
   const auto layer = [&](int i) {
     return decoder_layer(plan,
                          {.attention = attention(plan, i),
-                          .mlp = mixture_of_experts(plan, {"w1", "w3", "w2"}),
+                          .mlp = mixture_of_experts(plan, {.experts = {.one = expert}}),
                           .mlp_name = plan.code.experts == ModelCode::Experts::looped ? "block_sparse_moe" : "mlp"});
   };
   return rotary_body(plan, {.layer = layer});

@@ -1,7 +1,7 @@
 // Qwen2, Qwen2.5 and Qwen3: dense, with experts and with vision.
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/experts.h"
+#include "models/blocks/mixture.h"
 #include "models/families.h"
 #include "models/towers/towers.h"
 
@@ -11,9 +11,8 @@ namespace {
 Slot body(const Blueprint& plan, std::optional<Norm::Kind> head_norm) {
   const auto layer = [&](int i) {
     const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
-    return decoder_layer(
-        plan, {.attention = attention(plan, i, {.head_norm = head_norm}),
-               .mlp = sparse ? mixture_of_experts(plan, usual_mlp_names) : gated_mlp(plan, plan.model.intermediate)});
+    return decoder_layer(plan, {.attention = attention(plan, i, {.head_norm = head_norm}),
+                                .mlp = sparse ? mixture_of_experts(plan) : gated_mlp(plan, plan.model.intermediate)});
   };
   return rotary_body(plan, {.layer = layer});
 }

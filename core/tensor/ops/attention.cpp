@@ -22,16 +22,18 @@ double attention_flops(const Shape& query, int64_t keys, bool causal) {
 struct FusedBackward {
   int64_t key_heads;
   int64_t keys;
+  int32_t key_width;
   std::array<bool, 3> tokens_outside;  // for the gradient of each operand
   bool causal;
 
   void operator()(Backward& step) const {
-    const Shape query = step.grad.shape();
+    const Shape query = step.grad.shape().with(3, key_width);
     const Shape key = query.with(1, key_heads).with(2, keys);
+    const std::array shapes{query, key, key.with(3, step.grad.size(3))};
     const DType dtype = step.grad.dtype();
     std::array<Tensor, 3> gradients;  // the kernel makes all three, needed or not
     for (int i = 0; i < 3; ++i) {
-      const Shape& shape = i == 0 ? query : key;
+      const Shape& shape = shapes[i];
       gradients[i] = step.temporary(tokens_outside[i] ? tokens_first(shape, dtype) : Layout(shape, dtype));
       gradients[i]->is_view = true;
       step.pass(i, gradients[i]);
@@ -53,12 +55,17 @@ Tensor fused(const char* name, const std::array<Tensor, 3>& operands, const Tens
   Op op(name, query, key, value);
   op.save(bias);
   for (const Tensor& operand : operands) op.save(operand);
-  FusedBackward backward{.key_heads = key.size(1), .keys = key.size(2), .tokens_outside = {}, .causal = !bias};
+  FusedBackward backward{.key_heads = key.size(1),
+                         .keys = key.size(2),
+                         .key_width = static_cast<int32_t>(key.size(3)),
+                         .tokens_outside = {},
+                         .causal = !bias};
   for (int i = 0; i < 3; ++i) backward.tokens_outside[i] = !follows_operands || lies_tokens_first(operands[i]);
 
   op.count(attention_flops(query.shape(), key.size(2), backward.causal));
-  Tensor output = op.empty(backward.tokens_outside[0] ? tokens_first(query.shape(), query.dtype())
-                                                      : Layout(query.shape(), query.dtype()));
+  const Shape shape = query.shape().with(3, value.size(3));
+  Tensor output =
+      op.empty(backward.tokens_outside[0] ? tokens_first(shape, query.dtype()) : Layout(shape, query.dtype()));
   op.save(output);
   op.save(op.empty({query.shape().with(3, 1), DType::float32}));       // the log of each row's sum
   for (int i = 0; i < 2; ++i) op.save(op.empty({{1}, DType::int64}));  // the random seed and offset
@@ -146,7 +153,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
   const bool ampere = runtime.context().setup().compute_capability >= 80;
   const int64_t width = query.size(3);
-  if (!bias && ampere && is_half(dtype) && width <= 256) return flash_attention(operands[0], operands[1], operands[2]);
+  const bool suits_flash = is_half(dtype) && width <= 256 && value.size(3) == width;
+  if (!bias && ampere && suits_flash) return flash_attention(operands[0], operands[1], operands[2]);
   const bool aligned = width % (is_half(dtype) ? 8 : 4) == 0;
   if (key.size(1) == query.size(1) && aligned && (ampere || dtype != DType::bfloat16)) {
     return efficient_attention(operands, bias);

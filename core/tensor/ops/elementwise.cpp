@@ -63,6 +63,15 @@ Tensor add(const Tensor& a, const Tensor& b) {
   });
 }
 
+Tensor add_into(const Tensor& target, const Tensor& other) {
+  Op op("add", target, other);
+  op.count(static_cast<double>(target.elements()));
+  return op.finish(detach(target), [](Backward& step) {
+    step.pass(0, step.grad);
+    step.pass(1, step.grad);
+  });
+}
+
 Tensor mul(const Tensor& a, const Tensor& b) {
   Op op("mul", a, b);
   if (op.needs_grad(0)) op.save(b);
@@ -85,9 +94,17 @@ Tensor pow(const Tensor& x) { return saving_input("pow", autocast_to_float(x), g
 Tensor rsqrt(const Tensor& x) { return saving_output("rsqrt", autocast_to_float(x), gradient_after_two_temporaries); }
 Tensor exp(const Tensor& x) { return saving_output("exp", autocast_to_float(x)); }
 Tensor tanh(const Tensor& x) { return saving_output("tanh", x); }
+Tensor sigmoid(const Tensor& x) { return saving_output("sigmoid", x); }
 Tensor relu(const Tensor& x) { return saving_output("relu", x); }
 Tensor silu(const Tensor& x) { return saving_input("silu", x); }
 Tensor gelu(const Tensor& x) { return saving_input("gelu", x); }
+
+Tensor clamp(const Tensor& x) {
+  return saving_input("clamp", x, [](Backward& step) {
+    const Tensor is_inside = step.temporary({step.grad.shape(), DType::boolean});
+    one_gradient(step);
+  });
+}
 
 Tensor dropout(const Tensor& x, bool active) {
   if (!active) return x;

@@ -56,6 +56,23 @@ Tensor cat(const Tensor& a, const Tensor& b, int axis) {
   });
 }
 
+// A node has room for three inputs, so each piece gets one of its own.
+Tensor cat(std::span<const Tensor> pieces, int axis) {
+  int64_t length = 0;
+  for (const Tensor& piece : pieces) length += piece.size(axis);
+  const Tensor& first = pieces.front();
+  Tensor joined = first.runtime().empty({first.shape().with(axis, length), first.dtype()}, "cat");
+  for (const Tensor& piece : pieces) {
+    Op op("cat", joined, piece);
+    op.count(static_cast<double>(piece.elements()));
+    joined = op.finish(detach(joined), [axis](Backward& step) {
+      step.pass(0, step.grad);
+      if (step.needs(1)) step.pass(1, slice(step.grad, axis, step.shape(1)[axis]));
+    });
+  }
+  return joined;
+}
+
 Tensor pad(const Tensor& x, int64_t step) {
   if (x.size(-1) % step == 0) return x;
   Op op("pad", x);

@@ -79,6 +79,13 @@ Tensor gather(const Tensor& x) {
   return op.finish(op.empty({x.shape().with(-1, 1), x.dtype()}), [](Backward& step) { step.make(0); });
 }
 
+Tensor gather(const Tensor& x, const Tensor& index) {
+  Op op("gather", x);
+  op.save(index);
+  op.save(x);
+  return op.finish(op.empty({index.shape(), x.dtype()}), [](Backward& step) { step.make(0); });
+}
+
 Tensor argmax(const Tensor& x) {
   const auto grad_mode = no_grad(x.runtime());
   return Op("argmax", x).empty({x.shape().with(-1, 1), DType::int64});
