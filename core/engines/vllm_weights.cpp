@@ -70,10 +70,4 @@ std::vector<EngineWeight> list_engine_weights(const Vllm& options, const Archite
   return weights;
 }
 
-int64_t count_parameters(const Architecture& model) {
-  int64_t count = 0;
-  for_each_parameter(model, [&](std::string_view, const Parameter& parameter, bool) { count += parameter.count; });
-  return count;
-}
-
 }  // namespace willfit

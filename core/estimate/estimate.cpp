@@ -48,6 +48,10 @@ void check_server(Estimate& estimate, double doubt) {
   const Serving serving = reading.server->serve(reading, trace, doubt);
   estimate.outcome = serving.outcome;
   estimate.need = serving.need;
+  const auto weights_margin =
+      static_cast<int64_t>(reading.job.architecture.doubt_in_weights * static_cast<double>(serving.outcome.resident));
+  estimate.need.low -= weights_margin;
+  estimate.need.high += weights_margin;
   estimate.host_need = serving.host_need.value_or(find_host_need(reading.job, serving.outcome.host));
   judge(estimate, trace);
   if (estimate.verdict() != Verdict::fits) estimate.fits_up_to_tokens = serving.fits_up_to_tokens;

@@ -25,6 +25,20 @@ constexpr auto table = std::to_array<Evidence>({
     {"model qwen2", Basis::traced},
     {"model qwen3", Basis::measured},
     {"model qwen3_moe", Basis::traced},
+    {"model gemma", Basis::traced},
+    {"model glm4", Basis::traced},
+    {"model gpt_neox", Basis::traced},
+    {"model gptj", Basis::traced},
+    {"model granite", Basis::traced},
+    {"model olmo2", Basis::traced},
+    {"model olmo3", Basis::traced},
+    {"model olmoe", Basis::traced},
+    {"model opt", Basis::traced},
+    {"model phi", Basis::traced},
+    {"model qwen2_moe", Basis::traced},
+    {"model smollm3", Basis::traced},
+    {"model starcoder2", Basis::traced},
+    {"unknown architecture", Basis::approximate},
     {"experts looped", Basis::measured},
     {"experts grouped", Basis::traced},
     {"attention flash", Basis::measured},
@@ -137,16 +151,7 @@ std::vector<std::string> pretraining_paths(const Reading& reading) {
   return paths;
 }
 
-}  // namespace
-
-std::string_view name_of(Basis basis) {
-  constexpr std::array names{"source", "traced", "measured"};
-  return names[static_cast<size_t>(basis)];
-}
-
-std::span<const Evidence> evidence_table() { return table; }
-
-std::vector<std::string> paths_of(const Reading& reading) {
+std::vector<std::string> paths_through(const Reading& reading) {
   if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
   if (job.megatron) return pretraining_paths(reading);
@@ -183,6 +188,21 @@ std::vector<std::string> paths_of(const Reading& reading) {
   return paths;
 }
 
+}  // namespace
+
+std::string_view name_of(Basis basis) {
+  constexpr std::array names{"approximate", "source", "traced", "measured"};
+  return names[static_cast<size_t>(basis)];
+}
+
+std::span<const Evidence> evidence_table() { return table; }
+
+std::vector<std::string> paths_of(const Reading& reading) {
+  std::vector<std::string> paths = paths_through(reading);
+  if (reading.job.architecture.is_stand_in()) paths.emplace_back("unknown architecture");
+  return paths;
+}
+
 Basis basis_of(std::string_view path) {
   const auto* row = std::ranges::find(table, path, &Evidence::path);
   return row == table.end() ? Basis::source : row->basis;
@@ -194,9 +214,10 @@ Basis weakest_basis(const Reading& reading) {
   return weakest;
 }
 
-// The first two are the bounds that CI holds the references to. Nothing bounds the third: it is a judgement.
+// The first two are the bounds that CI holds the references to. The others are judgements.
 double doubt_of(Basis basis) {
   if (basis == Basis::measured) return 0.005;
+  if (basis == Basis::approximate) return 0.3;
   return basis == Basis::traced ? 0.015 : 0.05;
 }
 

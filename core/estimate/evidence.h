@@ -10,7 +10,7 @@
 namespace willfit {
 
 // Weakest first.
-enum class Basis : uint8_t { source, traced, measured };
+enum class Basis : uint8_t { approximate, source, traced, measured };
 std::string_view name_of(Basis basis);
 
 // What is known of one path through the simulation. A path that has no row is known from source alone.

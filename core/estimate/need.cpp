@@ -74,9 +74,10 @@ Job with_other_luck(Job job) {
   return with_engine_luck(megatron::with_busy_experts(job), Luck::high);
 }
 
-int64_t margin(const Outcome& outcome, double doubt) {
-  return static_cast<int64_t>(doubt *
-                              static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0)));
+int64_t margin(const Job& job, const Outcome& outcome, double doubt) {
+  const auto passing = static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0));
+  return static_cast<int64_t>(doubt * passing +
+                              job.architecture.doubt_in_weights * static_cast<double>(outcome.resident));
 }
 
 int64_t context_above_usual(const Gpu& gpu) { return from_gib(gpu.context.high - gpu.context.usual); }
@@ -103,9 +104,9 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
   const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
-  const int64_t above = margin(squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card);
+  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card);
   return {
-      .low = std::max(gpu.in_use + lowest - margin(squeezed, doubt), for_engine) - context_below_usual,
+      .low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
       .best = std::max(gpu.in_use + best, for_engine),
       .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
 }
@@ -119,10 +120,11 @@ Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
 Need sketch_need(const Job& job, const Gpu& gpu, const Outcome& squeezed, double doubt) {
   const int64_t best = gpu.in_use + wanted(job, squeezed);
   const int64_t for_engine = capacity_for_engine(job, squeezed);
-  const int64_t above = margin(squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed);
-  return {.low = std::max(best - margin(squeezed, doubt), for_engine) - from_gib(gpu.context.usual - gpu.context.low),
-          .best = std::max(best, for_engine),
-          .high = std::max(best + above, for_engine)};
+  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed);
+  return {
+      .low = std::max(best - margin(job, squeezed, doubt), for_engine) - from_gib(gpu.context.usual - gpu.context.low),
+      .best = std::max(best, for_engine),
+      .high = std::max(best + above, for_engine)};
 }
 
 int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
@@ -134,7 +136,7 @@ int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
   // One run says whether a length is near enough to be worth the several that a verdict takes.
   const auto may_fit = [&](int64_t tokens) {
     const Outcome outcome = run_growing(with_other_luck(with_length(tokens)), 0);
-    return outcome.device_peak + margin(outcome, doubt) + context_above_usual(gpu) <= usable(gpu);
+    return outcome.device_peak + margin(job, outcome, doubt) + context_above_usual(gpu) <= usable(gpu);
   };
   const auto fits = [&](int64_t tokens) {
     const Job shorter = with_length(tokens);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/pattern.h"
 #include "base/text.h"
+#include "frameworks/model_support.h"
 #include "frameworks/stock_configs.h"
 #include "models/causal_lm.h"
 #include "models/families.h"
@@ -94,6 +95,7 @@ void Reader::read_model(std::string_view keys, std::string_view overrides) {
   }
   const Value changed(config);
   job.architecture = read_architecture(ModelConfig(changed, found.config.name));
+  settle_model_support(*this, found);
 }
 
 bool Reader::include(const std::string& key, const std::string& prefix) {

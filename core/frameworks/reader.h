@@ -67,6 +67,8 @@ class Reader {
   Reading& out;
   Job& job;
   bool is_launched = false;  // as one process for each card
+  bool model_has_own_code = false;
+  std::optional<Version> raised_release_from;  // of transformers, which was too old for the model
   ModelLoading loading = ModelLoading::by_flags;
 
  private:

@@ -7,6 +7,7 @@
 #include "frameworks/frameworks.h"
 #include "frameworks/gathering.h"
 #include "frameworks/loaders.h"
+#include "frameworks/model_support.h"
 #include "frameworks/moves.h"
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
@@ -101,6 +102,7 @@ Reading read_job(const Request& request, Sources& sources, const AfterReading& t
     throw;
   }
   reader.stop_if_missing();
+  if (!reading.server) check_model_release(reader);
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);

@@ -92,7 +92,7 @@ struct Architecture {
   };
 
   std::string type;
-  bool is_approximate = false;  // the type is not known, and a Llama of its shapes stands in
+  double doubt_in_weights = 0;  // as a share of them, where the type is not known and a Llama stands in
   int64_t vocabulary = 0;
   int64_t hidden = 0;
   int64_t embedding_width = 0;  // where it is not the hidden size, as in OPT-350M
@@ -133,6 +133,8 @@ struct Architecture {
   // Builds everything below the head. It captures the shapes that only its family needs.
   std::function<std::unique_ptr<Module>(const Blueprint&)> build_body;
   std::string body_name = "model";
+
+  bool is_stand_in() const { return doubt_in_weights > 0; }
 };
 
 enum class AttentionKind : uint8_t { eager, sdpa, flash };
@@ -182,6 +184,7 @@ struct ModelCode {
   bool flash_repeats_heads = true;
   bool boolean_masks = false;  // they also keep packed documents apart
   bool masks_in_every_layer = false;
+  bool clamps_scores = false;  // after the mask is added
   StoredMask stored_mask = StoredMask::in_every_layer;
   bool stores_rope_tables = true;  // in every layer, for all positions
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one

@@ -16,6 +16,16 @@ Slot make_head(const Blueprint& plan) {
   return make_linear(plan, width, model.vocabulary, model.head_bias);
 }
 
+void for_each_module(const Architecture& architecture, const ModelCode& code,
+                     const std::function<void(std::string_view path, Slot& slot)>& visit) {
+  Device device(largest_size);
+  Context context(device, {}, nullptr);
+  Runtime runtime(context);
+  const Blueprint plan{architecture, code, DType::float32, runtime};
+  CausalLm model(plan);
+  for_each_slot(model, visit);
+}
+
 }  // namespace
 
 CausalLm::CausalLm(const Blueprint& plan)
@@ -73,14 +83,17 @@ Tensor CausalLm::forward(const Tensor& ids, Pass& pass) {
   return logits(trims ? slice(hidden, 1, pass.logits_to_keep) : hidden, pass);
 }
 
+int64_t count_parameters(const Architecture& architecture) {
+  int64_t count = 0;
+  for_each_module(architecture, {}, [&](std::string_view /*path*/, Slot& slot) {
+    for (const Parameter& parameter : slot->parameters) count += parameter.can_shard() ? parameter.count : 0;
+  });
+  return count;
+}
+
 std::vector<std::string> module_paths(const Architecture& architecture, const ModelCode& code) {
-  Device device(largest_size);
-  Context context(device, {}, nullptr);
-  Runtime runtime(context);
-  const Blueprint plan{architecture, code, DType::float32, runtime};
-  CausalLm model(plan);
   std::vector<std::string> paths;
-  for_each_slot(model, [&](std::string_view path, Slot& slot) {
+  for_each_module(architecture, code, [&](std::string_view path, Slot& slot) {
     if (!slot->parameters.empty()) paths.emplace_back(path);
   });
   std::ranges::sort(paths);

@@ -35,6 +35,8 @@ class CausalLm : public Module {
   Slot* loss_ = nullptr;
 };
 
+int64_t count_parameters(const Architecture& architecture);
+
 // The dotted paths of the modules that hold parameters, sorted. A user's patterns are matched against them.
 std::vector<std::string> module_paths(const Architecture& architecture, const ModelCode& code);
 

@@ -105,6 +105,30 @@ Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& def
   return model;
 }
 
+Architecture read_gpt_keys(const ModelConfig& config, const LlamaDefaults& defaults, double usual_dropout) {
+  Architecture model;
+  model.vocabulary = config.size("vocab_size", defaults.vocabulary);
+  model.hidden = config.size("n_embd", defaults.hidden);
+  model.intermediate = config.size("n_inner", 4 * model.hidden);
+  model.layers = config.size("n_layer", defaults.layers, most_layers);
+  model.heads = config.size("n_head", defaults.heads);
+  use_all_heads(config, model, "n_head");
+  model.positions = config.size("n_positions", defaults.positions);
+  model.tied_head = config.flag("tie_word_embeddings", defaults.tied_head);
+  model.attention_dropout = config.number("attn_pdrop", usual_dropout) > 0;
+  model.residual_dropout = config.number("resid_pdrop", usual_dropout) > 0;
+  model.embedding_dropout = config.number("embd_pdrop", usual_dropout) > 0;
+  model.window_in_layer.assign(model.layers, false);
+  model.body_name = "transformer";
+  return model;
+}
+
+void use_all_heads(const ModelConfig& config, Architecture& model, std::string_view key) {
+  if (model.hidden % model.heads != 0) throw BadInput(text("{} must divide the hidden size", key), config.where(key));
+  model.key_heads = model.heads;
+  model.head_width = model.hidden / model.heads;
+}
+
 void read_rotary_share(const ModelConfig& config, Architecture& model, double usual_share, std::string_view key) {
   const double share =
       config.number(key, config.section("rope_parameters").number("partial_rotary_factor", usual_share));

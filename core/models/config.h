@@ -62,6 +62,12 @@ inline constexpr int64_t most_experts = 4096;
 // Reads the keys that most families share with Llama.
 Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& defaults);
 
+// The same for GPT-2's names, such as `n_embd`.
+Architecture read_gpt_keys(const ModelConfig& config, const LlamaDefaults& defaults, double usual_dropout);
+
+// For a class that cuts the hidden size into `key` heads, each with its own keys and values.
+void use_all_heads(const ModelConfig& config, Architecture& model, std::string_view key);
+
 // Sets how much of each head is rotated.
 void read_rotary_share(const ModelConfig& config, Architecture& model, double usual_share,
                        std::string_view key = "partial_rotary_factor");

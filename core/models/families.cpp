@@ -1,10 +1,12 @@
 #include "models/families.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "models/packing.h"
+#include "models/stand_in.h"
 
 namespace willfit {
 namespace {
@@ -15,15 +17,13 @@ constexpr std::array all_families{
 #undef WILLFIT_FAMILY
 };
 
-const Family& find_family(const ModelConfig& config) {
-  if (!config.has("model_type")) throw BadInput("the model's config has no model_type", config.where("model_type"));
-  const std::string type = config.word("model_type", "");
-  std::vector<std::string> known;
-  for (const Family& family : all_families) {
-    if (family.type == type) return family;
-    known.emplace_back(family.type);
-  }
-  throw NotModelled(text("the architecture '{}' is not modelled yet. These are: {}", type, join(known, ", ")),
+Architecture read_by_type(const ModelConfig& config, const std::string& type) {
+  const auto* family = std::ranges::find(all_families, type, &Family::type);
+  if (family != all_families.end()) return family->read(config);
+  if (auto stand_in = read_stand_in(config)) return *stand_in;
+  throw NotModelled(text("the architecture '{}' is not modelled yet, and its config lacks the usual keys of a causal "
+                         "language model.{}",
+                         type, did_you_mean(type, family_types())),
                     config.where("model_type"));
 }
 
@@ -51,10 +51,17 @@ std::vector<Mixer> plain_mixers(const Architecture& model) {
 
 std::span<const Family> families() { return all_families; }
 
+std::vector<std::string> family_types() {
+  std::vector<std::string> types(all_families.size());
+  std::ranges::transform(all_families, types.begin(), &Family::type);
+  return types;
+}
+
 Architecture read_architecture(const ModelConfig& config) {
-  const Family& family = find_family(config);
-  Architecture model = family.read(config);
-  model.type = family.type;
+  const std::string type = config.word("model_type", "");
+  if (type.empty()) throw BadInput("the model's config has no model_type", config.where("model_type"));
+  Architecture model = read_by_type(config, type);
+  model.type = type;
   model.packing = read_packing(config);
   model.uses_cache = config.flag("use_cache", true);
   const auto stored = [](const ModelConfig& part, std::string_view otherwise) {

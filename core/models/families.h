@@ -14,11 +14,12 @@ struct Family {
 };
 
 std::span<const Family> families();
+std::vector<std::string> family_types();
 
 // Attention in every layer, with the model's heads and windows. A family whose layers differ starts from these.
 std::vector<Mixer> plain_mixers(const Architecture& model);
 
-// Refuses a type, or a kind of checkpoint, that is not modelled.
+// An unknown type gets a stand-in, or else is refused.
 Architecture read_architecture(const ModelConfig& config);
 
 #define WILLFIT_FAMILY(type, reader) Architecture reader(const ModelConfig& config);

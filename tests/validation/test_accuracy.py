@@ -61,4 +61,4 @@ def test_the_manual_has_todays_figures(scored):
 def test_every_family_is_in_the_differential_test():
     registered = re.findall(r'^WILLFIT_FAMILY\("(\w+)"', (ROOT / "core" / "models" / "families.def").read_text(), re.M)
     assert registered == sorted(registered) == list(model_types())
-    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "models.md").read_text(), re.M) == registered
+    assert re.findall(r"^\| `(?!model_type)(\w+)` \|", (ROOT / "docs" / "models.md").read_text(), re.M) == registered

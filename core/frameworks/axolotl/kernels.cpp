@@ -118,7 +118,7 @@ void read_lora_kernels(Reader& reader, const AxolotlHabits& habits) {
     return (unasked || settings.is_on(setting)) &&
            (lora.all_linear || std::ranges::all_of(split(projections, " "), is_target));
   };
-  const bool has_usual_names = !has_word("phi3 gpt2 gpt_bigcode", job.architecture.type);
+  const bool has_usual_names = !has_word("gpt2 gpt_bigcode gpt_neox gptj opt phi phi3", job.architecture.type);
   if (!has_usual_names) return;
   lora.kernels = {
       .mlp = serves("lora_mlp_kernel", "gate_proj up_proj down_proj") && job.architecture.experts.count == 0,

@@ -153,7 +153,7 @@ void read_files(Reader& reader, const TrainerHabits& habits) {
 
 void use_liger(Reader& reader, const Named& setting, const LigerKernels& kernels) {
   Job& job = reader.job;
-  if (has_word("gpt2 gpt_bigcode", job.architecture.type)) {
+  if (has_word("gpt2 gpt_bigcode gpt_neox gptj olmoe opt phi qwen2_moe starcoder2", job.architecture.type)) {
     reader.ignore(setting, text("Liger has no kernels for a {} model.", job.architecture.type), "Remove it.");
     return;
   }

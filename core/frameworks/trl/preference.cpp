@@ -98,6 +98,7 @@ void prepare_adapters(const Reader& reader, const PreferenceHabits& habits, Pref
 void disable_dropout(Job& job) {
   if (job.lora) job.lora->dropout = false;
   Architecture& model = job.architecture;
+  if (has_word("opt starcoder2", model.type)) return;  // they call the function, and have no modules to turn off
   model.residual_dropout = model.embedding_dropout = false;
   if (model.type == "gpt2") model.attention_dropout = false;  // only it makes a module of that
 }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "frameworks/model_support.h"
 #include "frameworks/unsloth/unsloth.h"
 #include "models/families.h"
 #include "settings/model_lookup.h"
@@ -171,6 +172,7 @@ void read_unsloth_model(Reader& reader) {
   const FoundModel found = find_original(name, is_replaced ? "--model" : setting.where, reader);
   reader.out.model = found.name;
   reader.job.architecture = read_shapes(found);
+  settle_model_support(reader, found);
   if (lower(found.name) != lower(name) && lower(name).starts_with("unsloth/")) {
     reader.assume(text("{} has the shapes of {}.", name, found.name));
   }

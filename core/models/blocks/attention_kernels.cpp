@@ -26,6 +26,7 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
     if (plan.model.caps_scores) scores = softcap(std::move(scores));
     if (stored_mask) scores = masked_fill(scores, stored_mask);
     if (mask) scores = add(scores, mask);
+    if (plan.code.clamps_scores) scores = clamp(scores);
     if (!plan.model.softmax_in_float) {
       scores = softmax(scores);
       scores = to(scores, heads.value.dtype());

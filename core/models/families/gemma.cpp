@@ -1,4 +1,4 @@
-// Gemma 2 and Gemma 3.
+// Gemma, Gemma 2 and Gemma 3.
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
@@ -39,6 +39,28 @@ Architecture read_gemma_keys(const ModelConfig& config, int64_t vocabulary, int6
 }
 
 }  // namespace
+
+Architecture read_gemma(const ModelConfig& config) {
+  Architecture model = read_llama_keys(config, {.vocabulary = 256000,
+                                                .hidden = 3072,
+                                                .intermediate = 24576,
+                                                .layers = 28,
+                                                .heads = 16,
+                                                .key_heads = 16,
+                                                .head_width = 256,
+                                                .positions = 8192,
+                                                .tied_head = true});
+  model.activation = config.activation("hidden_act", "gelu_pytorch_tanh");
+  model.qkv_bias = model.output_bias = config.flag("attention_bias", false);
+  model.build_body = [](const Blueprint& plan) {
+    const auto layer = [&](int i) {
+      return decoder_layer(
+          plan, {.attention = attention(plan, i), .mlp = gated_mlp(plan, plan.model.intermediate), .norm = norm});
+    };
+    return rotary_body(plan, {.layer = layer, .norm = norm, .scales_embedding = true});
+  };
+  return model;
+}
 
 Architecture read_gemma2(const ModelConfig& config) {
   Architecture model = read_gemma_keys(config, 256000, 8192, 2);

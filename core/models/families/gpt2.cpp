@@ -1,5 +1,4 @@
 // GPT-2, and GPT-BigCode (SantaCoder, StarCoder), which adds multi-query attention.
-#include "base/error.h"
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mlp.h"
@@ -75,31 +74,19 @@ class GptBody : public Module {
   Slot& norm_;
 };
 
-Architecture read_gpt_keys(const ModelConfig& config, std::string_view activation) {
-  Architecture model;
-  model.vocabulary = config.size("vocab_size", 50257);
-  model.hidden = config.size("n_embd", 768);
-  model.intermediate = config.size("n_inner", 4 * model.hidden);
-  model.layers = config.size("n_layer", 12, most_layers);
-  model.key_heads = model.heads = config.size("n_head", 12);
-  if (model.hidden % model.heads != 0) throw BadInput("n_head must divide n_embd", config.where("n_head"));
-  model.head_width = model.hidden / model.heads;
-  model.positions = config.size("n_positions", 1024);
+Architecture read_gpt2_keys(const ModelConfig& config, std::string_view activation) {
+  Architecture model = read_gpt_keys(
+      config, {.vocabulary = 50257, .hidden = 768, .layers = 12, .heads = 12, .positions = 1024, .tied_head = true},
+      0.1);
   model.activation = config.activation("activation_function", activation);
-  model.tied_head = config.flag("tie_word_embeddings", true);
-  model.attention_dropout = config.number("attn_pdrop", 0.1) > 0;
-  model.residual_dropout = config.number("resid_pdrop", 0.1) > 0;
-  model.embedding_dropout = config.number("embd_pdrop", 0.1) > 0;
-  model.window_in_layer.assign(model.layers, false);
   model.lora_targets = "c_attn";
-  model.body_name = "transformer";
   return model;
 }
 
 }  // namespace
 
 Architecture read_gpt2(const ModelConfig& config) {
-  Architecture model = read_gpt_keys(config, "gelu_new");
+  Architecture model = read_gpt2_keys(config, "gelu_new");
   model.softmax_in_float = false;
   model.build_body = [](const Blueprint& plan) -> Slot {
     return std::make_unique<GptBody>(plan, Linear::Form::conv1d);
@@ -108,7 +95,7 @@ Architecture read_gpt2(const ModelConfig& config) {
 }
 
 Architecture read_gpt_bigcode(const ModelConfig& config) {
-  Architecture model = read_gpt_keys(config, "gelu_pytorch_tanh");
+  Architecture model = read_gpt2_keys(config, "gelu_pytorch_tanh");
   if (config.flag("multi_query", true)) model.key_heads = 1;
   model.build_body = [](const Blueprint& plan) -> Slot {
     return std::make_unique<GptBody>(plan, Linear::Form::standard);

@@ -8,11 +8,15 @@
 namespace willfit {
 namespace {
 
+Slot qwen_mlp(const Blueprint& plan, int layer) {
+  const Architecture::Experts& experts = plan.model.experts;
+  if (experts.count == 0 || !experts.in_layer[layer]) return gated_mlp(plan, plan.model.intermediate);
+  return experts.shared > 0 ? mixture_with_gated_shared_expert(plan) : mixture_of_experts(plan);
+}
+
 Slot body(const Blueprint& plan, std::optional<Norm::Kind> head_norm) {
   const auto layer = [&](int i) {
-    const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
-    return decoder_layer(plan, {.attention = attention(plan, i, {.head_norm = head_norm}),
-                                .mlp = sparse ? mixture_of_experts(plan) : gated_mlp(plan, plan.model.intermediate)});
+    return decoder_layer(plan, {.attention = attention(plan, i, {.head_norm = head_norm}), .mlp = qwen_mlp(plan, i)});
   };
   return rotary_body(plan, {.layer = layer});
 }
@@ -69,6 +73,20 @@ Architecture read_qwen2_vl_text(const ModelConfig& config) {
 Architecture read_qwen2(const ModelConfig& config) {
   Architecture model = read_qwen_keys(config, {.intermediate = 22016, .key_heads = 32}, full_layers(config));
   model.qkv_bias = true;
+  model.output_bias = false;
+  model.build_body = qwen2_body;
+  return model;
+}
+
+Architecture read_qwen2_moe(const ModelConfig& config) {
+  Architecture model = with_experts(
+      read_qwen_keys(config, {.hidden = 2048, .intermediate = 5632, .layers = 24, .heads = 16, .key_heads = 16}, 0),
+      config, {.count = 60, .chosen = 4, .intermediate = 1408});
+  if (model.window > 0)
+    read_window(config, model, 4096, [&](int64_t i) { return i % 2 == 0 && i < full_layers(config); });
+  model.experts.shared = config.size("shared_expert_intermediate_size", 5632);
+  model.experts.come_before_router = false;
+  model.qkv_bias = config.flag("qkv_bias", true);
   model.output_bias = false;
   model.build_body = qwen2_body;
   return model;

@@ -41,6 +41,7 @@ BASES = {
     "measured": "this kind of job matches runs on real cards",
     "traced": "this kind of job matches the real framework, traced without a GPU",
     "source": "part of this job was only read from the framework's source, so the range is wider",
+    "approximate": "the architecture is not known and a Llama of its shapes stands in, so the range is wide",
 }
 
 
