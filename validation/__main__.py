@@ -65,7 +65,7 @@ def run_differential(options: argparse.Namespace) -> bool:
 def run_types(options: argparse.Namespace) -> bool:
     changes = dict(change.split("=", 1) for change in options.changes)
     jobs = {
-        f"{name} {kind}": usual_jobs.usual_job(name, kind, options.draw, changes)
+        f"{name} {kind}": usual_jobs.usual_job(name, kind, options.draw, changes, not options.text)
         for name in options.types or model_types()
         for kind in options.jobs
     }
@@ -178,6 +178,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--jobs", nargs="+", choices=usual_jobs.KINDS, default=usual_jobs.KINDS)
     sub.add_argument("--set", dest="changes", action="append", default=[], metavar="FLAG=VALUE", help="for each job")
     sub.add_argument("--draw", type=int, help="takes random shapes from this seed, and not the usual ones")
+    sub.add_argument("--text", action="store_true", help="gives no images to the types that take them")
     sub.add_argument("--tensors", nargs="?", const="", metavar="PHASE", help="lists those of each job that differs")
     sub.add_argument("--workers", type=int, default=1, help="tracers, side by side")
     return parser

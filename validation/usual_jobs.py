@@ -18,19 +18,20 @@ SFT = {"bf16": True, "optim": "sgd", "per_device_train_batch_size": ROWS, "gradi
 LORA = SFT | {"gradient_checkpointing": True, "use_peft": True, "lora_target_modules": "all-linear", "lora_dropout": 0}
 
 
-def usual_job(name: str, kind: str, seed: int | None, changes: Mapping[str, str]) -> RandomJob:
+def usual_job(name: str, kind: str, seed: int | None, changes: Mapping[str, str], images: bool = True) -> RandomJob:
     config, model_type = config_of(name, Usual() if seed is None else random.Random(seed)), model_types()[name]
 
     def command(program: list[str], own: Mapping[str, object]) -> list[str]:
         shared = {"model_name_or_path": "random", "dtype": "bfloat16", "attn_implementation": model_type.attentions[0]}
         return program + as_words({**shared, **own, **model_type.flags, **changes})
 
+    size = next(iter(model_type.image_sizes), "") if images else "none"
     if kind == "generate":
-        return RandomJob(config, command(["generate"], {"batch_size": ROWS, "max_new_tokens": 3}), TOKENS)
+        return RandomJob(config, command(["generate"], {"batch_size": ROWS, "max_new_tokens": 3}), TOKENS, size)
     flags = SFT if kind == "sft" else LORA
     if model_type.image_sizes or not model_type.runs_in_trl:
         script = command(["python", "run_clm.py"], flags | {"block_size": TOKENS})
-        return RandomJob(config, script, image_size=next(iter(model_type.image_sizes), ""))
+        return RandomJob(config, script, image_size=size)
     return RandomJob(config, command(["trl", "sft"], flags | {"max_length": TOKENS}))
 
 

@@ -45,17 +45,69 @@ int64_t resized_tokens(Size size, double step, double least, double most) {
   return static_cast<int64_t>(tokens.width * tokens.height);
 }
 
-int64_t read_qwen_image(Reader& reader, const Architecture::Vision& vision) {
+// image_processing_gemma4.py: get_aspect_ratio_preserving_size
+int64_t padded_tokens(Size size, int64_t most) {
+  const auto along = [&](double side, double other) {
+    return std::floor(std::sqrt(static_cast<double>(most) * side / other));
+  };
+  const double tokens = std::max(along(size.width, size.height), 1.0) * std::max(along(size.height, size.width), 1.0);
+  return std::min(static_cast<int64_t>(tokens), most);
+}
+
+// image_processing_pixtral.py: get_resize_output_image_size
+int64_t tokens_within_square(Size size, double step, double side) {
+  const double ratio = std::max({size.width / side, size.height / side, 1.0});
+  const auto along = [&](double length) { return std::max(std::ceil(std::floor(length / ratio) / step), 1.0); };
+  return static_cast<int64_t>(along(size.width) * along(size.height));
+}
+
+std::optional<Size> read_size(Reader& reader) {
+  // Axolotl makes every image a square of this side.
+  if (const auto side = reader.settings.count("image_size", 1, 1 << 16))
+    return Size{static_cast<double>(*side), static_cast<double>(*side)};
+  return reader.request.image_size.empty() ? std::nullopt : std::optional(parse_size(reader.request.image_size));
+}
+
+int64_t read_tokens_by_area(Reader& reader, const Architecture::Vision& vision) {
   Settings& settings = reader.settings;
   const Named cap = reader.out.names.image_cap = settings.named("max_pixels");
   const int64_t most = settings.count(cap.name, 1, most_pixels).value_or(vision.most_pixels);
   const int64_t least = settings.count("min_pixels", 1, most_pixels).value_or(vision.least_pixels);
   const int64_t step = vision.patch * vision.merge;
-  // Axolotl makes every image a square of this side.
-  const auto side = static_cast<double>(settings.count("image_size", 1, 1 << 16).value_or(0));
-  if (side == 0 && reader.request.image_size.empty()) return std::max<int64_t>(most / (step * step), 1);
-  return resized_tokens(side > 0 ? Size{side, side} : parse_size(reader.request.image_size), static_cast<double>(step),
-                        static_cast<double>(least), static_cast<double>(most));
+  const std::optional<Size> size = read_size(reader);
+  if (!size) return std::max<int64_t>(most / (step * step), 1);
+  return resized_tokens(*size, static_cast<double>(step), static_cast<double>(least), static_cast<double>(most));
+}
+
+int64_t read_tokens_by_long_side(Reader& reader, const Architecture::Vision& vision) {
+  const double side = std::sqrt(static_cast<double>(vision.most_pixels));
+  Size size = read_size(reader).value_or(Size{side, side});
+  // The processor has no max_pixels, but a framework may shrink images first, by a setting of its own.
+  if (const Named cap = reader.settings.named("max_pixels"); cap.name != "max_pixels") {
+    reader.out.names.image_cap = cap;
+    const auto most = static_cast<double>(reader.settings.count(cap.name, 1, most_pixels).value_or(most_pixels));
+    const double scale = std::min(std::sqrt(most / (size.width * size.height)), 1.0);
+    size = {size.width * scale, size.height * scale};
+  }
+  return tokens_within_square(size, static_cast<double>(vision.patch * vision.merge), side);
+}
+
+int64_t read_image_tokens(Reader& reader, const Architecture::Vision& vision) {
+  using Sizing = Architecture::Vision::Sizing;
+  switch (vision.sizing) {
+    case Sizing::by_area: return read_tokens_by_area(reader, vision);
+    case Sizing::by_long_side: return read_tokens_by_long_side(reader, vision);
+    case Sizing::fixed: return vision.tokens;
+    case Sizing::padded: break;
+  }
+  const std::optional<Size> size = read_size(reader);
+  return size ? padded_tokens(*size, vision.tokens) : vision.tokens;
+}
+
+bool shows_images(Reader& reader) {
+  Settings& settings = reader.settings;
+  return !reader.request.image_size.empty() || settings.is_on(settings.named("vision_collator processor_type").name) ||
+         !settings.named("max_pixels").where.empty();
 }
 
 }  // namespace
@@ -73,17 +125,17 @@ void read_images(Reader& reader) {
       throw BadInput(text("{} takes no images", reader.out.model), "--image-size");
     return;
   }
-  if (vision->tokens == 0) {
-    reader.job.rows.image_tokens = read_qwen_image(reader, *vision);
-  } else if (!given.empty() || reader.settings.is_on(reader.settings.named("vision_collator processor_type").name)) {
-    reader.job.rows.image_tokens = vision->tokens;
-    if (vision->tokens_see_each_other && reader.job.code.flash_refuses_image_masks &&
-        reader.job.code.attention == AttentionKind::flash) {
-      reader.refuse(
-          reader.out.names.attention,
-          "An image's tokens see each other, and this release of transformers refuses FlashAttention for such a mask.",
-          "Use sdpa.");
-    }
+  if (!vision->usually_sees_images && !shows_images(reader)) {
+    reader.assume("The rows hold no images. If they do, give --image-size WxH.");
+    return;
+  }
+  reader.job.rows.image_tokens = read_image_tokens(reader, *vision);
+  const ModelCode& code = reader.job.code;
+  if (vision->tokens_see_each_other && code.flash_refuses_image_masks && code.attention == AttentionKind::flash) {
+    reader.refuse(
+        reader.out.names.attention,
+        "An image's tokens see each other, and this release of transformers refuses FlashAttention for such a mask.",
+        "Use sdpa.");
   }
 }
 

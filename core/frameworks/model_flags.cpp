@@ -108,6 +108,9 @@ void read_attention(Reader& reader, const TrainerHabits& habits) {
     reader.settings.choice(setting.name, "eager sdpa flash_attention_2");
     kind = name == "eager" ? AttentionKind::eager : AttentionKind::sdpa;
   }
+  if (name == "flash_attention_2" && !habits.code.has_flash) {
+    reader.refuse(setting, text("FlashAttention-2 cannot run {}.", reader.job.architecture.type), "Use sdpa.");
+  }
   if (kind == AttentionKind::sdpa && !habits.has_sdpa) {
     reader.out.refused.push_back(
         {setting, text("This release of transformers refuses SDPA for {}.", reader.job.architecture.type),

@@ -28,6 +28,7 @@ class Decoder {
       if (pass.cache) pass.batch.pixels.reset();
       if (pass.cache) pass.past = prompt + done - 1;
     }
+    if (done == 0 && job_.code.keeps_tower_outputs) pass.tower_outputs = &tower_outputs_;
     Tensor logits = call_model(model_, job_, pass).logits;
     const auto part = counted_as(runtime_, Part::logits);
     const Scoped owner(runtime_.scope.owner, model_.head->trace_name);
@@ -77,6 +78,7 @@ class Decoder {
   const Pass& prompts_;
   Runtime& runtime_;
   std::vector<Tensor> cache_;
+  std::vector<Tensor> tower_outputs_;
   Tensor last_logits_;
   Tensor processed_;
   Tensor probabilities_;

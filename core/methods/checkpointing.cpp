@@ -49,7 +49,8 @@ class RequiresGrad : public Module {
 void enable_checkpointing(CausalLm& model, Checkpointing kind) {
   if (kind == Checkpointing::off) return;
   for_each_slot(model, [&](std::string_view, Slot& slot) {
-    if (dynamic_cast<DecoderLayer*>(slot.get())) slot = std::make_unique<Checkpointed>(std::move(slot), kind);
+    const auto* layer = dynamic_cast<DecoderLayer*>(slot.get());
+    if (layer && layer->is_checkpointed) slot = std::make_unique<Checkpointed>(std::move(slot), kind);
   });
 }
 

@@ -85,6 +85,7 @@ struct Architecture {
     int64_t least_pixels = 0;
     int64_t most_pixels = 0;
     bool tokens_see_each_other = false;  // in the language model, which then needs a mask
+    bool usually_sees_images = false;    // so that a job is taken to have some, unless it says otherwise
     std::vector<Part> parts;             // pixels pass through them in turn
     std::vector<Part> idle_parts;        // for sound: loaded, and never run
 
@@ -179,6 +180,7 @@ struct ModelCode {
   bool sdpa_groups_wide_heads = true;       // over 256, which no fused kernel then takes
   bool sdpa_packs_heads_to_decode = false;  // so that a mask does not make it repeat the keys
   bool masks_fixed_cache_in_prefill = true;
+  bool has_flash = true;
   bool flash_refuses_image_masks = false;
   bool sdpa_makes_contiguous = false;
   bool flash_repeats_heads = true;
@@ -201,6 +203,7 @@ struct ModelCode {
   bool towers_take_input_gradients = false;
   const char* head_name = "lm_head";
   bool towers_keep_every_state = true;  // where the projector reads one layer's
+  bool finds_places_by_one_hot = true;  // Gemma 4's tower, for the position of each patch
   bool trims_shared_layers = false;     // layers that cache nothing run only on the tokens whose logits are kept
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;

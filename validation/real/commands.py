@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 import transformers
 
-from validation.real import run_clm, synthetic
+from validation.real import images, run_clm, synthetic
 
 STEPS = 2  # optimizer state appears during the first
 
@@ -53,7 +53,7 @@ def run_trl(trainer: str, flags: list[str], folder: Path, data: synthetic.Data) 
         runpy.run_path(str(script.__file__), run_name="__main__")
 
 
-def run_generate(flags: list[str], prompt_tokens: int, enter: Callable[[str], None]) -> None:
+def run_generate(flags: list[str], data: synthetic.Data, enter: Callable[[str], None]) -> None:
     parser = argparse.ArgumentParser(prog="generate", allow_abbrev=False)
     for name in ("model_name_or_path", "attn_implementation", "cache_implementation"):
         parser.add_argument(f"--{name}")
@@ -69,7 +69,8 @@ def run_generate(flags: list[str], prompt_tokens: int, enter: Callable[[str], No
     phases = iter(["prefill"])
     model.register_forward_pre_hook(lambda *_: enter(next(phases, "decode")))
     enter("prefill")
-    ids = torch.full((job.batch_size, prompt_tokens), synthetic.WORDS.index("x"))
+    ids = torch.full((job.batch_size, data.tokens or 512), synthetic.WORDS.index("x"))
+    pixels = images.add_images(ids, model.config, data.image_side)
     model.generate(
         ids,
         attention_mask=torch.ones_like(ids),
@@ -79,6 +80,7 @@ def run_generate(flags: list[str], prompt_tokens: int, enter: Callable[[str], No
         top_p=job.top_p,
         disable_compile=True,
         cache_implementation=job.cache_implementation,
+        **pixels,
     )
 
 
@@ -117,7 +119,7 @@ def run(
             mock.patch.object(transformers.AutoModelForSequenceClassification, "from_pretrained", scorer)
         )
         if program == ["generate"]:
-            run_generate(flags, data.tokens or 512, enter)
+            run_generate(flags, data, enter)
         elif program[:1] == ["trl"] and program[1:] in (["sft"], ["dpo"], ["kto"], ["reward"], ["grpo"]):
             run_trl(program[1], ["--dataset_name", "synthetic", *flags, *training], model, data)
         elif program[:1] == ["python"]:

@@ -23,7 +23,17 @@ else:
     from transformers.initialization import no_init_weights  # type: ignore[no-redef]
 
 
+# Language models that have a head only inside another type. That one is built, and loses its tower.
+OUTER_TYPES = {"mllama_text_model": "mllama", "qwen3_vl_text": "qwen3_vl", "qwen3_vl_moe_text": "qwen3_vl_moe"}
+TOWER_PARTS = ("visual", "vision_model", "multi_modal_projector")
+
+
 def write_config(config: dict[str, Any], folder: Path) -> Path:
+    if outer := OUTER_TYPES.get(config["model_type"]):
+        tied = config.get("tie_word_embeddings", False)
+        tower = {"depth": 1, "num_hidden_layers": 1, "num_global_layers": 1}
+        config = {"model_type": outer, "text_config": config, "vision_config": tower, "tie_word_embeddings": tied}
+        config["without_tower"] = True
     usual = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}  # the synthetic tokenizer's
     if "architectures" not in config:
         names = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES | MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -93,10 +103,12 @@ def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForC
             torch_dtype=config.torch_dtype if dtype == "auto" else dtype,
             attn_implementation="eager" if flash else attention,
         )
+    for part in TOWER_PARTS if getattr(config, "without_tower", False) else ():
+        setattr(model.model, part, None)
     model.tie_weights()
     if flash:
         transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["flash_attention_2"] = flash_attention_2
-        for part in (model.config, *(getattr(model.config, name) for name in model.config.sub_configs)):
+        for part in (model.config, *filter(None, (getattr(model.config, name) for name in model.config.sub_configs))):
             part._attn_implementation = "flash_attention_2"
     if quantization:
         quantize(model, quantization)

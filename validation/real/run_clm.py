@@ -6,7 +6,8 @@ from typing import Any
 import torch
 import transformers
 
-from validation.real.synthetic import WORDS, add_images
+from validation.real.images import add_images
+from validation.real.synthetic import WORDS
 
 
 def switch(written: str) -> bool:
@@ -63,7 +64,7 @@ def main(flags: list[str], image_side: int = 0) -> None:
 
     def collate(rows: list[int]) -> dict[str, torch.Tensor]:
         ids = torch.randint(len(WORDS), 1000, (len(rows), job.block_size))
-        images = add_images(ids, model.config, image_side) if image_side else {}
+        images = add_images(ids, model.config, image_side)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids.clone(), **images}
 
     def token_ids(logits: Any, labels: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import tokenizers
-import torch
 import transformers
 
 WORDS = ["<pad>", "</s>", "<unk>", "x"]
@@ -44,22 +43,3 @@ def row(trainer: str, tokens: int, index: int = 0) -> dict[str, Any]:
         "grpo": {"prompt": text},
     }
     return rows[trainer]
-
-
-def add_images(ids: torch.Tensor, config: Any, side: int) -> dict[str, torch.Tensor]:
-    """Marks one image in each row, and gives what the model's processor would add. `side` is a multiple of 28."""
-    rows, tower = len(ids), config.vision_config
-    if config.model_type == "gemma3":
-        ids[:, 1 : 1 + config.mm_tokens_per_image] = config.image_token_id
-        pixels = torch.zeros(rows, 3, tower.image_size, tower.image_size)
-        return {"pixel_values": pixels, "token_type_ids": (ids == config.image_token_id).long()}
-    patches = side // tower.patch_size
-    ids[:, 0] = config.vision_start_token_id
-    ids[:, 1 : 1 + patches**2 // 4] = config.image_token_id
-    inputs = {
-        "pixel_values": torch.zeros(rows * patches**2, 3 * tower.temporal_patch_size * tower.patch_size**2),
-        "image_grid_thw": torch.tensor([[1, patches, patches]] * rows),
-    }
-    if not transformers.__version__.startswith("4."):
-        inputs["mm_token_type_ids"] = (ids == config.image_token_id).int()
-    return inputs

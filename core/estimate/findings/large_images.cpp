@@ -10,7 +10,8 @@ void find_large_images(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
   const auto& vision = job.architecture.vision;
-  if (!vision || vision->tokens > 0 || job.rows.image_tokens <= modest_tokens || estimate.gpu_verdict == Verdict::fits)
+  if (!vision || reading.names.image_cap.name.empty() || job.rows.image_tokens <= modest_tokens ||
+      estimate.gpu_verdict == Verdict::fits)
     return;
 
   Job changed = job;
@@ -35,8 +36,8 @@ const Rule large_images_rule{
     .pages = {{.code = "large-images",
                .severities = "warning",
                .what = "One image can become thousands of tokens.",
-               .why = "Qwen's processor makes a token of every 28 by 28 pixels, up to max_pixels, which allows 16,384 "
-                      "tokens by "
+               .why = "Qwen's processor makes a token of every 28 or 32 pixels squared, up to max_pixels, which allows "
+                      "16,384 tokens by "
                       "default. Each row encodes its own copy, also the completions of one prompt.",
                .fix = "Set max_pixels, or give your largest image with --image-size."}},
 };

@@ -20,7 +20,7 @@ void find_quadratic_attention(const Estimate& estimate, std::vector<Finding>& fo
                                   eager ? "Eager attention" : "Here SDPA", format_bytes(bytes)),
                   .fix = text("Lower {}: half the length takes a quarter of that.", reading.names.length.name)};
   const bool has_flash = reading.gpu.compute_capability >= 80 && (job.mixed_dtype() || is_half(job.loading.dtype));
-  if (has_flash) {
+  if (has_flash && job.code.has_flash) {
     Job changed = job;
     changed.code.attention = AttentionKind::flash;
     finding.fix = text("Set {} to {}: {}.", setting.name, reading.flash_name, estimate.describe_change(changed));

@@ -101,7 +101,7 @@ void offer_attention(Offer& offer, const Move& sdpa, const Move& flash) {
   std::vector<Move> ladder;
   // SDPA leaves out the cap on scores, which changes the model.
   if (job.code.attention == AttentionKind::eager && !job.architecture.caps_scores) ladder.push_back(sdpa);
-  if (job.code.attention != AttentionKind::flash && has_flash) {
+  if (job.code.attention != AttentionKind::flash && has_flash && job.code.has_flash) {
     ladder.push_back(noting(flash, "It needs the package flash-attn."));
   }
   offer.save("leaner attention", ladder);

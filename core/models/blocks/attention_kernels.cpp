@@ -40,13 +40,17 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
 }
 
 Tensor sdpa(const Blueprint& plan, const Heads& given, const Tensor& mask, const Pass& pass) {
-  if (mask && pass.past > 0 && plan.code.sdpa_packs_heads_to_decode) {
+  const bool is_narrow = given.key.size(3) <= 256 && given.key.size(3) == given.value.size(3);
+  const bool takes_groups =
+      plan.code.sdpa_takes_grouped_heads && !mask && (is_narrow || plan.code.sdpa_groups_wide_heads);
+  const bool has_groups = given.key.size(1) < given.query.size(1);
+  if (!takes_groups && has_groups && given.query.size(2) == 1 && plan.code.sdpa_packs_heads_to_decode) {
     const Shape shape = given.query.shape();
     const Tensor query = reshape(given.query, {shape[0], given.key.size(1), shape[1] / given.key.size(1), shape[3]});
     return reshape(scaled_dot_product_attention(query, given.key, given.value, mask, false),
                    {shape[0], 1, shape[1], shape[3]});
   }
-  Heads heads = plan.code.sdpa_takes_grouped_heads && !mask ? given : with_repeated_heads(given);
+  Heads heads = takes_groups ? given : with_repeated_heads(given);
   if (plan.code.sdpa_makes_contiguous) {
     for (Tensor* x : {&heads.query, &heads.key, &heads.value}) *x = contiguous(*x);
   }

@@ -6,6 +6,7 @@
 #include "models/blocks/positions.h"
 #include "models/blocks/vision.h"
 #include "models/causal_lm.h"
+#include "tensor/op.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -90,6 +91,23 @@ class ParallelLayer : public TwoBranchLayer {
   }
 };
 
+class GatedBlock : public Module {
+ public:
+  GatedBlock(const Blueprint& plan, const char* gate_name, Slot block)
+      : gate_(add_parameter(plan.runtime, gate_name, {{1}, plan.dtype}, Parameter::Kind::vector)),
+        block_(add_child("", std::move(block))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    const Tensor y = (*block_)(x, pass);
+    return mul(tanh(gate_), y);
+  }
+
+ private:
+  const Tensor& gate_;
+  Slot& block_;
+};
+
 class RotaryBody : public Module {
  public:
   RotaryBody(const Blueprint& plan, const BodyParts& parts)
@@ -143,6 +161,24 @@ Slot parallel_layer(const Blueprint& plan, LayerParts parts) {
 }
 
 Slot rotary_body(const Blueprint& plan, const BodyParts& parts) { return std::make_unique<RotaryBody>(plan, parts); }
+
+// A checkpoint has one input. So the layer reads a leaf, and the side's gradient goes on once the layer has run back.
+Tensor call_with_side_input(Module& layer, const Tensor& x, const Tensor& side, Pass& pass) {
+  if (!side) return layer(x, pass);
+  const Scoped leaf(pass.side_input, detach(side));
+  Op op("side input", x, side);
+  pass.side_input->requires_grad = op.needs_grad(1);
+  return layer(op.finish(detach(x),
+                         [](Backward& step) {
+                           step.pass(0, step.grad);
+                           step.make(1);
+                         }),
+               pass);
+}
+
+Slot gated(const Blueprint& plan, const char* gate_name, Slot block) {
+  return std::make_unique<GatedBlock>(plan, gate_name, std::move(block));
+}
 
 Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& layer) {
   auto layers = std::make_unique<ModuleList>();

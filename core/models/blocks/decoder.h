@@ -8,7 +8,10 @@
 namespace willfit {
 
 // The unit that is checkpointed and sharded.
-class DecoderLayer : public Module {};
+class DecoderLayer : public Module {
+ public:
+  bool is_checkpointed = true;  // not those of Mllama's tower
+};
 
 struct LayerParts {
   Slot attention;
@@ -42,6 +45,12 @@ Slot rotary_body(const Blueprint& plan, const BodyParts& parts);
 
 // Passes `x` through each layer and then the last norm.
 Tensor run_layers(const Architecture& model, const Module& layers, Module& norm, Tensor x, Pass& pass);
+
+// Calls a layer that reads a second tensor, as `Pass::side_input`. That may be undefined.
+Tensor call_with_side_input(Module& layer, const Tensor& x, const Tensor& side, Pass& pass);
+
+// `gate.tanh() * block(x)`, with one weight for the gate.
+Slot gated(const Blueprint& plan, const char* gate_name, Slot block);
 
 // The layers of a body.
 Slot stack_of_layers(const Blueprint& plan, const std::function<Slot(int)>& layer);

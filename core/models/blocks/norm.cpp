@@ -19,12 +19,15 @@ Tensor divided_by_rms(const Tensor& input) {
 Norm::Norm(const Blueprint& plan, Kind kind, int64_t width)
     : kind_(kind),
       fused_(plan.code.fuses_norm),
-      weight_(add_parameter(plan.runtime, "weight", {{width}, plan.dtype}, Parameter::Kind::vector)),
+      weight_(kind == Kind::rms_unweighted
+                  ? absent
+                  : add_parameter(plan.runtime, "weight", {{width}, plan.dtype}, Parameter::Kind::vector)),
       bias_(kind == Kind::layer ? add_parameter(plan.runtime, "bias", weight_.layout(), Parameter::Kind::vector)
                                 : absent) {}
 
 Tensor Norm::forward(const Tensor& x, Pass& /*pass*/) {
   if (kind_ == Kind::layer) return layer_norm(x, weight_, bias_);
+  if (!weight_) return to(divided_by_rms(x), x.dtype());
   if (fused_) return fused_rms_norm(x, weight_, kind_ == Kind::rms);
   Tensor y = divided_by_rms(x);
   if (kind_ == Kind::rms) return mul(weight_, to(y, x.dtype()));

@@ -10,6 +10,7 @@ class Norm : public Module {
     rms,
     rms_in_float,           // Gemma's applies its weight before it leaves fp32
     rms_weighted_in_float,  // so does OLMo's, with the weight as it is
+    rms_unweighted,
     layer,
   };
 

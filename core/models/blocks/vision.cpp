@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "models/blocks/attention.h"
+#include "models/blocks/decoder.h"
+#include "models/blocks/mlp.h"
 #include "models/causal_lm.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -28,7 +31,7 @@ Tensor with_image_features(const Tensor& embedded, const Tensor& features, const
 
 }  // namespace
 
-Tower::Tower(const Blueprint& outer)
+Tower::Tower(const Blueprint& outer, bool has_bias)
     : vision(outer.model.vision.value()),
       shapes{.hidden = vision.hidden,
              .intermediate = vision.intermediate,
@@ -38,10 +41,30 @@ Tower::Tower(const Blueprint& outer)
              .head_width = vision.hidden / vision.heads,
              .rotary_width = vision.hidden / vision.heads,
              .activation = vision.activation,
-             .mlp_bias = true},
+             .qkv_bias = has_bias,
+             .output_bias = has_bias,
+             .mlp_bias = has_bias,
+             .window_in_layer = {false}},
       code(outer.code),
       plan{shapes, code, outer.dtype, outer.runtime} {
-  code.fuses_rope = false;
+  code.fuses_rope = code.stores_rope_tables = code.masks_in_every_layer = false;
+}
+
+Slot Tower::patch_convolution(bool has_bias) const {
+  return make_linear(plan, vision.patch_width(), vision.hidden, has_bias, Linear::Form::convolution);
+}
+
+Tensor Tower::convolve(const Slot& convolution, const Tensor& pixels, Pass& pass) {
+  return (*convolution)(to(pixels, parameters_of(*convolution).front()->tensor.dtype()), pass);
+}
+
+Pass Tower::inner_pass(const Pass& outer) { return {.training = outer.training, .adapters_on = outer.adapters_on}; }
+
+Slot clip_layer(const Blueprint& plan) {
+  return decoder_layer(plan, {.attention = attention(plan, 0, {.output_name = "out_proj"}),
+                              .mlp = plain_mlp(plan, Linear::Form::standard, {"fc1", "fc2"}),
+                              .norm = Norm::Kind::layer,
+                              .norm_names = {"layer_norm1", "layer_norm2"}});
 }
 
 Layout pixel_layout(const Architecture::Vision& vision, int64_t rows, int64_t image_tokens) {

@@ -9,7 +9,13 @@ namespace willfit {
 // From a batch's pixels to one row of features for each image token.
 class Tower : public Module {
  protected:
-  explicit Tower(const Blueprint& outer);
+  explicit Tower(const Blueprint& outer, bool has_bias = true);
+
+  // A convolution whose stride is its size is a linear over patches.
+  Slot patch_convolution(bool has_bias = false) const;
+  static Tensor convolve(const Slot& convolution, const Tensor& pixels, Pass& pass);
+  // For the tower's own layers, with none of the language model's cache, masks and padding.
+  static Pass inner_pass(const Pass& outer);
 
   const Architecture::Vision& vision;
   Architecture shapes;  // the tower's own, for the blocks that it shares with language models
@@ -17,7 +23,10 @@ class Tower : public Module {
   const Blueprint plan;
 };
 
-// What builds a `Vision::Part` of this class, from the model's blueprint and these further arguments.
+// The layer of CLIP and SigLIP.
+Slot clip_layer(const Blueprint& plan);
+
+// What builds a module of this class, from the model's blueprint and these further arguments.
 template <typename Kind, typename... Arguments>
 auto build(Arguments... arguments) {
   return [=](const Blueprint& plan) -> Slot { return std::make_unique<Kind>(plan, arguments...); };

@@ -46,6 +46,20 @@ Architecture read_mistral(const ModelConfig& config) {
   return model;
 }
 
+// It also scales its queries by their position, which keeps no tensor.
+Architecture read_ministral3(const ModelConfig& config) {
+  Architecture model = read_llama_keys(config, {.vocabulary = 131072,
+                                                .intermediate = 14336,
+                                                .layers = 34,
+                                                .key_heads = 8,
+                                                .head_width = 128,
+                                                .positions = 262144});
+  read_window(config, model, 0, every_layer);
+  model.lora_targets.clear();
+  model.build_body = llama_body;
+  return model;
+}
+
 Architecture read_mixtral(const ModelConfig& config) {
   Architecture model = read_llama_keys(config, mistral_defaults);
   read_window(config, model, 0, every_layer);

@@ -119,7 +119,7 @@ Architecture read_qwen3_vl_moe_text(const ModelConfig& config) {
   Architecture model = with_experts(
       read_qwen_keys(config, {.hidden = 2048, .intermediate = 5632, .layers = 24, .heads = 16, .key_heads = 16}, 0),
       config, {.count = 60, .chosen = 4, .intermediate = 1408});
-  model.experts.normalizes_weights = true;
+  model.experts.normalizes_weights = model.experts.always_fused = true;
   return for_images(model);
 }
 

@@ -127,10 +127,7 @@ class Merger : public Module {
 class QwenTower : public Tower {
  protected:
   QwenTower(const Blueprint& outer, bool has_bias)
-      : Tower(outer),
-        patches(add_child("patch_embed.proj",
-                          make_linear(plan, vision.patch_width(), vision.hidden, has_bias, Linear::Form::convolution))),
-        out_(outer.model.hidden) {}
+      : Tower(outer), patches(add_child("patch_embed.proj", patch_convolution(has_bias))), out_(outer.model.hidden) {}
 
   Slot block(int64_t window, Norm::Kind norm, Slot mlp) const {
     return decoder_layer(plan, {.attention = std::make_unique<PatchAttention>(plan, window),
@@ -182,7 +179,8 @@ class Qwen2Tower : public QwenTower {
 
  protected:
   Tensor forward(const Tensor& pixels, Pass& outer) override {
-    Pass pass{.batch = {.pixels = pixels}, .training = outer.training, .adapters_on = outer.adapters_on};
+    Pass pass = inner_pass(outer);
+    pass.batch.pixels = pixels;
     const Tensor cast = in_one_row(pixels);
     Tensor x = (*patches)(cast, pass);
     if (has_windows_) x = clone(x);  // into the order of the windows
@@ -227,7 +225,8 @@ class Qwen3Tower : public QwenTower {
 
  protected:
   Tensor forward(const Tensor& pixels, Pass& outer) override {
-    Pass pass{.batch = {.pixels = pixels}, .training = outer.training, .adapters_on = outer.adapters_on};
+    Pass pass = inner_pass(outer);
+    pass.batch.pixels = pixels;
     const Tensor cast = in_one_row(pixels);
     const Tensor corners = plan.runtime.empty({{cast.size(1), 4}, DType::int64}, "position indexes");
     const Tensor weights = plan.runtime.empty({{cast.size(1), 4, 1}, DType::float32}, "position weights");
@@ -282,6 +281,7 @@ Architecture::Vision read_qwen2_tower(const ModelConfig& config) {
                                 .activation = tower.activation("hidden_act", "quick_gelu"),
                                 .least_pixels = 3136,
                                 .most_pixels = 12'845'056,
+                                .usually_sees_images = true,
                                 .parts = {{"model.visual", build<Qwen2Tower>(0, std::vector<int64_t>())}}});
 }
 
@@ -308,9 +308,10 @@ Architecture::Vision read_qwen3_tower(const ModelConfig& config) {
                              .activation = tower.activation("hidden_act", "gelu_pytorch_tanh"),
                              .least_pixels = 65'536,
                              .most_pixels = 16'777'216});
-  std::vector<int64_t> deep_layers;  // Qwen3.5 has none, whatever its config says
+  std::vector<int64_t> deep_layers;  // Qwen3.5 has none, whatever its config says, and is mostly given text
   if (config.word("model_type", "").starts_with("qwen3_vl")) {
     deep_layers = read_layer_list(tower, "deepstack_visual_indexes", {8, 16, 24}, most_layers);
+    vision.usually_sees_images = true;
   }
   vision.parts = {{"model.visual", build<Qwen3Tower>(tower.size("num_position_embeddings", 2304), deep_layers)}};
   return vision;

@@ -1,7 +1,5 @@
 // transformers' modeling_siglip.py, and the projector of modeling_gemma3.py.
-#include "models/blocks/attention_kernels.h"
 #include "models/blocks/decoder.h"
-#include "models/blocks/mlp.h"
 #include "models/blocks/vision.h"
 #include "models/towers/towers.h"
 #include "tensor/op.h"
@@ -34,51 +32,17 @@ class PatchEmbeddings : public Module {
   const Tensor& positions_;
 };
 
-class SiglipAttention : public Module {
- public:
-  explicit SiglipAttention(const Blueprint& plan)
-      : plan_(plan),
-        key_(square("k_proj")),
-        value_(square("v_proj")),
-        query_(square("q_proj")),
-        out_(square("out_proj")) {}
-
- protected:
-  Tensor forward(const Tensor& x, Pass& pass) override {
-    const auto by_head = [&](const Slot& projection) {
-      return transpose(
-          reshape((*projection)(x, pass), {x.size(0), x.size(1), plan_.model.heads, plan_.model.head_width}), 1, 2);
-    };
-    const Heads heads{by_head(query_), by_head(key_), by_head(value_)};
-    Tensor y = attend(plan_, heads, {}, {}, pass);
-    y = contiguous(reshape(y, x.shape()));
-    y = (*out_)(y, pass);
-    return y;
-  }
-
- private:
-  Slot& square(const char* name) {
-    return add_child(name, make_linear(plan_, plan_.model.hidden, plan_.model.hidden, true));
-  }
-
-  const Blueprint& plan_;
-  Slot& key_;
-  Slot& value_;
-  Slot& query_;
-  Slot& out_;
-};
-
 class SiglipTower : public Tower {
  public:
   explicit SiglipTower(const Blueprint& outer)
       : Tower(outer),
         embeddings_(add_child("embeddings", std::make_unique<PatchEmbeddings>(plan, vision))),
-        layers_(add_child("encoder.layers", stack_of_layers(plan, [this](int) { return layer(); }))),
+        layers_(add_child("encoder.layers", stack_of_layers(plan, [this](int) { return clip_layer(plan); }))),
         norm_(add_child("post_layernorm", make_norm(plan, Norm::Kind::layer))) {}
 
  protected:
   Tensor forward(const Tensor& pixels, Pass& outer) override {
-    Pass pass{.training = outer.training, .adapters_on = outer.adapters_on};
+    Pass pass = inner_pass(outer);
     const Tensor embedded = (*embeddings_)(pixels, pass);
     const Tensor states = (*norm_)((*layers_)(embedded, pass), pass);
     if (outer.tower_outputs) outer.tower_outputs->push_back(states);
@@ -86,13 +50,6 @@ class SiglipTower : public Tower {
   }
 
  private:
-  Slot layer() const {
-    return decoder_layer(plan, {.attention = std::make_unique<SiglipAttention>(plan),
-                                .mlp = plain_mlp(plan, Linear::Form::standard, {"fc1", "fc2"}),
-                                .norm = Norm::Kind::layer,
-                                .norm_names = {"layer_norm1", "layer_norm2"}});
-  }
-
   Slot& embeddings_;
   Slot& layers_;
   Slot& norm_;

@@ -9,6 +9,10 @@ Architecture::Vision read_qwen2_tower(const ModelConfig& config);
 Architecture::Vision read_qwen2_5_tower(const ModelConfig& config);
 Architecture::Vision read_qwen3_tower(const ModelConfig& config);  // also Qwen3.5's
 Architecture::Vision read_gemma3_tower(const ModelConfig& config);
+Architecture::Vision read_gemma4_tower(const ModelConfig& config);
+Architecture::Vision read_llava_tower(const ModelConfig& config);
+Architecture::Vision read_mistral3_tower(const ModelConfig& config);
+Architecture::Vision read_mllama_tower(const ModelConfig& config);
 
 // Makes a language model part of one that takes images. The outer config decides whether the head is tied.
 Architecture with_tower(Architecture text, const ModelConfig& config, Architecture::Vision vision);
