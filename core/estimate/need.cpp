@@ -5,7 +5,7 @@
 
 #include "engines/vllm_options.h"
 #include "estimate/evidence.h"
-#include "megatron/pretrain.h"
+#include "loops/pretrain.h"
 
 namespace willfit {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "frameworks/reading.h"
-#include "megatron/pretrain.h"
+#include "loops/pretrain.h"
 
 namespace willfit {
 

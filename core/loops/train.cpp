@@ -6,7 +6,7 @@
 #include "loops/generate.h"
 #include "loops/grpo.h"
 #include "loops/preference.h"
-#include "megatron/pretrain.h"
+#include "loops/pretrain.h"
 
 namespace willfit {
 namespace {

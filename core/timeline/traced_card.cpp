@@ -4,8 +4,8 @@
 #include "estimate/evidence.h"
 #include "estimate/need.h"
 #include "frameworks/server.h"
+#include "loops/pretrain.h"
 #include "megatron/options.h"
-#include "megatron/pretrain.h"
 
 namespace willfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "megatron/pretrain.h"
+#include "loops/pretrain.h"
 
 #include <gmock/gmock.h>
 

@@ -1,5 +1,5 @@
 // megatron/core/pipeline_parallel/schedules.py. A stage runs alone: what it receives is simply made.
-#include "megatron/pretrain.h"
+#include "loops/pretrain.h"
 
 #include <algorithm>
 #include <deque>
