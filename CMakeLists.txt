@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(willfit LANGUAGES CXX)
 
 option(WILLFIT_PYTHON "Build the Python extension" ON)
-option(WILLFIT_TESTS "Build the core's tests and benchmark" OFF)
+option(WILLFIT_TESTS "Build the core's tests" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -2,7 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(tests ${sources})
 list(FILTER tests INCLUDE REGEX "_test\\.cpp$")
-list(FILTER sources EXCLUDE REGEX "_(test|benchmark|fuzzer)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "_(test|fuzzer)\\.cpp$")
 
 # Headers take most of the time, so the files of a folder are compiled as one. Their local names must differ.
 foreach(file IN LISTS sources tests)
@@ -28,7 +28,6 @@ endif()
 if(WILLFIT_TESTS)
   find_package(GTest REQUIRED)
   find_package(rapidcheck REQUIRED)
-  find_package(benchmark REQUIRED)
 
   add_executable(willfit_tests ${tests})
   set_target_properties(willfit_tests PROPERTIES ${by_folder})
@@ -40,7 +39,4 @@ if(WILLFIT_TESTS)
   file(GLOB_RECURSE fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
   add_library(willfit_fuzzers OBJECT ${fuzzers})
   target_link_libraries(willfit_fuzzers PRIVATE willfit_core)
-
-  add_executable(willfit_benchmark loops/train_benchmark.cpp)
-  target_link_libraries(willfit_benchmark PRIVATE willfit_core benchmark::benchmark)
 endif()

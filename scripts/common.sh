@@ -25,7 +25,7 @@ enter_environment() {
 }
 
 need_developer_tools() {
-  need_packages ccache libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
+  need_packages ccache libgmock-dev libgtest-dev librapidcheck-dev
   pip install --quiet 'pip>=25.1'
   pip install --quiet --group dev
 }

@@ -21,6 +21,7 @@ from validation import (
     rows,
     self_check,
     snapshots,
+    speed,
     stacks,
     usual_jobs,
     zero,
@@ -121,6 +122,7 @@ def make_parser() -> argparse.ArgumentParser:
     command("environment", run_environment, "install a stack, and print the path of its Python")
 
     command("self-check", lambda options: self_check.run(stack_of(options)), "check the tracer against real CPU runs")
+    command("speed", lambda options: speed.run(stack_of(options)), "time a simulation and a check, as ratios")
     command("zero", lambda options: zero.run(stack_of(options)), "compare with real DeepSpeed on two CPU ranks")
     sub = command("llama-cpp", lambda options: llama_cpp.run(options.build), "compare with real llama.cpp", False)
     sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")

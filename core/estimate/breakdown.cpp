@@ -9,12 +9,10 @@
 namespace willfit {
 
 std::string without_numbers(const std::string& name) {
-  std::string result;
-  for (size_t i = 0; i < name.size(); ++i) {
-    const size_t end = std::min(name.find_first_not_of("0123456789", i), name.size());
-    const bool is_index = end > i && i > 0 && name[i - 1] == '.';
-    result += is_index ? '*' : name[i];
-    if (is_index) i = end - 1;
+  std::string result = name;
+  for (size_t dot = result.find('.'); dot != std::string::npos; dot = result.find('.', dot + 1)) {
+    const size_t end = std::min(result.find_first_not_of("0123456789", dot + 1), result.size());
+    if (end > dot + 1) result.replace(dot + 1, end - dot - 1, 1, '*');
   }
   return result;
 }

@@ -109,10 +109,11 @@ Estimate check(const Request& request, Sources& sources) {
 Estimate estimate_of(Reading reading, Depth depth) {
   Estimate estimate{.reading = std::move(reading)};
   estimate.basis = weakest_basis(estimate.reading);
+  const double doubt = doubt_of(estimate.basis);
   if (estimate.reading.server) {
-    check_server(estimate, doubt_of(estimate.basis));
+    check_server(estimate, doubt);
   } else {
-    check_job(estimate, doubt_of(estimate.basis), depth);
+    check_job(estimate, doubt, depth);
   }
   if (depth == Depth::sketch || (depth == Depth::verdict && estimate.verdict() != Verdict::fits)) return estimate;
 

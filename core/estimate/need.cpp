@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "engines/vllm_options.h"
 #include "estimate/evidence.h"
@@ -36,11 +37,18 @@ int64_t settle(const Job& job, int64_t capacity) {
   return capacity;
 }
 
+struct Squeeze {
+  Outcome outcome;
+  int64_t least_capacity = 0;
+};
+
 // The run on the real card has the last word on which side of its capacity the answer lies.
-int64_t least_capacity(const Job& job, const Gpu& gpu, const Outcome& on_card, const Outcome& squeezed) {
+Squeeze squeeze(const Job& job, const Gpu& gpu, const std::function<Outcome()>& run_on_card) {
+  const Outcome squeezed = run_growing(job, 0);
   const int64_t start = wanted(job, squeezed);
-  if (on_card.failure) return settle(job, std::max(start, usable(gpu)));
-  return std::min({settle(job, start), wanted(job, on_card), usable(gpu)});
+  const Outcome on_card = run_on_card();
+  if (on_card.failure) return {squeezed, settle(job, std::max(start, usable(gpu)))};
+  return {squeezed, std::min({settle(job, start), wanted(job, on_card), usable(gpu)})};
 }
 
 Job with_engine_luck(Job job, Luck luck) {
@@ -96,10 +104,10 @@ Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace) {
 
 Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt) {
   const Job other = with_other_luck(job);
-  const Outcome squeezed = run_growing(job, 0);
-  const Outcome other_squeezed = run_growing(other, 0);
-  const int64_t best = least_capacity(job, gpu, on_card, squeezed);
-  const int64_t other_best = least_capacity(other, gpu, run_on(other, gpu), other_squeezed);
+  std::future<Outcome> other_on_card = std::async([&] { return run_on(other, gpu); });
+  std::future<Squeeze> beside = std::async([&] { return squeeze(other, gpu, [&] { return other_on_card.get(); }); });
+  const auto [squeezed, best] = squeeze(job, gpu, [&] { return on_card; });
+  const auto [other_squeezed, other_best] = beside.get();
   int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
   if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
   const int64_t for_engine = capacity_for_engine(job, on_card);

@@ -13,7 +13,8 @@ std::string_view name_of(Verdict verdict);
 // The job on the given card.
 Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace = nullptr);
 
-// Runs the job on cards of several sizes. `on_card` is what `run_on` gave, and `doubt` is that of its evidence.
+// Runs the job on cards of several sizes, three at a time.
+// `on_card` is what `run_on` gave, and `doubt` is that of its evidence.
 Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt);
 
 // The job on a card that grows only when the allocator has given back all that it can.

@@ -76,6 +76,13 @@ Trace trace_of(nb::handle request, nb::handle sources) {
   return trace;
 }
 
+// For the benchmark.
+void simulate(nb::handle request, nb::handle sources, int times) {
+  PythonSources window(sources);
+  const Reading reading = read_job(to_request(request), window);
+  for (int i = 0; i < times; ++i) run_on(reading.job, reading.gpu);
+}
+
 nb::object marks_of(nb::handle request, nb::handle sources) {
   const Trace trace = trace_of(request, sources);
   nb::dict marks;
@@ -188,6 +195,7 @@ NB_MODULE(_core, module) {
   module.def("recorded_timelines", willfit::recorded_timelines);
   module.def("torch_snapshot", willfit::torch_snapshot);
   module.def("gather", willfit::gather_request);
+  module.def("simulate", willfit::simulate);
   module.def("marks", willfit::marks_of);
   module.def("why", willfit::why_request);
   module.def("failure", willfit::failure_of);

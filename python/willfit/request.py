@@ -1,5 +1,18 @@
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from willfit.errors import BadInputError
+
+
+def command_words(command: list[str]) -> list[str]:
+    """A launch line may also come as one quoted word."""
+    if len(command) != 1:
+        return command
+    try:
+        return shlex.split(command[0].replace("\\\n", " "))
+    except ValueError as error:
+        raise BadInputError(str(error).lower(), "the command") from None
 
 
 class Request(NamedTuple):

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shlex
 from collections.abc import Callable
 
 from willfit import _core, outputs
@@ -12,7 +11,7 @@ from willfit.inputs.key_files import is_wslconfig
 from willfit.inputs.repairs import repair_words
 from willfit.inputs.sources import Sources
 from willfit.planning import advise
-from willfit.request import Request
+from willfit.request import Request, command_words
 
 SUMMARY = "will it fit, and where does the memory go"
 EXAMPLES = """examples:
@@ -76,16 +75,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def split_at_command(arguments: list[str]) -> tuple[list[str], list[str]]:
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     return arguments[:cut], arguments[cut + 1 :]
-
-
-def command_words(command: list[str]) -> list[str]:
-    """A launch line may also come as one quoted word."""
-    if len(command) != 1:
-        return command
-    try:
-        return shlex.split(command[0].replace("\\\n", " "))
-    except ValueError as error:
-        raise BadInputError(str(error).lower(), "the command") from None
 
 
 def parse_change(written: str) -> tuple[str, object]:

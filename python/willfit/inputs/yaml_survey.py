@@ -1,6 +1,5 @@
 """One quick pass over YAML before it is built: aliases can make a small file enormous, and building hides repeats."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from willfit.errors import BadInputError
@@ -8,14 +7,14 @@ from willfit.inputs.flaws import Repeat
 from willfit.inputs.limits import DEEPEST_VALUE, LARGEST_FILE, MOST_KEYS, MOST_VALUES, too_deep, too_many
 
 
-@dataclass
-class Collection:
-    is_mapping: bool
-    anchor: str | None
-    values_before: int
-    letters_before: int
-    key: Any = None  # the event of a key that awaits its value
-    seen: dict[str, tuple[int, str | None]] = field(default_factory=dict)  # each key's line, and its value if plain
+class Collection:  # not a dataclass, whose import would take as long as a start of Python
+    def __init__(self, is_mapping: bool, anchor: str | None, values_before: int, letters_before: int) -> None:
+        self.is_mapping = is_mapping
+        self.anchor = anchor
+        self.values_before = values_before
+        self.letters_before = letters_before
+        self.key: Any = None  # the event of a key that awaits its value
+        self.seen: dict[str, tuple[int, str | None]] = {}  # each key's line, and its value if plain
 
 
 class Survey:

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from willfit import _core
-from willfit.commands.check import command_words
 from willfit.errors import WillfitError
 from willfit.inputs.documents import Document, exists
 from willfit.inputs.sources import Sources
-from willfit.request import Request
+from willfit.request import Request, command_words
 
 
 def is_stream(path: str) -> bool:

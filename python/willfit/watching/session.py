@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from willfit import _core
-from willfit.commands.check import command_words
 from willfit.errors import BadInputError
 from willfit.inputs.remains import Remains
 from willfit.reports import terminal
 from willfit.reports.recording import recording_report
 from willfit.reports.why import why_report
-from willfit.request import Request
+from willfit.request import Request, command_words
 from willfit.watching import job as jobs
 from willfit.watching.forecast import JobSources
 from willfit.watching.hook_pipe import HookPipe
