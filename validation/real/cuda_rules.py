@@ -81,7 +81,9 @@ def autocast_rule(name: str) -> Callable[..., Any]:
 
     def rule(*args: Any, **kwargs: Any) -> Any:
         with without(torch._C.DispatchKey.AutocastCPU):
-            if not any(tensor.dtype in HALF for tensor in leaves(args)):
+            if packet == "einsum":
+                args = mapped(args, Tensor, lambda tensor: tensor.to(torch.get_autocast_dtype("cpu")))
+            elif not any(tensor.dtype in HALF for tensor in leaves(args)):
                 pass
             elif packet in ("softmax", "log_softmax"):
                 args = args[0], args[1], (args[2] if len(args) > 2 else None) or torch.float32

@@ -35,6 +35,8 @@ def on_cuda(name: str, args: tuple[Any, ...]) -> int:
     if name == "embedding_dense_backward" and args[1].numel() > 3072:  # fp32 partial sums on the sorting path
         tokens, vocabulary = args[1].numel(), args[2]
         return int((tokens // 10 + min(tokens, vocabulary)) * args[0].shape[-1] * 4)
+    if name.startswith("convolution") and (signal := args[name != "convolution"]).dim() == 3:
+        return 0 if signal.is_contiguous() else size_of(signal)  # ATen copies a one-dimensional input
     if name == "masked_scatter":  # the mask made whole, and its running sum
         return int(9 * args[0].numel())
     if name == "index" and getattr(args[1][0], "dtype", None) == torch.bool and args[1][0].dim() == 3:

@@ -145,6 +145,18 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.head_name = "embed_out"; }, "gpt_neox"},
     {"transformers", {5, 14}, [](H& h) { h.code.head_name = "lm_head"; }, "gpt_neox"},
 
+    // Linear attention and Mamba: the models.
+    {"transformers", {5, 15}, [](H& h) { h.code.recurrence.binds_kernels = false; }},
+    {"transformers", {5, 17}, [](H& h) { h.code.recurrence.solves_chunks = true; }},
+    {"transformers", {5, 18}, [](H& h) { h.code.recurrence.contracts = true; }},
+    {"transformers", {5, 23}, [](H& h) { h.code.recurrence.scan_repeats_heads = true; }},
+    {"transformers", {5, 25}, [](H& h) { h.code.recurrence.joins_outputs = true; }},
+    {"transformers", {},      [](H& h) { h.code.rotates_axes_once = true; }, "qwen3_5_text qwen3_5_moe_text"},
+    {"transformers", {5, 0},  [](H& h) { h.config_sets_cache = true; }, "qwen3_5 qwen3_5_moe"},
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::in_model; h.code.routers_stay_in_float = true; }, "nemotron_h"},
+    {"transformers", {},      [](H& h) { h.caches_in_training = false; }, "granitemoehybrid"},
+    {"transformers", {5, 5},  [](H& h) { h.caches_in_training = true; }, "granitemoehybrid"},
+
     // Loading and checkpointing: modeling_utils.py.
     {"transformers", {4, 50}, [](H& h) { h.warm_up = {.share_of_free = 0.95}; }},
     {"transformers", {4, 51}, [](H& h) { h.warm_up = {.divisor = 2, .share_of_free = 0.95}; }},

@@ -1,6 +1,7 @@
 #include "models/blocks/cache.h"
 
 #include <algorithm>
+#include <span>
 
 #include "tensor/ops.h"
 
@@ -24,6 +25,12 @@ int64_t fixed_length(const Blueprint& plan, const Pass& pass, bool windowed) {
   return windowed ? std::min(pass.cache_length, plan.model.window) : pass.cache_length;
 }
 
+// Each layer that caches anything has two entries.
+size_t first_entry(const Architecture& model, int layer) {
+  const auto earlier = std::span(model.mixers).first(layer);
+  return 2 * (earlier.size() - std::ranges::count(earlier, Mixer::Kind::none, &Mixer::kind));
+}
+
 }  // namespace
 
 int64_t keys_read(const Blueprint& plan, const Pass& pass, bool windowed, int64_t tokens) {
@@ -43,8 +50,8 @@ void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& hea
   for (int i = 0; pass.past == 0 && i < 2; ++i) {
     cache.push_back(with_length(heads.key, fixed_length(plan, pass, windowed), heads.key.dtype()));
   }
-  Tensor& keys = cache[2 * static_cast<size_t>(layer)];
-  Tensor& values = cache[(2 * static_cast<size_t>(layer)) + 1];
+  Tensor& keys = cache[first_entry(plan.model, layer)];
+  Tensor& values = cache[first_entry(plan.model, layer) + 1];
   if (pass.cache_length == 0) {
     const int64_t length = keys_read(plan, pass, windowed, heads.key.size(2));
     keys = with_length(keys, length, keys.dtype());

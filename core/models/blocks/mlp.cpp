@@ -77,10 +77,10 @@ class FusedGatedMlp : public Module {
 
 class PlainMlp : public Module {
  public:
-  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias)
+  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias, int64_t width)
       : model_(plan.model),
-        up_(add_child(names[0], make_linear(plan, model_.hidden, model_.intermediate, has_bias, form))),
-        down_(add_child(names[1], make_linear(plan, model_.intermediate, model_.hidden, has_bias, form))) {}
+        up_(add_child(names[0], make_linear(plan, model_.hidden, width, has_bias, form))),
+        down_(add_child(names[1], make_linear(plan, width, model_.hidden, has_bias, form))) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
@@ -117,8 +117,8 @@ Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate, const std::arr
   return std::make_unique<FusedGatedMlp>(plan, intermediate, names);
 }
 
-Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias) {
-  return std::make_unique<PlainMlp>(plan, form, names, has_bias);
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias, int64_t intermediate) {
+  return std::make_unique<PlainMlp>(plan, form, names, has_bias, intermediate > 0 ? intermediate : plan.model.intermediate);
 }
 
 }  // namespace willfit

@@ -19,8 +19,8 @@ Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& name
 Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate,
                      const std::array<const char*, 2>& names = {"gate_up_proj", "down_proj"});
 
-// GPT-2's: c_proj(act(c_fc(x))).
+// GPT-2's: c_proj(act(c_fc(x))). Without a width it takes the model's.
 Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names = {"c_fc", "c_proj"},
-               bool has_bias = true);
+               bool has_bias = true, int64_t intermediate = 0);
 
 }  // namespace willfit

@@ -3,7 +3,6 @@
 #include "tensor/ops.h"
 
 namespace willfit {
-namespace {
 
 Tensor divided_by_rms(const Tensor& input) {
   const Tensor x = to(input, DType::float32);
@@ -13,8 +12,6 @@ Tensor divided_by_rms(const Tensor& input) {
   scale = rsqrt(scale);
   return mul(x, scale);
 }
-
-}  // namespace
 
 Norm::Norm(const Blueprint& plan, Kind kind, int64_t width)
     : kind_(kind),

@@ -26,6 +26,9 @@ class Norm : public Module {
   const Tensor& bias_;
 };
 
+// Along the last axis, in fp32.
+Tensor divided_by_rms(const Tensor& input);
+
 // Over the hidden size.
 inline Slot make_norm(const Blueprint& plan, Norm::Kind kind) {
   return std::make_unique<Norm>(plan, kind, plan.model.hidden);

@@ -1,4 +1,6 @@
 // Qwen2, Qwen2.5 and Qwen3: dense, with experts and with vision.
+#include "models/families/qwen.h"
+
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mixture.h"
@@ -39,6 +41,19 @@ Architecture read_qwen_keys(const ModelConfig& config, LlamaDefaults defaults, i
 
 int64_t full_layers(const ModelConfig& config) { return config.size("max_window_layers", 28, most_layers, 0); }
 
+// Its positions have a time, a height and a width.
+Architecture for_images(Architecture model) {
+  model.rotary_axes = 3;
+  model.lora_targets.clear();
+  return model;
+}
+
+Architecture read_qwen2_vl_text(const ModelConfig& config) {
+  return for_images(read_qwen2(config.has("text_config") ? config.section("text_config") : config));
+}
+
+}  // namespace
+
 Architecture with_experts(Architecture model, const ModelConfig& config, const Architecture::Experts& usual) {
   model.experts = {
       .count = config.size("num_experts", config.size("num_local_experts", usual.count, most_experts), most_experts),
@@ -56,19 +71,6 @@ Architecture with_experts(Architecture model, const ModelConfig& config, const A
   model.lora_targets.clear();
   return model;
 }
-
-// Its positions have a time, a height and a width.
-Architecture for_images(Architecture model) {
-  model.rotary_axes = 3;
-  model.lora_targets.clear();
-  return model;
-}
-
-Architecture read_qwen2_vl_text(const ModelConfig& config) {
-  return for_images(read_qwen2(config.has("text_config") ? config.section("text_config") : config));
-}
-
-}  // namespace
 
 Architecture read_qwen2(const ModelConfig& config) {
   Architecture model = read_qwen_keys(config, {.intermediate = 22016, .key_heads = 32}, full_layers(config));
