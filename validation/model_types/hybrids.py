@@ -19,11 +19,17 @@ def delta_keys(rng: random.Random) -> Config:
 
 
 def qwen3_5_text(rng: random.Random) -> Config:
-    return delta_keys(rng) | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "mrope_section": [6, 5, 5]}}
+    return delta_keys(rng) | {
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "mrope_section": [6, 5, 5]}
+    }
 
 
 def shared_experts(rng: random.Random) -> Config:
-    return qwen_experts(rng) | {"decoder_sparse_step": 1, "norm_topk_prob": True, "shared_expert_intermediate_size": 384}
+    return qwen_experts(rng) | {
+        "decoder_sparse_step": 1,
+        "norm_topk_prob": True,
+        "shared_expert_intermediate_size": 384,
+    }
 
 
 def with_tower(text: Config) -> Config:

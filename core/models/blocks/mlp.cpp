@@ -77,7 +77,8 @@ class FusedGatedMlp : public Module {
 
 class PlainMlp : public Module {
  public:
-  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias, int64_t width)
+  PlainMlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias,
+           int64_t width)
       : model_(plan.model),
         up_(add_child(names[0], make_linear(plan, model_.hidden, width, has_bias, form))),
         down_(add_child(names[1], make_linear(plan, width, model_.hidden, has_bias, form))) {}
@@ -117,8 +118,10 @@ Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate, const std::arr
   return std::make_unique<FusedGatedMlp>(plan, intermediate, names);
 }
 
-Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias, int64_t intermediate) {
-  return std::make_unique<PlainMlp>(plan, form, names, has_bias, intermediate > 0 ? intermediate : plan.model.intermediate);
+Slot plain_mlp(const Blueprint& plan, Linear::Form form, const std::array<const char*, 2>& names, bool has_bias,
+               int64_t intermediate) {
+  return std::make_unique<PlainMlp>(plan, form, names, has_bias,
+                                    intermediate > 0 ? intermediate : plan.model.intermediate);
 }
 
 }  // namespace willfit

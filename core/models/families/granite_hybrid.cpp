@@ -17,9 +17,9 @@ Slot granite_shared_mlp(const Blueprint& plan) {
 class ExpertsBesideMlp : public Module {
  public:
   explicit ExpertsBesideMlp(const Blueprint& plan)
-      : experts_(add_child("block_sparse_moe",
-                           mixture_of_experts(plan, {.router = {.scores = Routing::Scores::softmax_of_chosen,
-                                                                .name = "router"}}))),
+      : experts_(add_child(
+            "block_sparse_moe",
+            mixture_of_experts(plan, {.router = {.scores = Routing::Scores::softmax_of_chosen, .name = "router"}}))),
         shared_(add_child("shared_mlp", granite_shared_mlp(plan))) {}
 
  protected:

@@ -53,7 +53,8 @@ std::string read_pattern(const ModelConfig& config) {
   std::string pattern = config.has(list) ? "" : config.word(key, "ME*-");
   constexpr std::string_view letters = "M*-E";
   for (const Value& entry : config.list(list)) {
-    pattern += letters[layer_kind(config, list, entry, {"linear_attention mamba", "full_attention attention", "mlp", "moe"})];
+    pattern +=
+        letters[layer_kind(config, list, entry, {"linear_attention mamba", "full_attention attention", "mlp", "moe"})];
   }
   if (pattern.empty() || pattern.size() > most_layers || pattern.find_first_not_of(letters) != std::string::npos) {
     throw BadInput(text("{} must give 1 to {} layers, each Mamba (M), attention (*), an MLP (-) or experts (E)", key,

@@ -16,11 +16,11 @@ Slot delta_body(const Blueprint& plan, const DeltaShapes& shapes) {
     const bool recurs = plan.model.mixers[i].kind == Mixer::Kind::recurrent;
     const bool sparse = plan.model.experts.count > 0 && plan.model.experts.in_layer[i];
     return decoder_layer(
-        plan,
-        {.attention = recurs ? gated_delta_net(plan, shapes) : attention(plan, i, {.head_norm = norm, .gates_output = true}),
-         .mlp = sparse ? mixture_with_gated_shared_expert(plan) : gated_mlp(plan, plan.model.intermediate),
-         .attention_name = recurs ? "linear_attn" : "self_attn",
-         .norm = norm});
+        plan, {.attention = recurs ? gated_delta_net(plan, shapes)
+                                   : attention(plan, i, {.head_norm = norm, .gates_output = true}),
+               .mlp = sparse ? mixture_with_gated_shared_expert(plan) : gated_mlp(plan, plan.model.intermediate),
+               .attention_name = recurs ? "linear_attn" : "self_attn",
+               .norm = norm});
   };
   return rotary_body(plan, {.layer = layer, .norm = norm});
 }

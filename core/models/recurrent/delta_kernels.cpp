@@ -51,8 +51,12 @@ Scanned fused_delta_rule(const DeltaInputs& x, bool returns_state) {
   const Tensor value = also_reading(contiguous(x.value), x.beta, x.decay);
   Op op("chunk_gated_delta_rule", query, key, value);
   const Layout scales(key.shape().with(3, 1), DType::float32);
-  const std::array saved{op.like(query), op.empty(scales),  op.like(key), op.empty(scales),
-                         op.like(x.decay), op.empty({value.shape().with(3, delta_chunk), key.dtype()}),
+  const std::array saved{op.like(query),
+                         op.empty(scales),
+                         op.like(key),
+                         op.empty(scales),
+                         op.like(x.decay),
+                         op.empty({value.shape().with(3, delta_chunk), key.dtype()}),
                          value};
   const ChunkStates states(op.runtime, value.layout(), key.size(3));
   const Tensor state = returns_state ? op.empty(x.state()) : Tensor();

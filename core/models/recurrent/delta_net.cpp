@@ -14,7 +14,8 @@ class GatedDeltaNet : public Module {
         shapes_(shapes),
         step_bias_(add_parameter(plan.runtime, "dt_bias", {{shapes.value_heads}, plan.dtype}, Parameter::Kind::vector)),
         rate_(add_parameter(plan.runtime, "A_log", step_bias_.layout(), Parameter::Kind::vector)),
-        convolution_(add_child("conv1d", std::make_unique<CausalConvolution>(plan, shapes.channels(), shapes.kernel, false))) {
+        convolution_(
+            add_child("conv1d", std::make_unique<CausalConvolution>(plan, shapes.channels(), shapes.kernel, false))) {
     const auto project = [&](const char* name, int64_t width) {
       projections_.push_back(&add_child(name, make_linear(plan, plan.model.hidden, width)));
     };
@@ -108,7 +109,8 @@ class GatedDeltaNet : public Module {
     for (Tensor* x : {&inputs.query, &inputs.key, &inputs.value, &inputs.beta, &inputs.decay}) {
       if (code_.joins_outputs) *x = slice(*x, 1, x->size(1));
     }
-    return code_.fuses_scan ? fused_delta_rule(inputs, returns_state) : chunked_delta_rule(inputs, code_, returns_state);
+    return code_.fuses_scan ? fused_delta_rule(inputs, returns_state)
+                            : chunked_delta_rule(inputs, code_, returns_state);
   }
 
   const ModelCode::Recurrence& code_;

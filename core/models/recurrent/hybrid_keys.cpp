@@ -27,9 +27,9 @@ std::vector<Mixer> read_hybrid_layers(const ModelConfig& config, const Architect
   }
   std::vector<Mixer> mixers = plain_mixers(model);
   for (int64_t i = 0; i < model.layers; ++i) {
-    const bool recurs = types.empty()
-                            ? (i + 1) % attention_interval != 0
-                            : layer_kind(config, key, types[i], {"linear_attention mamba", "full_attention attention"}) == 0;
+    const bool recurs =
+        types.empty() ? (i + 1) % attention_interval != 0
+                      : layer_kind(config, key, types[i], {"linear_attention mamba", "full_attention attention"}) == 0;
     if (recurs) mixers[i] = recurrent;
   }
   return mixers;

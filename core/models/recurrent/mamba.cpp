@@ -21,9 +21,11 @@ class Mamba : public Module {
         skip_(add_parameter(plan.runtime, "D", step_bias_.layout(), Parameter::Kind::vector)),
         convolution_(add_child("conv1d", std::make_unique<CausalConvolution>(plan, shapes.channels(), shapes.kernel,
                                                                              shapes.convolution_bias))),
-        input_(add_child("in_proj", make_linear(plan, plan.model.hidden, shapes.inner() + shapes.channels() + shapes.heads,
-                                                shapes.projection_bias))),
-        norm_(add_child("norm", std::make_unique<GatedNorm>(plan, GatedNorm::Kind::gates_input, shapes.inner(), shapes.groups))),
+        input_(
+            add_child("in_proj", make_linear(plan, plan.model.hidden, shapes.inner() + shapes.channels() + shapes.heads,
+                                             shapes.projection_bias))),
+        norm_(add_child(
+            "norm", std::make_unique<GatedNorm>(plan, GatedNorm::Kind::gates_input, shapes.inner(), shapes.groups))),
         gate_(dynamic_cast<GatedNorm&>(*norm_).gate),
         output_(add_child("out_proj", make_linear(plan, shapes.inner(), plan.model.hidden, shapes.projection_bias))) {}
 
@@ -77,7 +79,8 @@ class Mamba : public Module {
     for (Tensor* x : {&inputs.x, &inputs.dt, &inputs.b, &inputs.c}) {
       if (code_.joins_outputs) *x = slice(*x, 1, x->size(1));
     }
-    Scanned scanned = code_.fuses_scan ? fused_mamba_scan(inputs, shapes_) : chunked_mamba_scan(inputs, shapes_.chunk, code_);
+    Scanned scanned =
+        code_.fuses_scan ? fused_mamba_scan(inputs, shapes_) : chunked_mamba_scan(inputs, shapes_.chunk, code_);
     if (!pass.cache) scanned.state.reset();
     const Tensor y = code_.joins_outputs ? cat(flattened(scanned.output), {}, 1) : flattened(scanned.output);
     cache_state(pass, inputs.state());

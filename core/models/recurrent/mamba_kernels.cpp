@@ -21,7 +21,9 @@ class ScanKernels {
         chunks_(ceil_div(tokens_, shapes.chunk)),
         dtype_(like.dtype()) {}
 
-  Tensor by_token(int64_t width, const char* name) const { return runtime_.empty({{rows_, tokens_, width}, dtype_}, name); }
+  Tensor by_token(int64_t width, const char* name) const {
+    return runtime_.empty({{rows_, tokens_, width}, dtype_}, name);
+  }
 
   // _mamba_chunk_scan_combined_fwd. Its caller holds the second part until it returns.
   std::pair<Scanned, std::array<Tensor, 3>> forward() const {

@@ -35,7 +35,8 @@ Scanned chunked_mamba_scan(MambaInputs in, int64_t chunk, const ModelCode::Recur
   // Where the scan was still part of the layer's own method, some products had names, and lived to its end.
   std::array<Tensor, 3> named;
   const auto contract = [&](std::string_view equation, const Tensor& a, const Tensor& b, Tensor* name = nullptr) {
-    return code.contracts ? einsum(equation, a, b) : summed_product(equation, a, b, code.binds_kernels ? name : nullptr);
+    return code.contracts ? einsum(equation, a, b)
+                          : summed_product(equation, a, b, code.binds_kernels ? name : nullptr);
   };
 
   in.dt = add(in.dt, to(in.dt_bias, in.dt.dtype()));
