@@ -3,6 +3,7 @@ project(willfit LANGUAGES CXX)
 
 option(WILLFIT_PYTHON "Build the Python extension" ON)
 option(WILLFIT_TESTS "Build the core's tests" OFF)
+option(WILLFIT_SANITIZE "Build under ASan and UBSan, with the fuzzer. It needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,8 +18,17 @@ endif()
 # -O3 makes the simulation no faster, and the build slower.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+if(MSVC)
+  add_compile_options(/utf-8 /bigobj /D_CRT_SECURE_NO_WARNINGS)
+endif()
+
 find_program(CCACHE ccache)
-if(CCACHE)
+if(WILLFIT_SANITIZE)
+  # The checks that are left out make most of the code. ASan sees a null pointer anyway, and nothing is cast freely.
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize=alignment,function,null,pointer-overflow,vptr)
+  add_compile_options(${sanitizers} -gline-tables-only -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+elseif(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 

@@ -29,3 +29,14 @@ need_developer_tools() {
   pip install --quiet 'pip>=25.1'
   pip install --quiet --group dev
 }
+
+# Builds these targets in build/sanitized, which the core's tests and the fuzzers share.
+build_sanitized() {
+  enter_environment
+  need_developer_tools
+  need_packages clang-19 libclang-rt-19-dev llvm-19
+  [ -f build/sanitized/build.ninja ] ||
+    cmake -S . -B build/sanitized -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
+      -DCMAKE_BUILD_TYPE=Sanitized -DWILLFIT_SANITIZE=ON -DWILLFIT_TESTS=ON
+  ninja -C build/sanitized --quiet "$@"
+}

@@ -1,0 +1,70 @@
+"""A small sound job for each reader, and the folders of core/frameworks that hold its settings' names."""
+
+import json
+from typing import NamedTuple
+
+MODEL = {"model_type": "llama", "vocab_size": 8192, "hidden_size": 256, "intermediate_size": 512}
+MODEL |= {"num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512, "torch_dtype": "bfloat16"}
+FLAGS = "--model_name_or_path ./config.json --max_length 64"
+UNSLOTH = """from unsloth import FastLanguageModel
+from trl import *
+model, _ = FastLanguageModel.from_pretrained("./config.json", max_seq_length=64, fast_inference={1})
+model = FastLanguageModel.get_peft_model(model, r=16)
+{0}Trainer(model=model, args={0}Config(per_device_train_batch_size=8)).train()
+"""
+FILES = {
+    "config.json": json.dumps(MODEL).encode(),
+    "axolotl.yaml": b"base_model: ./config.json\nsequence_len: 64\nmicro_batch_size: 1\nlora_r: 8\n",
+    "factory.yaml": b"model_name_or_path: ./config.json\nfinetuning_type: lora\ncutoff_len: 64\ndo_train: true\n",
+    "ds.json": b'{"zero_optimization": {"stage": 3}}',
+    "sft.py": UNSLOTH.format("SFT", False).encode(),
+    "grpo.py": UNSLOTH.format("GRPO", True).encode(),
+}
+
+
+class Job(NamedTuple):
+    line: str
+    folders: tuple[str, ...]
+    prefixes: tuple[str, ...] = ("",)
+
+
+TRAINER = ("trainer/*", "model_flags", "row_length", "loaders", "images", "cuda_setup")
+ZERO = ("deepspeed.", "deepspeed.zero_optimization.", "")
+NEMO_1 = "--set model.num_layers=2 --set model.encoder_seq_length=64 --set trainer.devices=4 --set trainer.num_nodes=1"
+NEMO_2 = ("", "trainer.", "trainer.strategy.", "model.config.", "data.")
+JOBS = [
+    Job(f"--gpus L4 -- trl sft {FLAGS}", ("trl/*", *TRAINER)),
+    Job(f"--gpus 2xL4 -- trl dpo {FLAGS} --use_peft --load_in_4bit", ("trl/*", *TRAINER)),
+    Job("--gpus L4 -- trl grpo --model_name_or_path ./config.json --use_vllm --vllm_mode colocate", ("trl/grpo*",)),
+    Job(f"--gpus 2xL4 -- deepspeed train.py {FLAGS} --deepspeed ds.json", ("deepspeed*",), ZERO),
+    Job(
+        f"--gpus 2xL4 -- torchrun --nproc_per_node 2 train.py {FLAGS} --fsdp full_shard",
+        ("fsdp*", "ranks", "sharding"),
+        ("", "fsdp_config.", "launcher."),
+    ),
+    Job("axolotl.yaml --gpus 2xL4", ("axolotl/*", *TRAINER)),
+    Job("factory.yaml --gpus L4", ("llama_factory/*", *TRAINER)),
+    Job("sft.py --gpus L4", ("unsloth/*", *TRAINER)),
+    Job("grpo.py --gpus L4", ("unsloth/*", "trl/grpo*")),
+    Job("--gpus L4 --model ./config.json", ("generate/*", "model_flags")),
+    Job("--gpus 2xL4 --model ./config.json -- vllm serve a --max-num-seqs 4", ("vllm/*", "engine_options")),
+    Job("--gpus 2xL4 --model ./config.json -- llama-server -m a.gguf", ("llama_cpp/*", "ggml*")),
+    Job("--gpus 2xL4 --model ./config.json -- ollama run a", ("ollama/*",), ("", "env.")),
+    Job("--gpus 2xL4 --model ./config.json --framework exllamav2 --set bits=4", ("exllama/*",)),
+    Job(
+        "--gpus 4xH100 --dataset-tokens 1e9 -- torchrun --nproc_per_node 4 pretrain_gpt.py --num-layers 4 "
+        "--hidden-size 256 --num-attention-heads 4 --seq-length 64 --vocab-size 1024 --micro-batch-size 1 --bf16 "
+        "--train-iters 100 --data-path data",
+        ("megatron/*",),
+    ),
+    Job(
+        f"nemo.yaml --gpus 4xH100 --dataset-size 1TB {NEMO_1}",
+        ("nemo/nemo1*", "nemo/data", "megatron/*"),
+        ("model.", "model.", "model.data.", "model.optim.", "trainer.", ""),
+    ),
+    Job(
+        "--gpus 8xH100 --set model.config.num_layers=2 -- nemo llm pretrain --factory llama3_8b",
+        ("nemo/nemo2*", "nemo/data", "megatron/*"),
+        NEMO_2,
+    ),
+]
