@@ -95,6 +95,6 @@ def check_files(tmp_path, monkeypatch):
     def run(line, files=()):
         write_files(tmp_path, dict(files))
         request, _ = parse(argparse.ArgumentParser(), ["--json", "--no-environment", *shlex.split(line)])
-        return _core.check(request, Sources())
+        return _core.check(request, Sources(request.repair))
 
     return run

@@ -59,3 +59,9 @@ def test_this_machines_ram_is_cut_to_its_limit_and_never_raised(monkeypatch):
     assert sources.Sources().host_ram() == 4096
     monkeypatch.setattr(cgroup, "memory_limit", lambda: 2 * whole)
     assert sources.Sources().host_ram() == whole
+
+
+def test_the_last_mount_counts_and_its_root_is_unescaped(machine):
+    mounts = [("/", "cg", "cgroup2 cgroup2 rw"), (r"/lxc\134x2d1.scope", "cg", "cgroup2 cgroup2 rw")]
+    proc = machine("0::/lxc\\x2d1.scope/job\n", mounts, {"cg/job/memory.max": 2 * GIB})
+    assert cgroup.memory_limit(proc=proc) == 2 * GIB

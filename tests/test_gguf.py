@@ -30,6 +30,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         elif self.path == "/me/Mine-GGUF/resolve/main/mine-F16.gguf":
             self.server.tokens.append(self.headers["Authorization"])
             self.answer(302, b"", {"Location": "/storage"})
+        elif self.path.endswith("mine-Q8_0.gguf"):
+            self.answer(403, b"", {"X-Error-Code": "GatedRepo"})
         elif self.path == "/storage":
             self.server.tokens.append(self.headers["Authorization"])
             first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
@@ -151,3 +153,25 @@ def test_scripts_reach_their_engines(willfit, model, tmp_path):
     assert willfit(f"{CHECK} a.py").json["engine"] == {"kv_tokens": 1024, "gpu_layers": 9}
     assert willfit(f"{CHECK} b.sh").json["engine"] == {"kv_tokens": 2048, "gpu_layers": 4}
     assert willfit(f"{CHECK} c.py").json["gpu"]["parts"]["kv_cache"] == (48 * 9 + 32) * MIB
+
+
+def test_a_file_that_the_hub_withholds_is_refused_with_the_cause(willfit, hub):
+    run = willfit(f"{CHECK} --model me/Mine-GGUF:Q8_0", **hub.variables)
+    assert (run.status, "It is gated" in run.json["error"]["message"]) == (2, True)
+
+
+def test_the_hub_gets_no_token_where_the_user_forbids_it(willfit, hub):
+    willfit(f"{CHECK} --model me/Mine-GGUF:F16", **hub.variables, HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+    assert hub.tokens == [None, None]
+
+
+def test_the_cache_serves_the_main_branch_before_an_old_revision(willfit, model, tmp_path):
+    cache = tmp_path / "hf" / "hub" / "models--me--Mine-GGUF"
+    for path, data in {
+        "refs/main": b"b",
+        "snapshots/a/m.gguf": b"old",
+        "snapshots/b/m.gguf": model.read_bytes(),
+    }.items():
+        (cache / path).parent.mkdir(parents=True)
+        (cache / path).write_bytes(data)
+    assert willfit(f"{CHECK} --model me/Mine-GGUF").json["gpu"]["parts"]["weights"] == WEIGHTS

@@ -120,7 +120,7 @@ def test_a_hub_in_trouble_is_asked_once(willfit, hub, status, words):
 def test_a_gguf_file_is_sized_from_its_name_while_the_hub_limits_the_rate(willfit, hub):
     run = willfit("check --gpus L4 --json --model org/429-Qwen3-0.6B-GGUF:Q8_0", **hub.online)
     assert (run.status, run.err) == (0, "")
-    assert any("sized as" in sentence for sentence in run.json["assumptions"])
+    assert any("sized as" in sentence and "limits the rate" in sentence for sentence in run.json["assumptions"])
     assert len([path for path in hub.paths if "429" in path]) == 1
 
 

@@ -109,11 +109,20 @@ def test_a_damaged_file_gives_the_clean_answer_and_says_what_was_repaired(check,
 
 
 @pytest.mark.parametrize(
-    "damage", [curled, lambda line: line.replace(" --", "\xa0\u2014").replace(" 3000", "\xa03000")]
+    ("damage", "words"),
+    [
+        (curled, "straight quotes"),
+        (lambda line: line.replace(" --", "\xa0\u2014").replace(" 3000", "\xa03000"), "ones, hyphens for long dashes"),
+        (lambda line: line.replace(" --", " \\ --"), "no backslash"),
+    ],
 )
-def test_a_command_that_was_pasted_into_the_terminal(check, check_files, damage):
+def test_a_command_that_was_pasted_into_the_terminal(check, check_files, damage, words):
     line = SHELL.replace("\\\n", "")
-    assert check_files(f"{ON_CARD} -- {damage(line)}")["gpu"] == check("job.sh", SHELL)["gpu"]
+    answer = check_files(f"{ON_CARD} -- {damage(line)}")
+    assert answer["gpu"] == check("job.sh", SHELL)["gpu"]
+    (said,) = repairs(answer)
+    assert said.startswith("The command")
+    assert words in said
 
 
 PROSE = "Say \u201cyes\u201d,\xa0or \u2018no\u2019 \u2014please: True"
@@ -249,3 +258,18 @@ def test_a_plan_is_written_into_a_damaged_file_as_into_the_clean_one(check, will
 )
 def test_a_key_is_set_beside_damage(before, value, after):
     assert set_key(before, "job.yaml", ["a"], value) == after
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "written", "meant"),
+    [
+        ("model_nane_or_path: gpt2\n", "", "model_nane_or_path (job.yaml:1)", "model_name_or_path"),
+        ("bsae_model: gpt2\n", "", "bsae_model (job.yaml:1)", "base_model"),
+        ("modle: gpt2\n", "--framework vllm", "modle (job.yaml:1)", "model"),
+        (AXOLOTL + "adapter: lora\nlora_target_linear: true\nlroa_r: 8\n", "", "lroa_r (job.yaml:7)", "lora_r"),
+    ],
+)
+def test_a_misspelt_setting_that_the_job_needs_gets_the_nearest_name(check, text, options, written, meant):
+    with pytest.raises(BadInputError) as refusal:
+        check("job.yaml", text, f"--gpus L4 {options}")
+    assert f"{written} is no known setting. Did you mean {meant}?" in refusal.value.message

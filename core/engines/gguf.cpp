@@ -125,6 +125,8 @@ class HeaderReader {
     const uint64_t bits = number(kind_sizes[static_cast<size_t>(of)]);
     if (of == ValueType::f32) return static_cast<double>(std::bit_cast<float>(static_cast<uint32_t>(bits)));
     if (of == ValueType::f64) return std::bit_cast<double>(bits);
+    if (of == ValueType::i8) return int64_t{static_cast<int8_t>(bits)};
+    if (of == ValueType::i16) return int64_t{static_cast<int16_t>(bits)};
     return of == ValueType::i32 ? int64_t{static_cast<int32_t>(bits)} : static_cast<int64_t>(bits);
   }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/gguf_lookup.h"
+#include "frameworks/slips.h"
 
 namespace willfit {
 namespace {
@@ -101,8 +102,9 @@ const Framework& identify_framework(const Request& request, const Command& comma
         script);
   }
   if (command.program.empty()) {
-    throw BadInput(
-        text("the files do not show their framework. Add the launch command, or --framework {}", join(names, ", ")));
+    const std::string slips = misspellings_of({"model_name_or_path", "base_model"}, settings);
+    throw BadInput(text("{} files do not show their framework. Add the launch command, or --framework {}",
+                        slips.empty() ? "the" : slips + "The", join(names, ", ")));
   }
   throw NotModelled(text("'{}' is not modelled yet. willfit reads TRL, Axolotl, LLaMA-Factory, and Python scripts with "
                          "Trainer's flags",

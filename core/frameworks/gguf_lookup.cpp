@@ -8,6 +8,7 @@
 #include "engines/quant_mix.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/model_names.h"
+#include "scripts/shell/shell_text.h"
 
 namespace willfit {
 namespace {
@@ -19,16 +20,6 @@ std::string capitals(std::string name) {
   return name;
 }
 
-bool matches(std::string_view pattern, std::string_view name) {
-  const size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  for (size_t from = star; from <= name.size(); ++from) {
-    if (matches(pattern.substr(star + 1), name.substr(from))) return true;
-  }
-  return false;
-}
-
 // As llama.cpp chooses: the file of that mix, else of the usual one, else the first.
 std::string choose_file(const std::string& repository, const std::string& tag, const std::string& pattern,
                         Sources& sources) {
@@ -36,11 +27,11 @@ std::string choose_file(const std::string& repository, const std::string& tag, c
   std::erase_if(files, [&](const std::string& file) {
     const bool is_later_part = file.find("-of-0") != std::string::npos && file.find("-00001-of-") == std::string::npos;
     return !lower(file).ends_with(".gguf") || lower(file).find("mmproj") != std::string::npos || is_later_part ||
-           (!pattern.empty() && !matches(pattern, file));
+           (!pattern.empty() && !matches_glob(pattern, file));
   });
   const std::string wanted = tag.empty() ? std::string(usual_mix) : lower(tag);
   for (const std::string& file : files) {
-    if (matches("*" + wanted + ".gguf", lower(file)) || matches("*" + wanted + "-00001-*", lower(file))) {
+    if (lower(file).ends_with(wanted + ".gguf") || lower(file).find(wanted + "-00001-") != std::string::npos) {
       const size_t at = lower(file).rfind(wanted);
       if (at == 0 || !std::isalnum(static_cast<unsigned char>(file[at - 1]))) return file;
     }
@@ -59,6 +50,14 @@ std::optional<GgufHeader> find_header(const GgufName& name, Sources& sources) {
   return file.path.empty() ? std::nullopt : read_gguf(sources, file);
 }
 
+// A sentence after a space, or nothing. Sources keeps a failure, so the hub is not asked twice.
+std::string why_not_from_hub(const GgufName& name, Sources& sources) {
+  if (name.repository.empty()) return {};
+  const Document answer = sources.hub_model(name.repository.substr(0, name.repository.find(':')));
+  const auto* failure = answer.content.get<std::string>();
+  return " " + (failure ? *failure : "Its repository has no such GGUF file.");
+}
+
 std::string choose_mix(Reader& reader, const GgufName& name, const std::string& written) {
   std::string asked = reader.settings.loose_choice("quantization", join(quant_mix_names(), " "));
   if (!asked.empty()) return asked;
@@ -73,7 +72,7 @@ std::string choose_mix(Reader& reader, const GgufName& name, const std::string& 
   return mix ? mix->name : std::string(usual_mix);
 }
 
-GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shapes) {
+GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shapes, const std::string& why) {
   const std::string written = name.repository + (name.repository.empty() || name.path.empty() ? "" : "/") + name.path;
   std::optional<FoundModel> base;
   if (has_shapes) {
@@ -83,9 +82,9 @@ GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shape
     if (!base && name.base_model.empty()) base = model_named_in(written, reader.sources);
   }
   if (!base) {
-    throw BadInput(text("'{}' is not {}, and its name is not that of a known model. Give the GGUF file, or the model "
+    throw BadInput(text("'{}' is not {}, and its name is not that of a known model.{} Give the GGUF file, or the model "
                         "that it was made from, with --model",
-                        written, name.repository.empty() ? "here" : "to be had from the hub"),
+                        written, name.repository.empty() ? "here" : "to be had from the hub", why),
                    name.setting.where);
   }
   const std::string mix = choose_mix(reader, name, written);
@@ -101,7 +100,8 @@ GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shape
   }
   header.name = text("{} in {}", base->name, capitals(mix));
   const std::string subject = written.empty() || has_shapes ? "The model was" : written + " is not here, so it was";
-  reader.assume(text("{} sized as {}. For its exact size, give the GGUF file with --model.", subject, header.name));
+  reader.assume(
+      text("{} sized as {}.{} For its exact size, give the GGUF file with --model.", subject, header.name, why));
   return header;
 }
 
@@ -132,9 +132,11 @@ GgmlModel read_gguf_model(Reader& reader, GgufName name) {
   const std::string& option = reader.request.model;
   const bool has_shapes = !option.empty() && !names_gguf(option);
   if (names_gguf(option)) name = parse_gguf_name(option, {"--model", "--model"}, reader.sources);
-  std::optional<GgufHeader> header;
-  if (!has_shapes && !reader.settings.has("quantization")) header = find_header(name, reader.sources);
-  if (!header) header = header_from_name(reader, name, has_shapes);
+  const bool is_looked_for = !has_shapes && !reader.settings.has("quantization");
+  std::optional<GgufHeader> header = is_looked_for ? find_header(name, reader.sources) : std::nullopt;
+  if (!header) {
+    header = header_from_name(reader, name, has_shapes, is_looked_for ? why_not_from_hub(name, reader.sources) : "");
+  }
   if (header->missing_bytes > 0) {
     reader.report({.code = "gguf-incomplete",
                    .severity = Severity::warning,

@@ -19,6 +19,13 @@ std::vector<Gpu> pick(const std::vector<Gpu>& cards, std::string_view ids, const
     if (index < 0) break;
     picked.push_back(index < static_cast<double>(cards.size()) ? cards[static_cast<size_t>(index)] : cards.front());
   }
+  const auto differs = [&](const Gpu& card) { return card.name != cards.front().name; };
+  if (std::ranges::any_of(cards, differs) && reader.variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID") {
+    reader.assume(
+        text("{} counts the cards in the order of nvidia-smi and --gpus. CUDA puts the fastest first, unless "
+             "CUDA_DEVICE_ORDER=PCI_BUS_ID.",
+             setting.name));
+  }
   if (picked.empty()) throw BadInput(setting.name + " hides every GPU", setting.where);
   if (picked.size() > cards.size()) {
     reader.assume(text("{} names {} cards, and there are only {}.", setting.name, picked.size(), cards.size()));

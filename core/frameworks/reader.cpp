@@ -6,6 +6,7 @@
 #include "base/pattern.h"
 #include "base/text.h"
 #include "frameworks/model_support.h"
+#include "frameworks/slips.h"
 #include "frameworks/stock_configs.h"
 #include "models/causal_lm.h"
 #include "models/families.h"
@@ -39,6 +40,12 @@ void Reader::stop_if_missing() const {
   if (!unknown.empty()) {
     throw BadInput(
         text("only running the script would tell {}. Fill in the capitals:\n  {}", join(unknown, ", "), command));
+  }
+  std::vector<std::string> keys;
+  keys.reserve(missing_.size());
+  for (const std::string& change : missing_) keys.push_back(split(change, " =")[1]);
+  if (const std::string slips = misspellings_of(keys, settings); !slips.empty()) {
+    throw BadInput(text("{}If not, fill in the capitals:\n  {}", slips, command));
   }
   throw BadInput(text("the job leaves out what only you can know. Fill in the capitals:\n  {}", command));
 }

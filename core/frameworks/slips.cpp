@@ -130,6 +130,18 @@ void refuse_flattened(const Reader& reader, const std::string& file, const std::
 
 }  // namespace
 
+std::string misspellings_of(const std::vector<std::string>& lacking, const Settings& settings) {
+  std::string sentences;
+  for (const Settings::Setting& setting : settings.unused()) {
+    for (const std::string& name : lacking) {
+      const int slips = std::max(slips_allowed(name), 1);  // its absence makes a slip likelier
+      if (setting.name == name || !is_within_slips(lower(setting.name), lower(name), slips)) continue;
+      sentences += text("{} ({}) is no known setting. Did you mean {}?\n", setting.name, setting.where, name);
+    }
+  }
+  return sentences;
+}
+
 std::vector<std::string> memory_settings(const Reader& reader) {
   std::vector<std::string> names;
   const auto add = [&](const std::string& name) {

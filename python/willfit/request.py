@@ -38,3 +38,4 @@ class Request(NamedTuple):
     nodes: int | None = None
     longest_row: int | None = None
     use_environment: bool = True
+    repair: str = ""  # what was mended in a pasted command

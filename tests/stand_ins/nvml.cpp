@@ -42,6 +42,7 @@ struct State {
       size_t index = 0;
       int code = 0;
       if (std::sscanf(line, "card %llu %llu %llu", &card.total, &card.reserved, &card.used) == 3) {
+        card.free = card.total - card.reserved - card.used;
         cards[card_count++] = card;
       } else if (std::sscanf(line, "process %zu %u %llu", &index, &process.pid, &process.used) == 3) {
         if (index + 1 == handle) processes[process_count++] = process;

@@ -1,5 +1,6 @@
 """The Linux control groups that limit a process's RAM, as Docker, Kubernetes and Slurm set them up."""
 
+import re
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -37,6 +38,11 @@ def read(path: Path) -> str:
         return ""
 
 
+def unescaped(field: str) -> str:
+    """mountinfo writes a space or a backslash in octal, and systemd's names hold backslashes."""
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
+
+
 def memory_groups(pid: int | str = "self", proc: Path = PROC) -> list[Group]:
     """The process's own group, then each one around it that can be seen."""
     places = {}
@@ -47,8 +53,8 @@ def memory_groups(pid: int | str = "self", proc: Path = PROC) -> list[Group]:
     if not places:
         return []
     version = min(places)  # where both are mounted, a controller belongs to version 1 if that lists it
-    for line in read(proc / "self" / "mountinfo").splitlines():
-        mount, _, system = (part.split(" ") for part in line.partition(" - "))
+    for line in reversed(read(proc / "self" / "mountinfo").splitlines()):  # a later mount hides an earlier one
+        mount, _, system = ([unescaped(field) for field in part.split(" ")] for part in line.partition(" - "))
         holds_memory = system[0] == "cgroup2" if version == 2 else system[0] == "cgroup" and "memory" in system[-1]
         if holds_memory and places[version].is_relative_to(mount[3]):
             below = places[version].relative_to(mount[3])

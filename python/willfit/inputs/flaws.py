@@ -25,6 +25,7 @@ class Flaws:
     def __init__(self) -> None:
         self.repairs: list[Repair] = []
         self.repeats: list[Repeat] = []
+        self.hub_failures: dict[str, str] = {}  # why each repository's large files were not to be had
 
     def add_repair(self, repair: Repair | None) -> None:
         if repair and repair not in self.repairs:

@@ -6,6 +6,14 @@ from http import HTTPStatus
 from typing import TypeVar
 
 TIMEOUT_SECONDS = 10
+# By the code or the message in the hub's headers.
+REASONS: dict[str | None, str] = {
+    "GatedRepo": "It is gated: accept its terms on the hub, and set HF_TOKEN.",
+    "RepoNotFound": "The hub has no such model, or it is private and needs HF_TOKEN.",
+    "EntryNotFound": "Its repository has no such file.",
+    "EgressLimitReached": "The hub's limit on downloads has been reached. Try again later.",
+    "Access to this resource is disabled.": "The hub has disabled its repository.",
+}
 
 Answer = TypeVar("Answer")
 
@@ -43,13 +51,23 @@ def download(repository: str, name: str) -> str:
 
 
 def describe_failure(error: Exception) -> str:
-    """Of the hub itself. The HTTP library, and so its errors, differs between releases of huggingface_hub."""
-    from huggingface_hub import constants
+    """The HTTP library, and so its errors, differs between releases of huggingface_hub. Large files go by urllib."""
+    from huggingface_hub import constants, errors
 
     hub = f"The hub at {constants.ENDPOINT}"
-    status = getattr(getattr(error, "response", None), "status_code", None)
+    response = getattr(error, "response", error)
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
+    headers = getattr(response, "headers", {})
     if isinstance(error, TimeoutError):
         return f"{hub} did not answer within {TIMEOUT_SECONDS} seconds."
+    if isinstance(error, errors.HFValidationError):
+        return "That is neither a folder nor a valid hub id."
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        return f"{hub} could not be reached, or refused."
+    if reason := REASONS.get(headers.get("X-Error-Code")) or REASONS.get(headers.get("X-Error-Message")):
+        return reason
+    if isinstance(error, errors.RepositoryNotFoundError):  # which it also makes of a bare 401
+        return REASONS["RepoNotFound"]
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return (
             f"{hub} limits the rate of requests (429). Try again in a few minutes, or set HF_TOKEN for a higher limit."

@@ -1,12 +1,15 @@
 """Parts of files that are too large to read whole: on this machine, in the hub's cache, or on the hub."""
 
 import os
+from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
 from willfit.errors import BadInputError
 from willfit.inputs.documents import exists
-from willfit.inputs.hub import TIMEOUT_SECONDS, in_time
+from willfit.inputs.flaws import Flaws
+from willfit.inputs.hub import TIMEOUT_SECONDS, Answer, describe_failure, in_time
 
 
 class Part(NamedTuple):
@@ -36,60 +39,72 @@ def names_below(folder: Path) -> list[str]:
 
 
 def snapshots(repository: str) -> list[Path]:
+    """The cache keeps a folder for each revision. That of the main branch comes first."""
     from huggingface_hub import constants
 
-    folder = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"), "snapshots")
-    return sorted(folder.iterdir()) if exists(folder) else []
+    folder = Path(constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"))
+    if not exists(folder / "snapshots"):
+        return []
+    main = on_disk(folder / "refs" / "main", 0, 64)
+    return sorted(
+        (folder / "snapshots").iterdir(), key=lambda each: (not main or each.name.encode() != main.data, each)
+    )
 
 
-def on_hub(repository: str, path: str, offset: int, size: int) -> Part | None:
-    import http.client
+def on_hub(repository: str, path: str, offset: int, size: int) -> Part:
     import urllib.request
 
-    from huggingface_hub import constants, get_token, hf_hub_url
+    from huggingface_hub import hf_hub_url, utils
 
-    if constants.HF_HUB_OFFLINE:
+    request = urllib.request.Request(hf_hub_url(repository, path))
+    request.add_header("Range", f"bytes={offset}-{offset + size - 1}")
+    # Large files are redirected to another host, which must not see the token.
+    for name, value in utils.build_hf_headers().items():  # type: ignore[attr-defined]
+        request.add_unredirected_header(name, value)
+    with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
+        if answer.status == HTTPStatus.PARTIAL_CONTENT:
+            file_size = int(answer.headers.get("Content-Range", "").rpartition("/")[2])
+        else:  # a mirror that ignores ranges sends the file from its start
+            file_size = int(answer.headers.get("Content-Length", ""))
+            answer.read(offset)
+        data = answer.read(size)
+    if len(data) != min(size, file_size - offset):
+        raise OSError("its answer broke off")
+    return Part(data, file_size)
+
+
+def ask_hub(repository: str, question: Callable[[], Answer], flaws: Flaws) -> Answer | None:
+    """A failure is noted, and that repository is then left alone."""
+    from huggingface_hub import constants
+
+    if constants.HF_HUB_OFFLINE or repository in flaws.hub_failures:
         return None
     try:
-        request = urllib.request.Request(hf_hub_url(repository, path))
-        request.add_header("Range", f"bytes={offset}-{offset + size - 1}")
-        if token := get_token():  # large files are redirected to another host, which must not see it
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
-            if answer.status == http.HTTPStatus.PARTIAL_CONTENT:
-                file_size = int(answer.headers.get("Content-Range", "").rpartition("/")[2])
-            else:  # a mirror that ignores ranges sends the file from its start
-                file_size = int(answer.headers.get("Content-Length", ""))
-                answer.read(offset)
-            data = answer.read(size)
-    except (OSError, ValueError, http.client.HTTPException):
+        return in_time(question)
+    except Exception as error:
+        flaws.hub_failures[repository] = describe_failure(error)
         return None
-    return Part(data, file_size) if len(data) == min(size, file_size - offset) else None
 
 
 def names_on_hub(repository: str) -> list[str]:
-    from huggingface_hub import constants, model_info
+    from huggingface_hub import model_info
 
-    if constants.HF_HUB_OFFLINE:
-        return []
-    try:
-        return [file.rfilename for file in in_time(lambda: model_info(repository)).siblings or []]
-    except Exception:  # the HTTP library, and so its errors, differs between releases of huggingface_hub
-        return []
+    return [file.rfilename for file in model_info(repository).siblings or []]
 
 
-def read_part(repository: str, path: str, offset: int, size: int) -> Part | None:
+def read_part(repository: str, path: str, offset: int, size: int, flaws: Flaws) -> Part | None:
     if not repository:
         return on_disk(expanded(path), offset, size)
     for snapshot in snapshots(repository):
         if part := on_disk(snapshot / path, offset, size):
             return part
-    return on_hub(repository, path, offset, size)
+    return ask_hub(repository, lambda: on_hub(repository, path, offset, size), flaws)
 
 
-def list_names(repository: str, path: str) -> list[str]:
+def list_names(repository: str, path: str, flaws: Flaws) -> list[str]:
     if not repository:
         return names_below(expanded(path))
-    cached = [name for snapshot in snapshots(repository) for name in names_below(snapshot)]
+    names = {name for snapshot in snapshots(repository) for name in names_below(snapshot)}
+    names.update(ask_hub(repository, lambda: names_on_hub(repository), flaws) or [])
     start = f"{path}/" if path else ""
-    return sorted(name.removeprefix(start) for name in {*cached, *names_on_hub(repository)} if name.startswith(start))
+    return sorted(name.removeprefix(start) for name in names if name.startswith(start))

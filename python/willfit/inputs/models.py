@@ -55,24 +55,16 @@ def known() -> dict[str, Any]:
 
 def on_hub(name: str, file: str = "config.json") -> Document:
     """On failure the content is a sentence that says why."""
-    from huggingface_hub import constants, errors
+    from huggingface_hub import constants
 
     if constants.HF_HUB_OFFLINE:
         return Document(name, "HF_HUB_OFFLINE keeps willfit off the hub.")
     try:
         path = hub.download(name, file)
-    except errors.GatedRepoError:
-        reason = "It is gated: accept its terms on the hub, and set HF_TOKEN."
-    except errors.RepositoryNotFoundError:
-        reason = "The hub has no such model, or it is private and needs HF_TOKEN."
-    except errors.LocalEntryNotFoundError:
-        reason = f"The hub at {constants.ENDPOINT} could not be reached, or refused."
-    except errors.EntryNotFoundError:
-        reason = f"Its repository has no {file}."
-    except errors.HFValidationError:
-        reason = "That is neither a folder nor a valid hub id."
     except Exception as error:
         reason = hub.describe_failure(error)
+        if reason == hub.REASONS["EntryNotFound"]:
+            reason = f"Its repository has no {file}."
     else:
         return read_config(path, f"{name}/{file}")
     return Document(name, reason)

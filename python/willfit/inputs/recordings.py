@@ -5,8 +5,10 @@ import glob
 import heapq
 import io
 import json
+import os
 import re
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,10 +83,11 @@ class RecordingFile:
         self.name = "standard input" if path == "-" else path
         self.path = Path(path)
         if not is_recording_file(path):
-            self.copy = tempfile.NamedTemporaryFile(prefix="willfit-")  # noqa: SIM115
-            self.copy.writelines(chunks)
-            self.copy.flush()
-            self.path = Path(self.copy.name)
+            descriptor, name = tempfile.mkstemp(prefix="willfit-")
+            self.path = Path(name)
+            weakref.finalize(self, self.path.unlink)  # Windows cannot open a file that deletes itself a second time
+            with os.fdopen(descriptor, "wb") as copy:
+                copy.writelines(chunks)
         with self.path.open("rb") as file:
             self.encoding = json.detect_encoding(file.read(4))
 

@@ -167,18 +167,37 @@ def repair_shell(pasted: Pasted) -> None:
         pasted.replace("hyphens for long dashes", flag, lambda dashes: "-" * len(dashes), said)
 
 
-def repair_words(words: list[str]) -> list[str]:
+def repair_words(words: list[str]) -> tuple[list[str], str]:
     """A launch command that was pasted into a terminal, whose shell knows neither odd spaces nor curly quotes."""
-    if all(word.isascii() for word in words):
-        return words
-    repaired = []
-    for word in words:
-        has_flag = re.search(f"(?:^|[{ODD_SPACES}])[-{LONG_DASHES}]", word)
-        for piece in filter(None, re.split(f"[{ODD_SPACES}]", word)) if has_flag else [word]:
-            flag = re.sub(
-                f"^[{LONG_DASHES}]+(?=[A-Za-z])",
-                "--" if re.match(f"[{LONG_DASHES}]+{LONG_NAME}", piece) else "-",
-                piece,
-            )
-            repaired.append(re.sub(f"(^|=)({CURLY_PAIR})$", lambda pair: pair[1] + pair[2][1:-1], flag))
-    return repaired
+    if all(word.isascii() and not word.startswith(" ") for word in words):
+        return words, ""
+    changes = []
+    for change, mend in {
+        "no backslash in the middle of a line": without_lost_break,
+        "plain spaces for no-break ones": split_at_odd_spaces,
+        "hyphens for long dashes": with_hyphens,
+        "straight quotes for curly ones": without_curly_quotes,
+    }.items():
+        before, words = words, [piece for word in words for piece in mend(word)]
+        if words != before:
+            changes.append(change)
+    return words, ", ".join(changes)
+
+
+def without_lost_break(word: str) -> list[str]:
+    """Where lines were joined, the shell reads a backslash and the space after it as part of the next word."""
+    return word.split() if re.fullmatch(r" +--?[A-Za-z]\S*", word) else [word]
+
+
+def split_at_odd_spaces(word: str) -> list[str]:
+    has_flag = re.search(f"(?:^|[{ODD_SPACES}])[-{LONG_DASHES}]", word)
+    return list(filter(None, re.split(f"[{ODD_SPACES}]", word))) if has_flag else [word]
+
+
+def with_hyphens(word: str) -> list[str]:
+    hyphens = "--" if re.match(f"[{LONG_DASHES}]+{LONG_NAME}", word) else "-"
+    return [re.sub(f"^[{LONG_DASHES}]+(?=[A-Za-z])", hyphens, word)]
+
+
+def without_curly_quotes(word: str) -> list[str]:
+    return [re.sub(f"(^|=)({CURLY_PAIR})$", lambda pair: pair[1] + pair[2][1:-1], word)]

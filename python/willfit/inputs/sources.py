@@ -8,7 +8,7 @@ from pathlib import Path
 
 from willfit.inputs import cards, cgroup, documents, key_files, large_files, models
 from willfit.inputs.documents import Document
-from willfit.inputs.flaws import Flaws
+from willfit.inputs.flaws import Flaws, Repair
 from willfit.inputs.syntax import Node
 
 SHM = Path("/dev/shm")
@@ -27,15 +27,17 @@ def parse_script(text: str, language: str, name: str, flaws: Flaws) -> Node:
 class Sources:
     """The core may read a job several times, so what is slow, or can be read only once, is kept."""
 
-    def __init__(self) -> None:
+    def __init__(self, command_repair: str = "") -> None:
         self.flaws = Flaws()
+        if command_repair:
+            self.flaws.add_repair(Repair("The command", command_repair, False))
         self.read_document = functools.cache(functools.partial(documents.read_document, flaws=self.flaws))
         self.script_text = functools.cache(documents.read_script)
         self.parse_script = functools.cache(functools.partial(parse_script, flaws=self.flaws))
         self.ask_hub = functools.cache(models.on_hub)
         self.probe_cards = functools.cache(cards.probe)
-        self.read_part = functools.cache(large_files.read_part)
-        self.list_names = functools.cache(large_files.list_names)
+        self.read_part = functools.cache(functools.partial(large_files.read_part, flaws=self.flaws))
+        self.list_names = functools.cache(functools.partial(large_files.list_names, flaws=self.flaws))
 
     def document(self, path: str) -> Document | None:
         return key_files.read(path) or self.read_document(path)
@@ -49,17 +51,9 @@ class Sources:
     def requirements(self, path: str) -> list[str] | None:
         if not documents.exists(Path(path)) or Path(path).is_dir():
             return None
-        text = documents.read_text(path)
-        if Path(path).name == "Pipfile.lock":
-            lock = documents.parse_json(text, path)
-            pins = lock.get("default", {}) if isinstance(lock, dict) else {}
-            return [name + pin.get("version", "") for name, pin in pins.items()]
-        if Path(path).suffix not in (".lock", ".toml"):
-            return text.splitlines()
-        toml = documents.parse_toml(text, path)
-        locked = toml.get("package", toml.get("packages", []))  # uv and Poetry, or pylock.toml
-        lines = [f"{package['name']}=={package['version']}" for package in locked if "version" in package]
-        return lines or list(toml.get("project", {}).get("dependencies", []))
+        from willfit.inputs.requirements import read_requirements
+
+        return read_requirements(path)
 
     def local_model(self, name: str) -> Document | None:
         return models.on_disk(name) or models.in_cache(name)
@@ -71,7 +65,8 @@ class Sources:
         return Document(name, models.known()[name]) if name in models.known() else None
 
     def hub_model(self, name: str) -> Document:
-        return self.ask_hub(name)
+        failure = self.flaws.hub_failures.get(name)
+        return Document(name, failure) if failure else self.ask_hub(name)
 
     def model_file(self, name: str, file: str, on_hub: bool) -> Document | None:
         if not on_hub:
@@ -99,7 +94,10 @@ class Sources:
             return None
 
     def variable(self, name: str) -> str | None:
-        return os.environ.get(name)
+        value = os.environ.get(name)
+        if value and name == "CUDA_VISIBLE_DEVICES" and ("GPU-" in value or "MIG-" in value):
+            return cards.as_numbers(value, self.cards())
+        return value
 
     def cards(self) -> list[cards.Card]:
         return self.probe_cards()

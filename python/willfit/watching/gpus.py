@@ -6,11 +6,7 @@ from typing import Any
 
 import pynvml
 
-from willfit.inputs.cards import capacity_and_use
-
-
-def as_text(name: str | bytes) -> str:
-    return name.decode() if isinstance(name, bytes) else name
+from willfit.inputs.cards import as_text, capacity_and_use
 
 
 class Gpus:
