@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from willfit import _core
-from willfit.cli import Parser
-from willfit.commands import check
+from willfit.commands import Parser, check
 from willfit.inputs.documents import Document
 from willfit.inputs.large_files import Part
 from willfit.inputs.sources import Sources

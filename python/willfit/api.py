@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from willfit import _core
-from willfit.cli import COMMANDS, Parser
+from willfit.commands import Parser, module_of
 from willfit.commands.check import parse
 from willfit.commands.why import inquire
 from willfit.inputs.sources import Sources
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def read_options(command: str, arguments: list[str]) -> Request:
-    return parse(Parser(prog=f"willfit {command}", allow_abbrev=False), arguments, COMMANDS[command].describe)[0]
+    return parse(Parser(prog=f"willfit {command}", allow_abbrev=False), arguments, module_of(command).describe)[0]
 
 
 def checked(request: Request, sources: Sources, with_fix: bool = True) -> CheckReport:
@@ -61,7 +61,8 @@ def check(*files: PathLike, **options: "Unpack[Options]") -> CheckReport:
 
     Raises BadInputError where the command exits with 2, and NotModelledError where it exits with 3.
     """
-    return checked(read_options("check", as_arguments(files, options)), Sources())
+    request = read_options("check", as_arguments(files, options))
+    return checked(request, Sources(request.repair))
 
 
 def plan(
@@ -82,7 +83,8 @@ def plan(
     """
     vary, keep = (names.replace(",", " ").split() if isinstance(names, str) else list(names) for names in (vary, keep))
     own = [f"--{option}={','.join(names)}" for option, names in (("vary", vary), ("keep", keep)) if names]
-    request, sources = read_options("plan", as_arguments(files, options, own)), Sources()
+    request = read_options("plan", as_arguments(files, options, own))
+    sources = Sources(request.repair)
     advice = advise(request, vary=vary, keep=keep, write=os.fspath(write or ""), sources=sources)
     return PlanReport(
         advice,

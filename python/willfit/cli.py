@@ -1,35 +1,21 @@
 """The `willfit` program: finds the subcommand, and turns errors into messages and exit statuses."""
 
-import argparse
+import io
 import json
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
-from willfit.commands import check, diff, explain, plan, watch, why
-from willfit.errors import BadInputError, NotModelledError, WillfitError
+from willfit.commands import COMMANDS, check, module_of, parser_for, top_parser
+from willfit.errors import NotModelledError, WillfitError
 from willfit.reports.terminal import plain
-
-COMMANDS = {"check": check, "plan": plan, "why": why, "watch": watch, "diff": diff, "explain": explain}
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BadInputError(f"{message}. See {self.prog} --help")
 
 
 def run(arguments: list[str]) -> int:
     if arguments and arguments[0] in COMMANDS:
-        return int(
-            COMMANDS[arguments[0]].run(Parser(prog=f"willfit {arguments[0]}", allow_abbrev=False), arguments[1:])
-        )
+        return int(module_of(arguments[0]).run(parser_for(f"willfit {arguments[0]}"), arguments[1:]))
 
-    parser = Parser(prog="willfit", description="Will this job fit on the GPU? No GPU is needed to find out.")
-    parser.add_argument("--version", action="store_true", help="print the version")
-    commands = parser.add_subparsers(title="commands")
-    for name, command in COMMANDS.items():
-        commands.add_parser(name, help=command.SUMMARY)
+    parser, _ = top_parser()
     if not parser.parse_args(arguments).version:
         parser.error("name a command, such as check")
     from importlib.metadata import version
@@ -55,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         if hasattr(signal, "SIGPIPE"):
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
+            sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in check.split_at_command(arguments)[0]
     try:
         return run(arguments)

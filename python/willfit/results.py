@@ -75,6 +75,11 @@ class Finding(Record):
     where: str | None
 
 
+class Reason(Record):
+    message: str
+    where: str | None
+
+
 class Tensors(Record):
     """A group of like tensors. `bytes` is for all of them."""
 
@@ -91,6 +96,33 @@ class Model(Record):
     type: str
     parameters: int
     trainable_parameters: int
+
+
+class Job(Record):
+    framework: str
+    ranks: int
+    serves: bool
+    generates: bool
+    summary: str
+    outlook: str
+
+
+class NeedPart(Record):
+    name: str
+    bytes: int
+    note: str
+
+
+class Stages(Record):
+    """A run of like pipeline stages."""
+
+    first: int
+    last: int
+    layers: int
+    in_flight: int
+    state_bytes: int
+    peak_allocated_bytes: int
+    fullest: bool
 
 
 class Gpu(Record):
@@ -115,9 +147,9 @@ class Gpu(Record):
     requested_phases: dict[str, int]
     parts: dict[str, int]
     part_notes: dict[str, str]
-    need_parts: list[Record]
+    need_parts: list[NeedPart]
     tensors: list[Tensors]
-    stages: list[Record]
+    stages: list[Stages]
 
 
 class Memory(Record):
@@ -130,6 +162,13 @@ class Memory(Record):
     parts: dict[str, int]
 
 
+class Loaders(Record):
+    ranks: int
+    workers: int
+    start_method: Literal["fork", "spawn", "forkserver"]
+    worker_bytes: int
+
+
 class Host(Memory):
     """A node's RAM."""
 
@@ -139,7 +178,7 @@ class Host(Memory):
     failing_phase: str | None
     phases: dict[str, int]
     part_notes: dict[str, str]
-    loaders: Record | None
+    loaders: Loaders | None
 
 
 class Engine(Record):
@@ -157,13 +196,13 @@ class Check(Record):
     limit: Limit | None
     why: str | None
     fits_up_to_tokens: int | None
-    job: Record
+    job: Job
     model: Model
     gpu: Gpu
     host: Host
     shm: Memory
     engine: Engine | None
-    versions: dict[str, Record]
+    versions: dict[str, dict[str, str]]
     settings: dict[str, Any]
     evidence: dict[str, str]
     findings: list[Finding]
@@ -232,7 +271,7 @@ class WhyReport(Report):
     why: str | None
     settled: bool
     limit: Limit | None
-    failure: Record | None
+    failure: Reason | None
     failed_bytes: int | None
     phase: str | None
     tensor: Record | None
@@ -246,3 +285,48 @@ class WhyReport(Report):
     snapshots: list[Record]
     recordings: list[Record]
     assumptions: list[str]
+
+
+class Compared(Record):
+    """One kind of memory. Each list has an entry for each run."""
+
+    capacity_bytes: list[int | None]
+    peak_bytes: list[int | None]
+    parts: dict[str, list[int | None]]
+
+
+class Comparison(Record):
+    """The fields of `willfit diff --json`."""
+
+    schema: int
+    headline: str
+    runs: list[Record]
+    gpu: Compared | None
+    host: Compared | None
+    shm: Compared | None
+    worker_bytes: int | None
+    settings: dict[str, list[Any]]
+    versions: dict[str, list[str | None]]
+    notes: list[str]
+
+
+class FindingPage(Record):
+    code: str
+    severities: str
+    what: str
+    why: str
+    fix: str
+
+
+class Explanation(Record):
+    """The fields of `willfit explain --json`."""
+
+    schema: int
+    findings: list[FindingPage]
+
+
+class Refusal(Record):
+    """What `--json` prints with exit status 2 or 3."""
+
+    schema: int
+    error: Reason

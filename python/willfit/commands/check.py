@@ -34,12 +34,11 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.usage = "willfit check [FILE...] [options] [-- LAUNCH COMMAND]"
     parser.description = f"{SUMMARY.capitalize()}? The job is read, never run."
     parser.epilog = EXAMPLES
-    parser.add_argument("files", nargs="*", metavar="FILE", help="the job's YAML, JSON or TOML; - is standard input")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="its config, script or notebook; - is standard input")
     outputs.add_option(parser.add_argument, "--snapshot", "also write the simulated run for PyTorch's memory viewer")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument_group("hardware").add_argument
     add("--gpus", default="", metavar="8xA100-80GB", help="count and card, or 1x48GiB (default: this machine's)")
     add("--machine", default="", metavar="NAME", help="a cloud machine, such as g5.xlarge or colab-t4")
@@ -98,10 +97,11 @@ def parse(
         parser.error(f"willfit has no option {strange[0]}. The job's own command and flags go after --")
     wslconfigs = [path for path in options.files if is_wslconfig(path)]
     ggufs = [path for path in options.files if path.lower().endswith(".gguf")]
+    words, repair = repair_words(command_words(command))
     request = Request(
         arguments=arguments,
         files=[path for path in options.files if path not in wslconfigs + ggufs],
-        command=repair_words(command_words(command)),
+        command=words,
         versions=options.versions,
         changes=[parse_change(change) for change in options.set],
         model=options.model or next(iter(ggufs), ""),
@@ -119,13 +119,14 @@ def parse(
         nodes=options.nodes,
         longest_row=options.longest_row,
         use_environment=not options.no_environment,
+        repair=repair,
     )
     return request, options
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = parse(parser, arguments)
-    sources = Sources()
+    sources = Sources(request.repair)
     if options.json and not options.html:
         answer = _core.check(request, sources)
     else:

@@ -23,14 +23,17 @@ def answer(paths: Sequence[str]) -> dict[str, Any]:
     return _core.diff(list(read_compared(paths)))
 
 
-def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+def describe(parser: argparse.ArgumentParser) -> None:
     parser.usage = "willfit diff A B... [options]"
     parser.description = "Sets runs side by side, part by part, with the settings and versions that differ."
     parser.epilog = EXAMPLES
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.add_argument("files", nargs="+", metavar="FILE", help="the output of check --json, or a recording")
     parser.add_argument("--json", action="store_true", help="one JSON object on standard output")
     outputs.add_option(parser.add_argument, "--html", "also write the report as one page that loads nothing")
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    describe(parser)
     options = parser.parse_intermixed_args(arguments)
     found = answer(options.files)
     if options.html:

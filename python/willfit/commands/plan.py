@@ -39,7 +39,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
     from willfit.reports import terminal
 
-    sources = Sources()
+    sources = Sources(request.repair)
     with terminal.progress_line("Simulating: {} variants tried") as progress:
         answer = advise(
             request, vary=options.vary, keep=options.keep, write=options.write, sources=sources, progress=progress

@@ -23,11 +23,10 @@ def seconds(written: str) -> float:
     return value
 
 
-def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+def describe(parser: argparse.ArgumentParser) -> None:
     parser.usage = "willfit watch [options] -- COMMAND"
     parser.description = "Runs a command untouched, and samples the memory of its cards and its processes."
     parser.epilog = EXAMPLES
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     add = parser.add_argument
     add("--record", type=Path, metavar="FILE", help="also write a recording for why and diff; never replaces a file")
     add("--interval", type=seconds, metavar="SECONDS", help="between samples (default: 0.05 at first, rising to 1)")
@@ -36,6 +35,10 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     hook("--stacks", action="store_true", help="have torch keep stacks, so that a snapshot names lines of code")
     hook("--no-hook", action="store_true", help="load nothing into the job's Python: no counters, no snapshot")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    describe(parser)
     options = parser.parse_args(arguments)
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:

@@ -57,7 +57,7 @@ def inquire(request: Request, progress: Callable[[int], None] = lambda _: None) 
     if not request.files:
         raise BadInputError("give the log of the run that failed, or - to read it from standard input")
     remains, job_files = read_remains(request.files)
-    job, sources = request._replace(files=job_files), Sources()
+    job, sources = request._replace(files=job_files), Sources(request.repair)
     found = _core.why(remains, job, sources)
     options = found.pop("to_plan")
     job = job._replace(**options or {})
