@@ -131,11 +131,10 @@ def test_swap_space_counts_for_every_worker(willfit):
     assert ["swap_space"] in [finding["settings"] for finding in answer["findings"]]
 
 
-def test_a_quantised_checkpoint_is_refused(willfit, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}')
-    run = serve(willfit, "./config.json")
-    assert run.status == 3
-    assert "awq" in run.json["error"]["message"]
+def test_quantisation_must_be_the_checkpoint_s_own(willfit):
+    finding = serve(willfit, f"{LLAMA} --quantization awq").json["findings"][0]
+    assert finding["code"] == "refused-setting"
+    assert "does not come quantised" in finding["message"]
 
 
 def test_videos_take_from_the_pool_of_a_vision_model(willfit):

@@ -118,7 +118,7 @@ std::string requirement_of(const std::string& image) {
   const auto [name, tag] = name_and_tag(image);
   const std::string number = tag.substr(tag.starts_with('v') ? 1 : 0, tag.find('-') - (tag.starts_with('v') ? 1 : 0));
   if (!parse_version(number)) return {};
-  if (name == "nemo") return "nemo==" + number;
+  if (has_word("nemo sglang", name)) return name + "==" + number;
   return name == "vllm-openai" ? "vllm==" + number : "";
 }
 

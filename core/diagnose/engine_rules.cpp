@@ -10,6 +10,41 @@ namespace {
 
 using enum Cause;
 
+bool explain_state_pool(Passage near, Diagnosis& diagnosis) {
+  if (!near.has("available Mamba cache blocks|state cache is too small")) return false;
+  diagnosis.evidence.emplace_back(
+      "Each running request of a hybrid model needs a recurrent state, and the pool holds too few.");
+  if (const auto blocks = near.number_after("available Mamba cache blocks (")) {
+    diagnosis.advice.push_back(text("Set --max-num-seqs to {:.0f} or less.", *blocks));
+  } else {
+    diagnosis.advice.emplace_back("Raise --mamba-full-memory-ratio, or add --disable-radix-cache.");
+  }
+  return true;
+}
+
+// SGLang runs no trial batch. Its log says what was free before and after the weights.
+bool explain_static_fraction(const Clues& clues, Diagnosis& diagnosis) {
+  if (!clues.around().has("mem-fraction-static")) return false;
+  diagnosis.evidence.emplace_back(
+      "The weights fill SGLang's fraction of the card, and leave nothing for the KV cache.");
+  const auto before = clues.earlier().after("Load weight begin").number_after("avail mem=");
+  const auto after = clues.earlier().after("Load weight end").number_after("avail mem=");
+  if (!before || !after || *before <= *after) {
+    diagnosis.allow({weights, other_process});
+    return true;
+  }
+  const double least = 1 - (*after / *before);
+  diagnosis.evidence.push_back(text("They take {:.1f} of the {:.1f} GiB that was free, a fraction of {:.2f}.",
+                                    *before - *after, *before, least));
+  constexpr double most_usable = 0.9;
+  if (least < most_usable) {
+    diagnosis.advice.push_back(text("Set --mem-fraction-static above {:.2f}, such as {:.2f}.", least, (least + 1) / 2));
+  } else {
+    diagnosis.allow({weights});
+  }
+  return true;
+}
+
 void explain_pool(const Clues& clues, Diagnosis& diagnosis) {
   const Passage near = clues.around();
   diagnosis.settle(kv_cache);
@@ -19,6 +54,7 @@ void explain_pool(const Clues& clues, Diagnosis& diagnosis) {
     diagnosis.advice.emplace_back("Lower --max-running-requests or --chunked-prefill-size.");
     return;
   }
+  if (explain_state_pool(near, diagnosis) || explain_static_fraction(clues, diagnosis)) return;
   diagnosis.evidence.emplace_back(
       "What the weights and a trial batch leave of the engine's share is too little for the cache.");
   if (const auto weights_size = clues.earlier().size_after("Model loading took|Loading model weights took")) {

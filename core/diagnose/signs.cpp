@@ -63,7 +63,8 @@ constexpr auto wordings = std::to_array<Wording>({
      "No available memory for the cache blocks|tokens that can be stored in KV cache|than the available KV cache "
      "memory|"
      "Not enough memory. Please try to increase|Not enough memory to handle|Prefill out of memory|Decode out of memory|"
-     "Insufficient VRAM for model and cache|Insufficient VRAM in split|leave no GPU memory for the KV cache"},
+     "Insufficient VRAM for model and cache|Insufficient VRAM in split|leave no GPU memory for the KV cache|"
+     "exceeds available Mamba cache blocks|state cache is too small to serve"},
     {card_not_free,
      "less than desired GPU memory utilization|Error in memory profiling|CUDA-capable devices are busy|"
      "is/are busy or unavailable|Error: The memory capacity is unbalanced"},

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "engines/vllm_graphs.h"
-#include "engines/vllm_weights.h"
 
 namespace willfit {
 namespace {
@@ -17,11 +16,12 @@ struct ProfilePeaks {
 };
 
 // On a card of its own, so that the pool does not depend on the Device that the engine is being tried on.
-ProfilePeaks measure_profile(const Vllm& options, const Architecture& model, const CudaSetup& setup) {
+ProfilePeaks measure_profile(const Vllm& options, const Architecture& model, const LayerShapes& shapes,
+                             const CudaSetup& setup) {
   Device device(1024 * GiB);  // any will do: a pass carries on past the capacity
   Context context(device, setup, nullptr);
   Runtime runtime(context);
-  VllmRunner(options, model, runtime).profile();
+  VllmRunner(options, model, shapes, runtime).profile();
   return {context.peaks().requested, context.peaks().reserved};
 }
 
@@ -39,9 +39,9 @@ VllmEngine::VllmEngine(const Vllm& options, const Architecture& model, Process& 
       process_(process),
       card_(process.runtime.context()),
       cache_(options, model),
-      runner_(options, model, process.runtime) {}
-
-Memory& VllmEngine::lasting_memory() { return options_.sleep_mode ? card_.direct() : card_; }
+      rank_(weights_on_rank(options, model, {.unpacks_scales = options.habits.unpacks_scales})),
+      runner_(options, model, rank_.shapes, process.runtime),
+      weights_(options, process, "vLLM") {}
 
 Tensor VllmEngine::hold_directly(int64_t bytes, const char* name, Part part) {
   return process_.runtime.empty_in(card_.direct(), {{bytes}, DType::uint8}, {.op = name, .part = part});
@@ -64,7 +64,9 @@ void VllmEngine::start(std::optional<int64_t> shared_weight_bytes) {
       options_.card_capacity - options_.card_in_use - (card_.setup().context_bytes - late) - held_before;
   if (habits.wants_share_free) card_.expect_free(accounts_.share - shared - late);
 
-  load(shared_weight_bytes.has_value());
+  for (const EngineWeight& weight : rank_.list) {
+    if (!shared_weight_bytes || !weight.is_the_models) weights_.load(weight);
+  }
   accounts_.weights = card_.requested() - held_before;
   runner_.make_buffers();
   const int64_t buffers = card_.requested() - held_before - accounts_.weights;
@@ -72,13 +74,15 @@ void VllmEngine::start(std::optional<int64_t> shared_weight_bytes) {
   process_.enter(Phase::profile);
   card_.empty_cache();
   const int64_t libraries = bytes_at(habits.libraries_gib, options_.luck);
-  const int64_t collectives = options_.tensor_parallel > 1 ? bytes_at(habits.collectives_gib, options_.luck) : 0;
+  const int64_t collectives = options_.expert_ranks() > 1 ? bytes_at(habits.collectives_gib, options_.luck) : 0;
   others_.push_back(hold_directly(libraries, "vLLM's libraries", Part::workspace));
   others_.push_back(hold_directly(collectives, "vLLM's collectives", Part::communication));
+  others_.push_back(process_.runtime.empty({{cache_.separate_state_bytes()}, DType::uint8},
+                                           {.op = "vLLM's recurrent states", .part = Part::kv_cache}));
   runner_.profile();
   card_.empty_cache();
 
-  const ProfilePeaks peaks = measure_profile(options_, model_, card_.setup());
+  const ProfilePeaks peaks = measure_profile(options_, model_, rank_.shapes, card_.setup());
   const bool sees_cache = habits.accounting == Accounting::reserved || habits.accounting == Accounting::after_capture;
   accounts_.profile_peak = sees_cache ? peaks.reserved : peaks.requested;
   accounts_.outside_torch = late + libraries + collectives;
@@ -92,22 +96,9 @@ void VllmEngine::start(std::optional<int64_t> shared_weight_bytes) {
   capture();
 }
 
-void VllmEngine::load(bool weights_are_shared) {
-  Trace* trace = card_.trace();
-  int64_t offloaded = 0;
-  for (const EngineWeight& weight : list_engine_weights(options_, model_)) {
-    if (weights_are_shared && weight.is_the_models) continue;
-    const Label label{.owner = trace ? trace->add_name("vLLM " + weight.name) : 0, .part = Part::weights};
-    const bool offloads = weight.is_in_layer && offloaded < options_.offloaded_bytes;
-    if (offloads) offloaded += weight.layout.bytes();
-    Memory& memory = offloads ? process_.host.pinned() : lasting_memory();
-    (offloads ? others_ : weights_).push_back(process_.runtime.empty_in(memory, weight.layout, label));
-  }
-}
-
 int64_t VllmEngine::spent_of_share(int64_t held_before, int64_t buffers) const {
   const Accounting accounting = options_.habits.accounting;
-  int64_t spent = accounts_.weights + accounts_.profile_peak + accounts_.outside_torch;
+  int64_t spent = accounts_.weights + accounts_.profile_peak + accounts_.outside_torch + cache_.separate_state_bytes();
   if (options_.habits.graphs.within_share) {
     // An estimate made before they are captured may fall short.
     const bool is_exact = options_.leanest_pool || accounting == Accounting::after_capture;
@@ -126,7 +117,7 @@ int64_t VllmEngine::most_usable() const {
 }
 
 int64_t VllmEngine::least_capacity() const {
-  const int64_t wanted = checked_sum(accounts_.spent, cache_.bytes_for(options_.max_model_len));
+  const int64_t wanted = checked_sum(accounts_.spent, least_pool_bytes());
   const double by_share = std::ceil(static_cast<double>(wanted) / options_.utilization);
   return std::max(static_cast<int64_t>(std::min(by_share, static_cast<double>(largest_size))),
                   wanted + options_.card_capacity - most_usable());
@@ -136,11 +127,11 @@ void VllmEngine::make_pool() {
   Runtime& runtime = process_.runtime;
   const Label label{.op = "vLLM's KV cache", .part = Part::kv_cache};
   // A pool that is sized last is mapped page by page.
-  Memory& memory = options_.habits.accounting == Accounting::after_capture ? card_.direct() : lasting_memory();
-  for (int64_t i = 0; i < cache_.tensors(); ++i) {
-    pool_.push_back(runtime.empty_in(memory, cache_.layout(blocks_), label));
-    const int64_t swapped = options_.swap_bytes / cache_.block_bytes();
-    others_.push_back(runtime.empty_in(process_.host.pinned(), cache_.layout(swapped), label));
+  Memory& memory = options_.habits.accounting == Accounting::after_capture ? card_.direct() : weights_.lasting_memory();
+  const int64_t swapped = options_.swap_bytes / cache_.block_bytes();
+  for (const int64_t page : cache_.page_bytes()) {
+    pool_.push_back(runtime.empty_in(memory, {{blocks_, page}, DType::uint8}, label));
+    others_.push_back(runtime.empty_in(process_.host.pinned(), {{swapped, page}, DType::uint8}, label));
   }
 }
 
@@ -156,16 +147,14 @@ void VllmEngine::capture() {
 void VllmEngine::sleep(Sleep level) {
   if (!options_.sleep_mode) return;
   for (const Tensor& tensor : pool_) tensor.release_memory();
-  for (const Tensor& tensor : weights_) {
-    if (level == Sleep::weights_to_host) tensor.move_to(process_.host.pinned());
-    if (level == Sleep::everything) tensor.release_memory();
-  }
+  if (level == Sleep::weights_to_host) weights_.move_to_host();
+  if (level == Sleep::everything) weights_.release();
   card_.empty_cache();
 }
 
 void VllmEngine::wake_weights() {
   process_.enter(Phase::wake);
-  for (const Tensor& tensor : weights_) tensor.move_to(lasting_memory());
+  weights_.bring_back();
 }
 
 void VllmEngine::wake() {

@@ -51,16 +51,16 @@ class VllmEngine {
   const VllmCache& cache() const { return cache_; }
   int64_t pool_bytes() const { return blocks_ * cache_.block_bytes(); }
   int64_t kv_tokens() const { return cache_.printed_tokens(blocks_); }
+  int64_t requests_held(int64_t tokens) const { return blocks_ / cache_.blocks_for(tokens); }
+  int64_t least_pool_bytes() const { return checked_product(cache_.least_blocks(), cache_.block_bytes()); }
   // The engine refuses to start otherwise. The simulation carries on.
-  bool holds_one_sequence() const { return blocks_ >= cache_.blocks_for(options_.max_model_len); }
+  bool has_enough_blocks() const { return blocks_ >= cache_.least_blocks(); }
   bool found_share_free() const;
-  // The least card whose share would hold one sequence.
+  // The least card whose share would hold the least pool.
   int64_t least_capacity() const;
 
  private:
-  Memory& lasting_memory();
   Tensor hold_directly(int64_t bytes, const char* name, Part part);
-  void load(bool weights_are_shared);
   int64_t spent_of_share(int64_t held_before, int64_t buffers) const;
   int64_t most_usable() const;
   void make_pool();
@@ -71,10 +71,11 @@ class VllmEngine {
   Process& process_;
   Context& card_;
   VllmCache cache_;
+  RankWeights rank_;
   VllmRunner runner_;
   Accounts accounts_;
   int64_t blocks_ = 0;
-  std::vector<Tensor> weights_;
+  LoadedWeights weights_;
   std::vector<Tensor> pool_;
   std::vector<Tensor> others_;  // these never sleep
 };

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "engines/vllm_cache.h"
+#include "engines/cache_layers.h"
+#include "engines/rank_weights.h"
 
 namespace willfit {
 namespace {
@@ -39,7 +40,8 @@ int64_t graph_bytes(const Vllm& options, const Architecture& model, Luck luck) {
   if (options.tensor_parallel > 1) mib *= rule.with_peers.at(luck);
   if (options.lora_rank > 0) mib += more_mib.at(luck);
   if (options.bitsandbytes_4bit) mib += more_mib.at(luck);
-  const auto each = static_cast<int64_t>(mib * static_cast<double>(MiB * layers_on_rank(options, model)));
+  const int64_t layers = layers_on_rank(options, model) + std::ssize(draft_cache_layers(options, model));
+  const auto each = static_cast<int64_t>(mib * static_cast<double>(MiB * layers));
   return from_gib(rule.fixed_gib.at(luck)) + (graphs * each);
 }
 

@@ -4,26 +4,12 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/dtype.h"
+#include "engines/deployment.h"
 
 namespace willfit {
 
-// Which end of its range to take, for what only logs tell.
-enum class Luck : uint8_t { low, usual, high };
-
-struct Spread {
-  double low = 0;
-  double usual = 0;
-  double high = 0;
-
-  double at(Luck luck) const {
-    if (luck == Luck::usual) return usual;
-    return luck == Luck::low ? low : high;
-  }
-};
-
 // A vLLM engine as it will really run. `vllm_defaults` fills it for a release and a card.
-struct Vllm {
+struct Vllm : Deployment {
   // What the engine takes out of its share before it gives the rest to the cache.
   enum class Accounting : uint8_t {
     reserved,       // all that it has reserved after the profiling pass
@@ -39,6 +25,8 @@ struct Vllm {
   };
   // How top-k and top-p are applied.
   enum class Filter : uint8_t { sort, in_place, flashinfer };
+  // How many states of a recurrent layer a request holds. Prefix caching takes more than one.
+  enum class States : uint8_t { one, two, one_for_each_block };
 
   // A graph is captured for 1, 2 and 4 tokens, and then for every eighth size.
   struct Graphs {
@@ -60,7 +48,12 @@ struct Vllm {
     Runner runner = Runner::v0;
     Filter filter = Filter::sort;
     Graphs graphs;
-    bool wants_share_free = false;  // at the start
+    States states = States::one;
+    double close_groups = 1;              // kinds of layer whose counts are within this factor make one group each
+    int64_t most_latent_tokens = 131072;  // of a cached prompt, that latent attention expands at once
+    bool wants_block_for_each_state = false;
+    bool counts_steps_under_way = false;  // in a window's cache, rather than one step
+    bool wants_share_free = false;        // at the start
     bool profiles_filter = true;
     bool tunes_on_copies = false;  // a first compilation does, and the profiling pass sees them
     bool unpacks_scales = false;   // of 4-bit weights, to float32
@@ -73,27 +66,19 @@ struct Vllm {
     Spread collectives_gib;              // the same, once it has tensor-parallel peers
   };
 
-  DType dtype = DType::bfloat16;
-  bool bitsandbytes_4bit = false;
-  bool fp8_cache = false;
   double utilization = 0.9;           // its share of `card_capacity`
   std::optional<int64_t> pool_bytes;  // in place of what that share leaves
   int64_t block_tokens = 16;
   int64_t max_model_len = 2048;
-  int64_t rotary_rows = 0;  // of its tables of rotations, where scaling makes them more than the positions
   int64_t max_batched_tokens = 2048;
   int64_t max_sequences = 256;
   bool chunks_prompts = false;  // otherwise a step takes at least `max_model_len` tokens
-  int64_t tensor_parallel = 1;
-  int64_t pipeline_parallel = 1;  // the last stage is simulated, since it samples
-  int64_t media_tokens = 0;       // of the largest image or video that it takes
+  int64_t media_tokens = 0;     // of the largest image or video that it takes
+  int64_t media_items = 1;      // in one prompt
+  bool profiles_media = true;
   bool compiles = false;
   bool graphs = true;
-  int64_t lora_rank = 0;  // 0 for no slots
-  int64_t lora_slots = 1;
-  bool sleep_mode = false;
-  int64_t offloaded_bytes = 0;  // of weights, kept on the host
-  int64_t swap_bytes = 0;       // of the host, for preempted sequences
+  int64_t swap_bytes = 0;  // of the host, for preempted sequences
 
   // The pool is sized from these, whatever Device the engine is run on.
   int64_t card_capacity = 0;
@@ -109,15 +94,6 @@ struct Vllm {
     return chunks_prompts ? max_batched_tokens : std::max(max_batched_tokens, max_model_len);
   }
   int64_t step_sequences() const { return std::min(max_sequences, step_tokens()); }
-};
-
-// What the requests of a step ask of the sampler.
-struct Sampling {
-  bool filters = true;  // top-k or top-p
-  bool penalties = false;
-  bool logprobs = false;
-  bool prompt_logprobs = false;
-  std::optional<int64_t> longest_prompt;
 };
 
 }  // namespace willfit

@@ -3,17 +3,15 @@
 #include <cstdint>
 #include <vector>
 
+#include "engines/engine_pass.h"
 #include "engines/vllm_options.h"
-#include "models/architecture.h"
-#include "tensor/runtime.h"
 
 namespace willfit {
 
 // vLLM's model runner: the tensors of one step, from the embedding to the sampled tokens.
 class VllmRunner {
  public:
-  VllmRunner(const Vllm& options, const Architecture& model, Runtime& runtime)
-      : options_(options), model_(model), runtime_(runtime) {}
+  VllmRunner(const Vllm& options, const Architecture& model, const LayerShapes& shapes, Runtime& runtime);
 
   // What it keeps for its inputs.
   void make_buffers();
@@ -22,17 +20,13 @@ class VllmRunner {
   void step(int64_t tokens, int64_t sequences, const Sampling& sampling);
 
  private:
-  Tensor rows(int64_t count, int64_t width, const char* name);
-  Tensor project(int64_t tokens, int64_t in, int64_t out, int64_t widest_part, const char* name);
-  Tensor reduce(Tensor partial);
-  Tensor forward(int64_t tokens);
-  Tensor encode_media(const Architecture::Vision& vision);
-  Tensor dense_mlp(int64_t tokens);
-  Tensor expert_mlp(int64_t tokens);
+  Tensor encode_media();
+  void finish_step(int64_t tokens, int64_t sequences, const Sampling& sampling);
 
   // In vllm_sampler.cpp.
-  Tensor over_vocabulary(int64_t count, DType dtype, const char* name);
-  Tensor compute_logits(int64_t count);
+  Tensor over_vocabulary(int64_t count, DType dtype, const char* name) {
+    return pass_.over_vocabulary(count, dtype, name);
+  }
   Tensor log_softmax(int64_t count);
   void count_ranks(int64_t count);
   void apply_penalties(int64_t count);
@@ -44,8 +38,8 @@ class VllmRunner {
   const Vllm& options_;
   const Architecture& model_;
   Runtime& runtime_;
+  EnginePass pass_;
   std::vector<Tensor> buffers_;
-  std::vector<Tensor> expert_workspace_;
   Tensor filter_buffer_;
 };
 

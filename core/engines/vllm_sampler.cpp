@@ -15,15 +15,6 @@ constexpr int64_t fewest_segments = 128;  // below this, torch sorts all rows as
 
 }  // namespace
 
-Tensor VllmRunner::over_vocabulary(int64_t count, DType dtype, const char* name) {
-  return runtime_.empty({{count, model_.vocabulary}, dtype}, {.op = name, .part = Part::logits});
-}
-
-Tensor VllmRunner::compute_logits(int64_t count) {
-  const Tensor gathered = over_vocabulary(options_.tensor_parallel > 1 ? count : 0, options_.dtype, "vLLM all_gather");
-  return over_vocabulary(count, options_.dtype, "vLLM logits");
-}
-
 // Only float16 is widened inside the kernel.
 Tensor VllmRunner::log_softmax(int64_t count) {
   const Tensor wide = over_vocabulary(options_.dtype == DType::bfloat16 ? count : 0, DType::float32, "vLLM float");
@@ -99,10 +90,10 @@ void VllmRunner::sample(int64_t count, const Sampling& sampling) {
 // gpu_model_runner.py: _get_prompt_logprobs_dict, which takes all of a request's tokens in the step at once.
 void VllmRunner::score_prompt(int64_t tokens) {
   if (options_.habits.runner == Runner::v2) {
-    compute_logits(std::min(tokens, prompt_chunk_tokens));
+    pass_.compute_logits(std::min(tokens, prompt_chunk_tokens));
     return;
   }
-  const Tensor logits = compute_logits(tokens);
+  const Tensor logits = pass_.compute_logits(tokens);
   const Tensor logprobs = log_softmax(tokens);
   count_ranks(tokens);
 }

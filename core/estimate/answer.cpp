@@ -122,7 +122,7 @@ Value leading_cause(const Estimate& estimate) {
       "large-grpo-batch large-images checkpointing-off large-rollout "
       "unsharded-gradients quadratic-attention unsharded-optimizer recomputation-off "
       "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
-      "vllm-no-room-beside-pool buffers-too-large";
+      "vllm-no-room-beside-pool buffers-too-large sglang-pool-too-small sglang-no-room-beside-pool";
   if (estimate.verdict() == Verdict::fits) return {};
   const std::string_view limit = limits(estimate).front();
   const std::string_view on_node = limit == "host" ? "host-ram loader-ram spawned-workers" : "small-shm";
@@ -134,7 +134,13 @@ Value leading_cause(const Estimate& estimate) {
 
 Value engine(const Outcome& outcome) {
   if (!outcome.engine) return {};
-  return Map{{"kv_tokens", outcome.engine->kv_tokens}, {"gpu_layers", or_null(outcome.engine->gpu_layers)}};
+  List requests;
+  for (const auto& [tokens, count] : outcome.engine->requests) {
+    requests.emplace_back(Map{{"tokens", tokens}, {"count", count}});
+  }
+  return Map{{"kv_tokens", outcome.engine->kv_tokens},
+             {"gpu_layers", or_null(outcome.engine->gpu_layers)},
+             {"requests", requests}};
 }
 
 Map versions(const Stack& stack) {

@@ -33,7 +33,6 @@ constexpr std::array foreign_jobs{
     Foreign{"verl", "verl", "actor_rollout_ref"},
     Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
-    Foreign{"an inference engine", "sglang", "mem_fraction_static"},
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
             "mlm glue ner qa classification summarization translation seq2seq", "task_name"},

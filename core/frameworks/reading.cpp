@@ -59,6 +59,7 @@ void drop_unused_packages(Reading& reading) {
     const OptimizerKind optimizer = reading.job.optimizer.kind;
     if (package.name == "trl")
       return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
+    if (package.name == "sglang") return true;
     if (package.name == "vllm") return !reading.job.grpo || !reading.job.grpo->engine;
     if (package.name == "accelerate") return !reading.job.trains && reading.job.generation;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();

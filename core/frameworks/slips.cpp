@@ -29,6 +29,9 @@ constexpr std::array vocabularies{
     Vocabulary{"vllm",
                "enforce_eager gpu_memory_utilization kv_cache_dtype max_model_len max_num_batched_tokens max_num_seqs "
                "pipeline_parallel_size tensor_parallel_size"},
+    Vocabulary{"sglang",
+               "chunked_prefill_size context_length disable_cuda_graph kv_cache_dtype max_running_requests "
+               "max_total_tokens mem_fraction_static"},
     Vocabulary{"megatron-lm",
                "context_parallel_size pipeline_model_parallel_size recompute_granularity sequence_parallel "
                "tensor_model_parallel_size use_distributed_optimizer"},

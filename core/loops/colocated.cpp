@@ -34,10 +34,8 @@ void Colocated::generate_and_sleep(int64_t rows, int64_t prompt_tokens) {
 }
 
 EngineFigures Colocated::figures() const {
-  const Vllm& options = *grpo_.engine;
   const VllmEngine::Accounts& accounts = engine_.accounts();
-  const int64_t one_sequence = engine_.cache().blocks_for(options.max_model_len) * engine_.cache().block_bytes();
-  return {.kv_tokens = engine_.kv_tokens(), .least_share = accounts.share - accounts.left + one_sequence};
+  return {.kv_tokens = engine_.kv_tokens(), .least_share = accounts.share - accounts.left + engine_.least_pool_bytes()};
 }
 
 }  // namespace willfit

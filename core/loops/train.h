@@ -6,11 +6,18 @@
 
 namespace willfit {
 
+// How many requests of one length an engine's pool holds at once.
+struct HeldRequests {
+  int64_t tokens = 0;
+  int64_t count = 0;
+};
+
 // As an inference engine would print them.
 struct EngineFigures {
   int64_t kv_tokens = 0;
   std::optional<int64_t> gpu_layers;
   int64_t least_share = 0;  // of the card, at which an engine beside a trainer starts
+  std::vector<HeldRequests> requests = {};
 };
 
 struct Outcome {

@@ -10,7 +10,8 @@
 namespace willfit {
 namespace {
 
-constexpr std::string_view may_crash = "image-cut-off known-memory-fault qlora-zero3-checkpointing vllm-heavy-request";
+constexpr std::string_view may_crash =
+    "image-cut-off known-memory-fault qlora-zero3-checkpointing sglang-heavy-request vllm-heavy-request";
 constexpr std::string_view in_vain =
     "fused-loss-without-labels ignored-setting lora-kernels-skipped lora-not-qlora nothing-to-shard "
     "offload-replaces-optimizer rewritten-setting standby-never-sleeps";

@@ -133,6 +133,7 @@ void JobCalls::find_inference() {
   for (const Call* call : all) {
     const std::string_view name = call->last();
     if (has_word("LLM EngineArgs AsyncEngineArgs", name) && is_from(*call, "vllm")) pick("LLM", call);
+    if (has_word("Engine Runtime ServerArgs", name) && call->package() == "sglang") pick("Engine", call);
     if ((name == "Llama" || call->owner() == "Llama") && is_from(*call, "llama_cpp")) pick("Llama", call);
     if (name == "ExLlamaV2") pick("ExLlamaV2", call);
   }

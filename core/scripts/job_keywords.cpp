@@ -169,7 +169,9 @@ void put_engine(Keywords& keywords) {
   const std::string first = calls.entry == "LLM" ? "model" : (is_from_hub ? "repo_id" : "model_path");
   keywords.put_argument(first, engine, 0, first);
   if (is_from_hub) keywords.put_argument("filename", engine, 1, "filename");
-  if (engine.is_open) {
+  if (engine.is_open && calls.entry == "Engine") {
+    keywords.put_unknown("mem_fraction_static tp_size", engine.node);
+  } else if (engine.is_open) {
     keywords.put_unknown(calls.entry == "LLM" ? "max_model_len gpu_memory_utilization" : "n_ctx n_gpu_layers",
                          engine.node);
   }

@@ -84,7 +84,7 @@ void drop_own_options(const python::Options& options, Settings& settings) {
 
 ModelLoading put_job(Keywords& keywords, const python::Interpreter& interpreter) {
   const JobCalls& calls = keywords.calls;
-  if (has_word("LLM Llama ExLlamaV2", calls.entry)) {
+  if (has_word("LLM Engine Llama ExLlamaV2", calls.entry)) {
     put_engine(keywords);
     return ModelLoading::by_script;
   }

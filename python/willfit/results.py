@@ -181,9 +181,17 @@ class Host(Memory):
     loaders: Loaders | None
 
 
+class HeldRequests(Record):
+    """How many requests of one length an engine's pool holds at once."""
+
+    tokens: int
+    count: int
+
+
 class Engine(Record):
     kv_tokens: int
     gpu_layers: int | None
+    requests: list[HeldRequests]
 
 
 class Check(Record):

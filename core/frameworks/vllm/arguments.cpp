@@ -1,24 +1,16 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <map>
-#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/deployments.h"
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/vllm/settings.h"
 
 namespace willfit {
 namespace {
 
-constexpr int64_t most_cards = 1 << 16;
-constexpr double most_host_gib = 1 << 20;
-
-struct Alias {
-  std::string_view written;
-  std::string_view name;
-};
+using Alias = SettingAlias;
 
 constexpr std::array aliases{
     Alias{"tp", "tensor_parallel_size"},
@@ -41,14 +33,6 @@ constexpr std::array spans{
     SettingSpan{"enable_extensible_kv_cache", "vllm", {0, 34}, today},
 };
 
-std::string usual_spelling(std::string name) {
-  if (name.starts_with("env.")) return name;
-  std::ranges::replace(name, '-', '_');
-  const size_t dot = std::min(name.find('.'), name.size());
-  const auto* alias = std::ranges::find(aliases, std::string_view(name).substr(0, dot), &Alias::written);
-  return alias == aliases.end() ? name : std::string(alias->name) + name.substr(dot);
-}
-
 std::optional<bool> read_switch(Reader& reader, const std::string& variable) {
   const auto written = reader.variable(variable);
   if (!written) return std::nullopt;
@@ -59,28 +43,11 @@ std::optional<bool> read_switch(Reader& reader, const std::string& variable) {
   return *written == "1";
 }
 
-std::optional<int64_t> read_host_gib(Settings& settings, std::string_view key) {
-  const auto gib = settings.number(key);
-  if (!gib) return std::nullopt;
-  if (*gib < 0 || *gib > most_host_gib) {
-    throw BadInput(text("{} must be a size in GiB, not {:g}", key, *gib), settings.named(key).where);
-  }
-  return from_gib(*gib);
-}
-
 void read_cache(Settings& settings, VllmJob& job) {
-  job.utilization = settings.number("gpu_memory_utilization");
-  if (job.utilization && (*job.utilization <= 0 || *job.utilization > 1)) {
-    throw BadInput(text("{} is a share of the card, above 0 and at most 1, not {:g}", job.names.utilization.name,
-                        *job.utilization),
-                   job.names.utilization.where);
-  }
-  const std::string dtype = settings.word("kv_cache_dtype").value_or("auto");
-  job.asked.fp8_cache = has_word("fp8 fp8_e4m3 fp8_e5m2", dtype);
-  if (!job.asked.fp8_cache && !has_word("auto bfloat16 float16", dtype)) {
-    throw NotModelled(text("a KV cache in '{}' is not modelled. These are: auto, fp8, fp8_e4m3, fp8_e5m2", dtype),
-                      job.names.cache_dtype.where);
-  }
+  job.utilization = read_share_of_card(settings, "gpu_memory_utilization");
+  job.asked.caches_prefixes = settings.flag("enable_prefix_caching");
+  job.state_dtype = read_engine_dtype(settings, "mamba_ssm_cache_dtype");
+  if (const auto both = read_engine_dtype(settings, "mamba_cache_dtype"); !job.state_dtype) job.state_dtype = both;
   job.asked.pool_bytes = read_readable_count(settings, "kv_cache_memory_bytes", GiB << 20);
   job.asked.extensible_cache = settings.flag("enable_extensible_kv_cache");
   job.blocks = settings.count("num_gpu_blocks_override", 1, int64_t{1} << 30);
@@ -115,10 +82,17 @@ void read_media(Settings& settings, VllmAsked& asked) {
     settings.add("limit_mm_per_prompt." + sides[0], sides[1], limits.where);
   }
   const bool only_text = settings.flag("language_model_only").value_or(false);
-  const int64_t images = settings.count("limit_mm_per_prompt.image", 0, most_rows).value_or(1);
-  asked.images = only_text ? 0 : images;
-  asked.videos = settings.count("limit_mm_per_prompt.video", 0, most_rows) != 0 && !only_text;
-  asked.max_pixels = settings.count("mm_processor_kwargs.max_pixels", 1, int64_t{1} << 32).value_or(asked.max_pixels);
+  const auto limit = [&](std::string_view kind) {
+    const Named setting = settings.named(text("limit_mm_per_prompt.{0} limit_mm_per_prompt.{0}.count", kind));
+    const auto count = settings.count(setting.name, 0, most_rows);
+    return only_text ? std::optional<int64_t>(0) : count;
+  };
+  asked.images = limit("image");
+  asked.videos = limit("video") != 0;
+  limit("audio");
+  asked.max_pixels = settings.count(
+      settings.named("mm_processor_kwargs.max_pixels mm_processor_kwargs.size.longest_edge").name, 1, int64_t{1} << 32);
+  asked.profiles_media = !settings.flag("skip_mm_profiling").value_or(false);
 }
 
 void read_sampling(Reader& reader, VllmJob& job) {
@@ -137,42 +111,13 @@ void read_sampling(Reader& reader, VllmJob& job) {
 
 }  // namespace
 
-// Of two spellings, the one given last counts.
-void unify_vllm_spellings(Settings& settings) {
-  std::map<std::string, std::string> written_as;
-  for (const Settings::Setting& setting : settings.unused()) {
-    const auto [entry, is_new] = written_as.try_emplace(usual_spelling(setting.name), setting.name);
-    if (!is_new) settings.remove(std::exchange(entry->second, setting.name));
-  }
-  for (const auto& [name, written] : written_as) {
-    if (name == written) continue;
-    settings.translate(name, written);
-    settings.translate(name.substr(0, name.find('.')), written.substr(0, written.find('.')));
-  }
-}
-
-// engine/arg_utils.py: human_readable_int.
-std::optional<int64_t> read_readable_count(Settings& settings, std::string_view key, int64_t most) {
-  const std::string written(trim(settings.spelling(key)));
-  constexpr std::string_view units = "kmgKMG";
-  const size_t unit = written.empty() ? std::string_view::npos : units.find(written.back());
-  const auto number =
-      unit == std::string_view::npos ? std::nullopt : parse_number(written.substr(0, written.size() - 1));
-  if (number) {
-    settings.rewrite(key, std::floor(*number * std::pow(unit < 3 ? 1000 : 1024, static_cast<double>((unit % 3) + 1))));
-  }
-  return settings.count(key, 1, most);
-}
+void unify_vllm_spellings(Settings& settings) { unify_spellings(settings, aliases); }
 
 void read_vllm_arguments(Reader& reader, VllmJob& job) {
   Settings& settings = reader.settings;
   reader.drop_unknown(spans);
-  reader.refuse_methods("speculative_config speculative_model kv_transfer_config");
-  const std::string dtype = settings.choice("dtype", "auto half float16 bfloat16 float float32").value_or("auto");
-  if (dtype != "auto") {
-    job.dtype = has_word("float float32", dtype) ? DType::float32 : DType::float16;
-    if (dtype == "bfloat16") job.dtype = DType::bfloat16;
-  }
+  reader.refuse_methods("kv_transfer_config");
+  job.dtype = read_engine_dtype(settings, "dtype");
   read_cache(settings, job);
   read_graphs(settings, job);
   read_media(settings, job.asked);
@@ -182,8 +127,9 @@ void read_vllm_arguments(Reader& reader, VllmJob& job) {
   job.sequences = settings.count("max_num_seqs", 1, most_rows);
   job.asked.chunks_prompts = settings.flag("enable_chunked_prefill");
   job.doubles_batches = settings.choice("performance_mode", "balanced interactivity throughput") == "throughput";
-  job.tensor_parallel = settings.count("tensor_parallel_size", 1, most_cards).value_or(1);
-  job.pipeline_parallel = settings.count("pipeline_parallel_size", 1, most_cards).value_or(1);
+  job.tensor_parallel = settings.count("tensor_parallel_size", 1, most_engine_ranks).value_or(1);
+  job.pipeline_parallel = settings.count("pipeline_parallel_size", 1, most_engine_ranks).value_or(1);
+  job.expert_parallel = settings.flag("enable_expert_parallel").value_or(false);
   job.sleep_mode = settings.flag("enable_sleep_mode").value_or(false);
   job.offloaded_bytes = read_host_gib(settings, "cpu_offload_gb").value_or(0);
   const int64_t rank = settings.count("max_lora_rank", 1, 1 << 16).value_or(16);

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "engines/vllm_cache.h"
+#include "frameworks/deployments.h"
 #include "frameworks/vllm/settings.h"
 
 namespace willfit {
@@ -9,7 +10,7 @@ void check_dtype(Reader& reader, const VllmJob& job, const Vllm& engine) {
   const Named setting = reader.settings.named("dtype");
   if (engine.dtype == DType::bfloat16 && job.card.compute_capability < 80) {
     reader.refuse(setting, text("The model would run in bfloat16, which the {} does not have.", job.card.name),
-                  text("Use {}.", job.spell(setting, job.is_command_line ? "half" : "\"half\"")));
+                  text("Use {}.", job.spell(setting, "half")));
   }
 }
 
@@ -40,17 +41,11 @@ void check_pool(Reader& reader, const VllmJob& job, const Vllm& engine) {
 }  // namespace
 
 void check_vllm_settings(Reader& reader, const VllmJob& job) {
-  const Architecture& model = reader.job.architecture;
   const Vllm engine = job.engine(reader.out);
   check_dtype(reader, job, engine);
   check_batches(reader, job, engine);
   check_pool(reader, job, engine);
-  if (!splits_evenly(model, job.tensor_parallel)) {
-    reader.refuse(job.names.tensor_parallel,
-                  text("{} attention heads and {} key-value heads cannot be split over {} cards.", model.heads,
-                       model.key_heads, job.tensor_parallel),
-                  "Choose a number that divides them, or use pipeline_parallel_size.");
-  }
+  check_split(reader, job.names.tensor_parallel, job.tensor_parallel, "pipeline_parallel_size");
   if (engine.lora_rank > 0 && !has_word("1 8 16 32 64 128 256 320 512", std::to_string(engine.lora_rank))) {
     reader.refuse(reader.settings.named("max_lora_rank"), text("vLLM has no LoRA slots of rank {}.", engine.lora_rank),
                   "Round it up to 8, 16, 32, 64, 128 or 256.");

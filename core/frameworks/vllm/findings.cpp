@@ -21,11 +21,9 @@ class Explainer {
   Finding pool_too_small(int64_t longest) const {
     const VllmEngine::Accounts& accounts = run_.accounts;
     std::string message = text(
-        "{} Weights take {} of it, and the profiling pass and overheads {}, which leaves {} for the KV cache. One "
-        "request of {} tokens takes {}{}",
+        "{} Weights take {} of it, and the profiling pass and overheads {}, which leaves {} for the KV cache. {}{}",
         share(), format_bytes(accounts.weights), format_bytes(accounts.share - accounts.left - accounts.weights),
-        accounts.left > 0 ? format_bytes(accounts.left) : "nothing", with_commas(options_.max_model_len),
-        format_bytes(run_.one_request),
+        accounts.left > 0 ? format_bytes(accounts.left) : "nothing", least_pool(),
         run_.holds_one_request ? ", and vLLM refuses to start if less is left." : ", so vLLM refuses to start.");
     if (accounts.weights > accounts.share) {
       message =
@@ -39,7 +37,7 @@ class Explainer {
       found.try_shorter_context(longest);
       found.try_more_cards(job_.cards);
       found.try_shares(1);
-      found.try_without_videos();
+      if (!found.try_without_videos()) found.try_without_images();
       found.try_chunks();
       found.try_fp8_cache();
       found.try_fewer_sequences();
@@ -47,7 +45,8 @@ class Explainer {
     });
     return {.code = "vllm-pool-too-small",
             .severity = Severity::warning,
-            .settings = {job_.names.length, job_.names.utilization},
+            .settings = {run_.least_pool > run_.one_request ? job_.names.sequences : job_.names.length,
+                         job_.names.utilization},
             .message = message,
             .fix = fix};
   }
@@ -97,7 +96,7 @@ class Explainer {
     std::string request = "One request with prompt_logprobs, or with echo and logprobs,";
     VllmRun run = trial_.run(heavy);
     if (!run.outcome.failure) {
-      heavy.sampling = {.penalties = true, .logprobs = true};
+      heavy.sampling = {.penalties = true, .logprobs = true, .verifies_all_drafts = true};
       request = text("A step of {} requests with penalties and logprobs", with_commas(options_.step_sequences()));
       run = trial_.run(heavy);
     }
@@ -116,6 +115,15 @@ class Explainer {
   }
 
  private:
+  std::string least_pool() const {
+    if (run_.least_pool > run_.one_request) {
+      return text("Its graphs want a block for the recurrent state of each of {} sequences, which takes {}",
+                  with_commas(options_.max_sequences), format_bytes(run_.least_pool));
+    }
+    return text("One request of {} tokens takes {}", with_commas(options_.max_model_len),
+                format_bytes(run_.one_request));
+  }
+
   std::string share() const {
     if (options_.utilization == 1)
       return text("vLLM's share is the whole card, {}.", format_bytes(run_.accounts.share));

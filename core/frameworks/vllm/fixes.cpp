@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "frameworks/deployments.h"
 
 namespace willfit {
 namespace {
@@ -35,7 +36,7 @@ void VllmFixes::try_shares(int direction) {
   const VllmRun run = trial_.run(job_);
   const Gpu& card = job_.card;
   const int64_t excess = run.outcome.device_peak + card.in_use - card.capacity;
-  const int64_t share = direction > 0 ? run.accounts.spent + run.one_request
+  const int64_t share = direction > 0 ? run.accounts.spent + run.least_pool
                                       : std::min(run.accounts.free_at_start, run.accounts.share - excess);
   const int64_t just_enough = share / ceil_div(card.capacity, 100);
   const int64_t next = std::lround(options_.utilization * 100) + direction;
@@ -72,11 +73,20 @@ void VllmFixes::try_chunks() {
   if (!options_.chunks_prompts) keep(changed, job_.names.chunking, "");
 }
 
-void VllmFixes::try_without_videos() {
+bool VllmFixes::try_without_videos() {
   VllmJob changed = job_;
   changed.asked.videos = false;
-  if (changed.engine(trial_.reading()).media_tokens == options_.media_tokens) return;
-  keep(changed, {.name = "limit_mm_per_prompt"}, job_.is_command_line ? R"('{"video": 0}')" : R"({"video": 0})");
+  if (changed.engine(trial_.reading()).media_tokens == options_.media_tokens) return false;
+  return keep(changed, {.name = "limit_mm_per_prompt"}, job_.is_command_line ? R"('{"video": 0}')" : R"({"video": 0})");
+}
+
+void VllmFixes::try_without_images() {
+  VllmJob changed = job_;
+  changed.asked.images = 0;
+  changed.asked.videos = false;
+  if (options_.media_tokens == 0) return;
+  keep(changed, {.name = "limit_mm_per_prompt"},
+       job_.is_command_line ? R"('{"image": 0, "video": 0}')" : R"({"image": 0, "video": 0})");
 }
 
 void VllmFixes::try_eager() {
@@ -89,7 +99,7 @@ void VllmFixes::try_fp8_cache() {
   if (options_.fp8_cache || job_.card.compute_capability < 80) return;
   VllmJob changed = job_;
   changed.asked.fp8_cache = true;
-  keep(changed, job_.names.cache_dtype, job_.is_command_line ? "fp8" : "\"fp8\"");
+  keep(changed, job_.names.cache_dtype, "fp8");
 }
 
 int64_t VllmFixes::try_more_cards(int64_t cards_in_all) {
@@ -105,9 +115,6 @@ int64_t VllmFixes::try_more_cards(int64_t cards_in_all) {
   return 0;
 }
 
-std::string VllmFixes::list() const {
-  if (found_.size() < 2) return join(found_, "");
-  return text("any one of {} or {}", join({found_.begin(), found_.end() - 1}, ", "), found_.back());
-}
+std::string VllmFixes::list() const { return any_one_of(found_); }
 
 }  // namespace willfit

@@ -25,7 +25,8 @@ class VllmFixes {
   void try_fewer_tokens();
   void try_fewer_sequences();
   void try_chunks();
-  void try_without_videos();
+  bool try_without_videos();
+  void try_without_images();
   void try_eager();
   void try_fp8_cache();
   // Returns how many of them that takes, or 0.

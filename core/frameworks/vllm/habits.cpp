@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/bytes.h"
+#include "engines/cache_layers.h"
+#include "frameworks/deployments.h"
 #include "frameworks/version_rule.h"
 
 namespace willfit {
@@ -27,6 +29,7 @@ struct VllmRelease {
   bool v1_takes_adapters = false;  // LoRA and bitsandbytes
   bool v1_takes_fp8_on_hopper = false;
   bool v1_takes_any_card = false;
+  bool v1_takes_hybrids = false;
   Vllm::Habits v1{
       .accounting = Accounting::whole_card,
       .runner = Runner::v1,
@@ -49,9 +52,17 @@ struct VllmRelease {
   bool falls_back_from_bfloat16 = false;  // and makes it of float32 where the card has it
   bool looks_after_nccl = false;
   bool sleep_needs_plain_segments = true;
+
+  bool caches_hybrid_prefixes = false;  // by default
+  Vllm::States states_with_prefixes = Vllm::States::two;
+  std::optional<DType> state_dtype;
+  bool skips_unused_towers = false;
+  int64_t video_tokens = 0;  // where the processor gives a video a budget of its own
 };
 
 using Rule = VersionRule<VllmRelease>;
+
+constexpr std::string_view mamba_types = "granitemoehybrid nemotron_h";
 
 // From each release's source. The sizes of graphs are from logs, which docs/vllm.md lists.
 constexpr std::array rules{
@@ -119,15 +130,39 @@ constexpr std::array rules{
     Rule{"vllm", {0, 29, 0}, [](VllmRelease& r) { r.prefers_v2 = r.v2_estimates_graphs = true; }},
     Rule{"vllm", {0, 33, 0}, [](VllmRelease& r) { r.v2_profiles_filter = true; }},
     Rule{"vllm", {0, 34, 0}, [](VllmRelease& r) { r.extensible_cache = true; }},
+
+    // Caches. The releases from 0.12 to 0.34 were read at intervals, and a row names the first that showed a change.
+    Rule{"vllm", {0, 10, 0}, [](VllmRelease& r) { r.v1.groups_window_layers = false; }, "llama4 llama4_text"},
+    Rule{"vllm", {0, 10, 2}, [](VllmRelease& r) { r.v1_takes_hybrids = true; }},
+    Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.most_latent_tokens = 65536; }},
+    Rule{"vllm", {0, 11, 0}, [](VllmRelease& r) { r.v1.graphs.largest = 1024; }, "gpt_oss"},
+    Rule{"vllm", {0, 14, 0}, [](VllmRelease& r) { r.v1.groups_window_layers = true; }},
+    Rule{"vllm", {0, 14, 0}, [](VllmRelease& r) { r.v1.close_groups = 1.25; }},
+    Rule{"vllm",
+         {0, 14, 0},
+         [](VllmRelease& r) { r.states_with_prefixes = Vllm::States::one_for_each_block; },
+         mamba_types},
+    Rule{"vllm", {0, 17, 0}, [](VllmRelease& r) { r.state_dtype = DType::float32; }, "qwen3_5 qwen3_5_moe"},
+    Rule{"vllm", {0, 19, 0}, [](VllmRelease& r) { r.v1.close_groups = 1.5; }},
+    Rule{"vllm", {0, 21, 0}, [](VllmRelease& r) { r.v1.wants_block_for_each_state = true; }},
+    Rule{"vllm", {0, 21, 0}, [](VllmRelease& r) { r.state_dtype = DType::float32; }, "nemotron_h"},
+    Rule{"vllm", {0, 28, 0}, [](VllmRelease& r) { r.caches_hybrid_prefixes = r.v1.counts_steps_under_way = true; }},
+    Rule{"vllm", {0, 32, 0}, [](VllmRelease& r) { r.states_with_prefixes = Vllm::States::two; }},
+
+    // Images.
+    Rule{"vllm", {0, 10, 2}, [](VllmRelease& r) { r.skips_unused_towers = true; }, "qwen2_vl qwen2_5_vl"},
+    Rule{"vllm",
+         {0, 11, 0},
+         [](VllmRelease& r) { r.video_tokens = 12288; },
+         "qwen3_vl qwen3_vl_moe qwen3_5 qwen3_5_moe"},
+    Rule{"vllm", {0, 17, 0}, [](VllmRelease& r) { r.skips_unused_towers = true; }},
 };
 
 // In GiB, from the logs in docs/vllm.md.
-constexpr Spread late_context{0.03, 0.12, 0.15};
 constexpr Spread left_by_graph_estimate{0.1, 0.12, 0.33};
 constexpr Spread other_libraries{0, 0, 0.1};
 constexpr Spread hopper_graph_workspace{0.2, 0.35, 0.5};
 constexpr Spread blackwell_graph_workspace{0, 0.2, 0.45};
-constexpr Spread hopper_collectives{1.3, 1.85, 2};
 
 constexpr int64_t long_context = 32768;
 
@@ -138,8 +173,9 @@ VllmRelease release_of(const Stack& stack, std::string_view model_type) {
 }
 
 // engine/arg_utils.py: _is_v1_supported_oracle.
-bool runs_v1(const VllmRelease& release, const Gpu& gpu, const VllmAsked& asked) {
+bool runs_v1(const VllmRelease& release, const Gpu& gpu, const Architecture& model, const VllmAsked& asked) {
   if (!release.has_v0 || asked.v1_engine) return !release.has_v0 || asked.v1_engine.value_or(false);
+  if (!release.v1_takes_hybrids && has_mixer(model, Mixer::Kind::recurrent)) return false;
   const bool takes_fp8 = release.v1_takes_fp8_on_hopper && gpu.compute_capability / 10 == 9;
   return release.prefers_v1 && (release.v1_takes_any_card || gpu.compute_capability >= 80) &&
          (release.v1_takes_adapters || (asked.lora_rank == 0 && !asked.bitsandbytes_4bit)) &&
@@ -179,6 +215,7 @@ void set_up_v1(Vllm& engine, const VllmRelease& release, const Gpu& gpu, const A
   engine.compiles = !asked.eager;
   engine.chunks_prompts = asked.chunks_prompts.value_or(true);
   set_batch_sizes(engine, release, gpu, asked.as_server);
+  if (asked.caches_prefixes.value_or(release.caches_hybrid_prefixes)) habits.states = release.states_with_prefixes;
   if (asked.flashinfer_sampler.value_or(release.flashinfer_sampler)) habits.filter = Filter::flashinfer;
   if (release.can_estimate_graphs) {
     habits.graphs.within_share = asked.estimates_graphs.value_or(habits.graphs.within_share);
@@ -212,22 +249,28 @@ DType auto_dtype(const VllmRelease& release, const Gpu& gpu, const Architecture&
 
 // qwen2_vl.py: a video has up to 14 frames of the largest image, as far as the context holds them. V0 profiles a
 // whole prompt's items at once.
-int64_t media_tokens(const Vllm& engine, const Architecture::Vision& vision, const VllmAsked& asked) {
+void set_up_media(Vllm& engine, const VllmRelease& release, const Architecture::Vision& vision,
+                  const VllmAsked& asked) {
   constexpr int64_t most_frames = 14;
-  const int64_t side = vision.patch * vision.merge;
-  const int64_t image = vision.tokens > 0 ? vision.tokens : std::max<int64_t>(asked.max_pixels / (side * side), 1);
-  const int64_t in_video =
-      asked.videos && vision.frames > 1
-          ? std::max<int64_t>(std::min(engine.max_model_len / image, most_frames / vision.frames), 1)
-          : 0;
-  if (engine.habits.runner == Runner::v0) return checked_product(image, asked.images + in_video);
-  return image * std::max(std::min<int64_t>(asked.images, 1), in_video);
+  constexpr int64_t usual_images = 999;
+  const int64_t image = largest_image_tokens(vision, asked.max_pixels);
+  const int64_t frames = std::max<int64_t>(std::min(engine.max_model_len / image, most_frames / vision.frames), 1);
+  int64_t video = release.video_tokens > 0 ? release.video_tokens : image * frames;
+  if (!asked.videos || vision.frames == 1) video = 0;
+  if (engine.habits.runner == Runner::v0) {
+    engine.media_tokens = checked_product(image, asked.images.value_or(1)) + video;
+  } else {
+    engine.media_tokens = std::max(asked.images == 0 ? 0 : image, video);
+    engine.media_items = std::max<int64_t>(asked.images.value_or(usual_images), 1);
+  }
+  engine.profiles_media = asked.profiles_media;
+  engine.loads_towers = engine.media_tokens > 0 || !release.skips_unused_towers;
 }
 
 // Before it looks at the card after NCCL, all of NCCL counts here. Later, only what its first collective adds.
 Spread collectives(const VllmRelease& release, const Gpu& gpu) {
   const bool has_nvlink = gpu.nccl.usual >= nvlink_nccl.usual;
-  if (release.looks_after_nccl && has_nvlink && gpu.compute_capability >= 90) return hopper_collectives;
+  if (release.looks_after_nccl && has_nvlink && gpu.compute_capability >= 90) return hopper_collectives_gib;
   return {gpu.nccl.low, gpu.nccl.usual, gpu.nccl.high};
 }
 
@@ -235,24 +278,26 @@ Spread collectives(const VllmRelease& release, const Gpu& gpu) {
 
 Vllm vllm_defaults(const Stack& stack, const Gpu& gpu, const Architecture& model, const VllmAsked& asked) {
   const VllmRelease release = release_of(stack, model.type);
-  Vllm engine{.dtype = auto_dtype(release, gpu, model),
-              .bitsandbytes_4bit = asked.bitsandbytes_4bit,
-              .fp8_cache = asked.fp8_cache,
-              .utilization = release.utilization,
-              .pool_bytes = asked.pool_bytes,
-              .max_model_len = asked.max_model_len.value_or(model.positions),
-              .graphs = !asked.eager,
-              .lora_rank = asked.lora_rank,
-              .card_capacity = gpu.capacity,
-              .card_in_use = gpu.in_use};
-  if (runs_v1(release, gpu, asked)) {
+  Vllm engine;
+  engine.dtype = auto_dtype(release, gpu, model);
+  engine.bitsandbytes_4bit = asked.bitsandbytes_4bit;
+  engine.fp8_cache = asked.fp8_cache;
+  engine.state_dtype = release.state_dtype;
+  engine.lora_rank = asked.lora_rank;
+  engine.utilization = release.utilization;
+  engine.pool_bytes = asked.pool_bytes;
+  engine.max_model_len = asked.max_model_len.value_or(model.positions);
+  engine.graphs = !asked.eager;
+  engine.card_capacity = gpu.capacity;
+  engine.card_in_use = gpu.in_use;
+  if (runs_v1(release, gpu, model, asked)) {
     set_up_v1(engine, release, gpu, model, asked);
   } else {
     set_up_v0(engine, release, model, asked);
   }
-  if (model.vision) engine.media_tokens = media_tokens(engine, *model.vision, asked);
+  if (model.vision) set_up_media(engine, release, *model.vision, asked);
   const bool estimates = release.can_estimate_graphs && engine.graphs && engine.habits.runner == Runner::v1;
-  engine.habits.late_context_gib = late_context;
+  engine.habits.late_context_gib = late_context_gib;
   engine.habits.libraries_gib = estimates ? left_by_graph_estimate : other_libraries;
   engine.habits.collectives_gib = collectives(release, gpu);
   return engine;

@@ -17,9 +17,11 @@ struct VllmAsked {
   bool bitsandbytes_4bit = false;
   bool fp8_cache = false;
   bool eager = false;
-  int64_t images = 1;  // in one prompt
+  std::optional<int64_t> images;  // in one prompt
   bool videos = true;
-  int64_t max_pixels = 12'845'056;  // as Qwen's processors ship
+  bool profiles_media = true;
+  std::optional<int64_t> max_pixels;  // by default the processor's own
+  std::optional<bool> caches_prefixes;
   std::optional<int64_t> pool_bytes;
   std::optional<bool> chunks_prompts;
   std::optional<bool> v1_engine;

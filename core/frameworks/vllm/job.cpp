@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "engines/vllm_cache.h"
+#include "frameworks/deployments.h"
 
 namespace willfit {
 
@@ -20,6 +20,10 @@ Vllm VllmJob::engine(const Reading& reading) const {
   options.block_tokens = block_tokens.value_or(options.block_tokens);
   options.tensor_parallel = tensor_parallel;
   options.pipeline_parallel = pipeline_parallel;
+  options.expert_replicas = expert_replicas;
+  options.keeps_experts_whole = expert_parallel && model.experts.count > 0;
+  options.draft = draft;
+  if (state_dtype) options.state_dtype = state_dtype;
   options.rotary_rows = rotary_rows;
   options.lora_slots = lora_slots;
   options.sleep_mode = sleep_mode;
@@ -42,7 +46,7 @@ Vllm VllmJob::engine(const Reading& reading) const {
 // Where the engine looks at the card before NCCL does, it counts NCCL among its own collectives.
 Gpu VllmJob::card_with_nccl(const Stack& stack) const {
   Gpu gpu = card;
-  if (tensor_parallel > 1 ? vllm_looks_after_nccl(stack) : pipeline_parallel > 1) {
+  if (tensor_parallel * expert_replicas > 1 ? vllm_looks_after_nccl(stack) : pipeline_parallel > 1) {
     gpu.context = {gpu.context.low + gpu.nccl.low, gpu.context.usual + gpu.nccl.usual,
                    gpu.context.high + gpu.nccl.high};
   }
@@ -50,10 +54,8 @@ Gpu VllmJob::card_with_nccl(const Stack& stack) const {
 }
 
 std::string VllmJob::spell(const Named& setting, const std::string& value) const {
-  std::string name = setting.name;
-  if (!is_command_line) return text("{}={}", name, value.empty() ? "True" : value);
-  std::ranges::replace(name, '_', '-');
-  return text("{}{}{}{}", name.size() > 2 ? "--" : "-", name, value.empty() ? "" : " ", value);
+  const std::string spelt = spell_setting(setting, value, is_command_line);
+  return is_command_line && setting.name.size() <= 2 ? spelt.substr(1) : spelt;  // -tp
 }
 
 }  // namespace willfit

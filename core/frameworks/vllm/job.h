@@ -25,6 +25,7 @@ struct VllmJob {
 
   VllmAsked asked;
   std::optional<DType> dtype;
+  std::optional<DType> state_dtype;
   std::optional<double> utilization;
   std::optional<int64_t> batched_tokens;
   std::optional<int64_t> sequences;
@@ -34,6 +35,9 @@ struct VllmJob {
   std::optional<bool> groups_window_layers;
   int64_t tensor_parallel = 1;
   int64_t pipeline_parallel = 1;
+  int64_t expert_replicas = 1;
+  bool expert_parallel = false;
+  Draft draft;
   int64_t lora_slots = 1;
   int64_t offloaded_bytes = 0;
   bool sleep_mode = false;
@@ -59,10 +63,5 @@ struct VllmJob {
   // "--max-model-len 4096" or "max_model_len=4096".
   std::string spell(const Named& setting, const std::string& value) const;
 };
-
-// Whether tensor parallelism can spread the model over this many cards.
-inline bool splits_evenly(const Architecture& model, int64_t cards) {
-  return model.heads % cards == 0 && (model.key_heads % cards == 0 || cards % model.key_heads == 0);
-}
 
 }  // namespace willfit

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "frameworks/deployments.h"
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/version_rule.h"
 #include "frameworks/vllm/settings.h"
@@ -102,19 +102,10 @@ void read_length(Reader& reader, VllmJob& job, const ModelConfig& config, const 
   }
 }
 
-void read_quantization(Settings& settings, VllmJob& job, const ModelConfig& config) {
-  std::string method = settings.word("quantization").value_or("");
-  std::string where = settings.named("quantization").where;
-  if (settings.word("load_format") == "bitsandbytes") method = "bitsandbytes";
-  if (config.has("quantization_config")) {
-    method = config.section("quantization_config").word("quant_method", "an unnamed method");
-    where = config.where("quantization_config");
-  }
-  job.asked.bitsandbytes_4bit = method == "bitsandbytes";
-  if (!method.empty() && !job.asked.bitsandbytes_4bit) {
-    throw NotModelled(text("vLLM with weights quantised by {} is not modelled yet. Only bitsandbytes is", method),
-                      where);
-  }
+// models/config.py: some checkpoints name the dtype of their recurrent state.
+void read_state_dtype(VllmJob& job, const ModelConfig& config) {
+  const std::string dtype = config.word("mamba_ssm_dtype", config.word("mamba_ssm_cache_dtype", ""));
+  if (!job.state_dtype && !dtype.empty()) job.state_dtype = dtype == "float32" ? DType::float32 : DType::float16;
 }
 
 }  // namespace
@@ -129,11 +120,15 @@ void read_vllm_model(Reader& reader, VllmJob& job) {
   }
   const FoundModel found = find_model(name, option.empty() ? settings.named("model").where : "--model", reader.sources);
   const ModelConfig config(found.config.content, found.config.name);
-  if (found.config.content.get<Value::Map>()) read_quantization(settings, job, config);
   reader.read_model("model", "hf_overrides");
+  job.asked.bitsandbytes_4bit = read_engine_quantization(reader);
+  job.asked.fp8_cache = read_fp8_cache(reader);
+  read_vllm_speculation(reader, job);
   ModelHabits habits;
   apply_rules<ModelHabits>(model_rules, reader.out.stack, "", habits);
-  read_length(reader, job, config.has("text_config") ? config.section("text_config") : config, habits);
+  const ModelConfig language = config.has("text_config") ? config.section("text_config") : config;
+  read_length(reader, job, language, habits);
+  read_state_dtype(job, language);
   if (job.asked.bitsandbytes_4bit && !habits.has_bitsandbytes) {
     reader.assume(text("vllm {} has no bitsandbytes of its own, so a plugin brings it.", reader.version("vllm").str()));
   }

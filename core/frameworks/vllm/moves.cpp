@@ -2,8 +2,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "frameworks/moves.h"
-#include "frameworks/vllm/job.h"
+#include "frameworks/engine_moves.h"
 
 namespace willfit {
 namespace {
@@ -26,75 +25,39 @@ void offer_shares(Offer& offer) {
   offer.choose("another share", shares);
 }
 
-void offer_cards(Offer& offer) {
-  const Request& request = offer.reader.request;
-  const std::string name = offer.name("tensor_parallel_size");
-  const int64_t now = offer.settings.count(name, 1, INT32_MAX).value_or(1);
-  const int64_t cards = std::ssize(resolve_hardware(request, offer.reader.sources).gpus);
-  std::vector<Move> degrees;
-  for (int64_t degree = 1; degree <= cards; ++degree) {
-    if (degree == now || !splits_evenly(offer.job.architecture, degree)) continue;
-    auto& list = degree > now ? degrees : offer.moves.repairs;
-    list.insert(degree > now ? list.end() : list.begin(), move_to(name, degree));
-  }
-  offer.choose("more cards", degrees);
-}
-
 void offer_steps(Offer& offer) {
-  const auto lower = [&](std::string_view key, std::initializer_list<int> sizes, const std::string& note) {
-    const std::string name = offer.name(key);
-    std::vector<Move> ladder;
-    for (const int size : sizes) {
-      if (size < offer.settings.number(name).value_or(INT32_MAX)) ladder.push_back(slowing(move_to(name, size), note));
-    }
-    offer.save(text("a lower {}", name), ladder);
-  };
   if (!offer.has("vllm", {0, 8}) || offer.settings.has("enable_chunked_prefill")) {
     offer.save(move_to(offer.name("enable_chunked_prefill"), true));
   }
-  lower("max_num_seqs", {128, 64, 32, 16}, "Further requests wait in the queue.");
-  lower("max_num_batched_tokens", {4096, 2048, 1024, 512}, "A long prompt then takes more steps.");
-  if (const std::string eager = offer.name("enforce_eager"); offer.settings.is_on(eager)) {
-    offer.spend({"CUDA graphs", {{eager, {}}}});
-  } else {
-    offer.save(slowing(move_to(eager, true), "Without CUDA graphs, decoding is slower."));
-  }
-}
-
-void offer_context(Offer& offer) {
-  const std::string name = offer.name("max_model_len");
-  const int64_t positions = offer.job.architecture.positions;
-  const auto written = static_cast<int64_t>(parse_number(offer.settings.spelling(name)).value_or(0));
-  const int64_t now = written > 0 ? written : positions;
-  std::vector<Move> ladder;
-  for (const int64_t length : lengths_below(now, 1024)) {
-    ladder.push_back(giving_up(move_to(name, length), Sacrifice::data,
-                               text("context: {} tokens, from {}", with_commas(length), with_commas(now))));
-  }
-  offer.save("a shorter context", ladder);
-  offer.vary(length_of(name, now, positions));
-  offer.moves.repairs.push_back(giving_up(move_to(name, positions), Sacrifice::data, "context past the model's own"));
+  offer_lower(offer, "max_num_seqs", {128, 64, 32, 16}, "Further requests wait in the queue.");
+  offer_lower(offer, "max_num_batched_tokens", {4096, 2048, 1024, 512}, "A long prompt then takes more steps.");
+  offer_no_graphs(offer, "enforce_eager");
 }
 
 }  // namespace
 
 void offer_vllm(Offer& offer) {
   offer.moves.flags = {.has_dashes = true, .has_switches = true};
-  offer_cards(offer);
+  offer_tensor_ranks(offer, "tensor_parallel_size");
   offer_shares(offer);
   offer_steps(offer);
-  const std::string cache = offer.name("kv_cache_dtype");
-  if (!offer.settings.spelling(cache).starts_with("fp8") && offer.reader.out.gpu.compute_capability >= 80) {
-    offer.save(giving_up(move_to(cache, "fp8"), Sacrifice::precision, "precision: the cache has 8 bits"));
-  }
-  if (const std::string name = offer.name("quantization"); !offer.settings.is_on(name)) {
-    offer.save(noting(giving_up(move_to(name, "bitsandbytes"), Sacrifice::parameters, "precision: weights have 4 bits"),
-                      "It needs the package bitsandbytes. An AWQ or GPTQ upload of the model is faster."));
+  offer_fp8_cache(offer, "fp8");
+  if (const std::string name = offer.name("quantization");
+      !offer.settings.is_on(name) && !offer.job.architecture.packing) {
+    std::vector<Move> ladder = fp8_weights(offer);
+    ladder.push_back(
+        noting(giving_up(move_to(name, "bitsandbytes"), Sacrifice::parameters, "precision: weights have 4 bits"),
+               "It needs the package bitsandbytes. An AWQ or GPTQ upload of the model is faster."));
+    offer.save("narrower weights", ladder);
   }
   if (offer.job.architecture.vision) {
-    offer.save(giving_up(move_to(offer.name("limit_mm_per_prompt.video"), 0), Sacrifice::data, "videos"));
+    const Move no_videos = giving_up(move_to(offer.name("limit_mm_per_prompt.video"), 0), Sacrifice::data, "videos");
+    Move only_text =
+        giving_up(move_to(offer.name("limit_mm_per_prompt.image"), 0), Sacrifice::data, "images and videos");
+    only_text.changes.push_back(no_videos.changes.front());
+    offer.save("fewer kinds of input", {no_videos, only_text});
   }
-  offer_context(offer);
+  offer_shorter_context(offer, "max_model_len");
   const std::string requests = offer.name("max_num_seqs");
   offer.vary(count_of(requests, offer.settings.count(requests, 1, INT32_MAX).value_or(256), "request", 2048));
   const std::string tokens = offer.name("max_num_batched_tokens");

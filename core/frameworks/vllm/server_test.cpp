@@ -231,7 +231,7 @@ TEST(VllmReader, RefusesWhatItCannotReadOrModel) {
        {"--gpu-memory-utilization 90", "--max-model-len long", "--dtype int8", "-tp 0", "--cpu-offload-gb -1"}) {
     EXPECT_THROW(serve(flags), BadInput) << flags;
   }
-  for (const char* flags : {"--quantization awq", "--kv-cache-dtype nvfp4", "--speculative-model small"}) {
+  for (const char* flags : {"--quantization torchao", "--kv-cache-dtype nvfp4", "--speculative-config.method medusa"}) {
     EXPECT_THROW(serve(flags), NotModelled) << flags;
   }
   EXPECT_THROW(read("vllm serve"), BadInput);

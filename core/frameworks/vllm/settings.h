@@ -18,7 +18,7 @@ void read_vllm_arguments(Reader& reader, VllmJob& job);
 // Findings for the settings at which vLLM stops with an error.
 void check_vllm_settings(Reader& reader, const VllmJob& job);
 
-// A count that may be written as 32k for 32,000 or as 32K for 32,768.
-std::optional<int64_t> read_readable_count(Settings& settings, std::string_view key, int64_t most);
+// `speculative_config`, once the model is read.
+void read_vllm_speculation(Reader& reader, VllmJob& job);
 
 }  // namespace willfit

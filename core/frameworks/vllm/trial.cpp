@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "frameworks/deployments.h"
+
 namespace willfit {
 namespace {
-
-constexpr int64_t context_step = 128;
 
 int64_t usable(const Gpu& gpu) { return std::max<int64_t>(gpu.capacity - gpu.in_use, 0); }
 
@@ -37,18 +37,22 @@ VllmRun VllmTrial::run(const VllmJob& job, Odds odds, Device& device, Trace* tra
   engine.step(options.step_tokens(), options.step_sequences(), job.sampling);
 
   const VllmEngine::Accounts& accounts = engine.accounts();
-  return {.outcome = {.peaks = process.watched().peaks(),
-                      .device_peak = device.peak(),
-                      .host = process.host.peaks(),
-                      .failure = device.failure(),
-                      .engine = EngineFigures{.kv_tokens = engine.kv_tokens()}},
-          .accounts = accounts,
-          .pool = engine.pool_bytes(),
-          .one_request = engine.cache().bytes_for(options.max_model_len),
-          .context = cuda.context_bytes,
-          .least_capacity = engine.least_capacity() + divided(slack(accounts, odds.luck), options.utilization),
-          .holds_one_request = engine.holds_one_sequence(),
-          .found_share_free = !wants_share_free || accounts.free_at_start >= accounts.share};
+  const int64_t length = std::min(job.sampling.longest_prompt.value_or(options.max_model_len), options.max_model_len);
+  const auto held = [&](int64_t tokens) { return engine.requests_held(tokens); };
+  return {
+      .outcome = {.peaks = process.watched().peaks(),
+                  .device_peak = device.peak(),
+                  .host = process.host.peaks(),
+                  .failure = device.failure(),
+                  .engine = EngineFigures{.kv_tokens = engine.kv_tokens(), .requests = count_requests(length, held)}},
+      .accounts = accounts,
+      .pool = engine.pool_bytes(),
+      .one_request = engine.cache().bytes_for(options.max_model_len),
+      .least_pool = engine.least_pool_bytes(),
+      .context = cuda.context_bytes,
+      .least_capacity = engine.least_capacity() + divided(slack(accounts, odds.luck), options.utilization),
+      .holds_one_request = engine.has_enough_blocks(),
+      .found_share_free = !wants_share_free || accounts.free_at_start >= accounts.share};
 }
 
 VllmRun VllmTrial::run(const VllmJob& job, Trace* trace) const {
@@ -90,7 +94,7 @@ int64_t VllmTrial::least_capacity(const VllmJob& job, Odds odds) const {
   const bool leaves_room = options.habits.accounting == Vllm::Accounting::after_capture;
   int64_t serving = leaves_room ? 0 : std::min(with_room_beside_share(beside), card.capacity);
   if (used > card.capacity) serving = used;
-  return std::max({at_start, serving, without_pool + on_card.one_request, on_card.least_capacity});
+  return std::max({at_start, serving, without_pool + on_card.least_pool, on_card.least_capacity});
 }
 
 Need VllmTrial::need(const VllmJob& job) const {
@@ -106,19 +110,11 @@ bool VllmTrial::fits(const VllmJob& job) const {
 }
 
 int64_t VllmTrial::longest_context(const VllmJob& job, const std::function<bool(const VllmJob&)>& passes) const {
-  const auto will_do = [&](int64_t steps) {
+  return longest_that_passes(job.engine(reading_).max_model_len, [&](int64_t tokens) {
     VllmJob shorter = job;
-    shorter.asked.max_model_len = steps * context_step;
+    shorter.asked.max_model_len = tokens;
     return passes(shorter);
-  };
-  int64_t bad = ceil_div(job.engine(reading_).max_model_len, context_step);
-  int64_t good = 1;
-  if (bad == 1 || !will_do(good)) return 0;
-  while (bad - good > 1) {
-    const int64_t middle = good + ((bad - good) / 2);
-    (will_do(middle) ? good : bad) = middle;
-  }
-  return good * context_step;
+  });
 }
 
 }  // namespace willfit

@@ -15,8 +15,9 @@ struct VllmRun {
   VllmEngine::Accounts accounts;
   int64_t pool = 0;
   int64_t one_request = 0;  // of the cache, at full length
+  int64_t least_pool = 0;   // more than that, where a hybrid wants a state for every sequence
   int64_t context = 0;
-  int64_t least_capacity = 0;  // whose share holds that request
+  int64_t least_capacity = 0;  // whose share holds that pool
   bool holds_one_request = false;
   bool found_share_free = false;
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/deployments.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/version_rule.h"
@@ -23,11 +24,12 @@ constexpr std::string_view harmless =
     "O1 O2 O3 allow_* allowed_* api_* async_scheduling chat_template* default_chat_template_kwargs "
     "disable_log_* disable_uvicorn_* disable_fastapi_docs disable_frontend_multiprocessing "
     "distributed_executor_backend "
-    "download_dir enable_auto_tool_choice enable_log_* enable_prefix_caching enable_prompt_tokens_details "
+    "download_dir enable_auto_tool_choice enable_log_* enable_prompt_tokens_details "
     "enable_reasoning enable_request_id_headers generation_config guided_decoding_backend headless hf_token host "
     "input_file lora_modules mm_processor_kwargs.min_pixels master_* max_log_len node_rank output_file "
     "override_generation_config* port "
-    "reasoning_parser response_role revision root_path sampling_params.* scheduling_policy served_model_name ssl_* "
+    "reasoning_parser response_role revision root_path sampling_params.* speculative_config.prompt_lookup_* "
+    "scheduling_policy served_model_name ssl_* "
     "structured_outputs_config* tokenizer* tool_* use_tqdm* uvicorn_* worker_use_ray";
 
 // TRL's script builds an LLM of its own, until it hands over to `vllm serve`.
@@ -90,31 +92,16 @@ VllmJob::Names names_in(const Settings& settings) {
           .utilization = settings.named("gpu_memory_utilization")};
 }
 
-// vLLM starts a worker on each card that it needs. Replicas are alike, and the fullest card stands for all.
-void place_workers(Reader& reader, VllmJob& job) {
+// Replicas are alike, and the fullest card stands for all. Those of a mixture share its experts.
+void place_vllm_workers(Reader& reader, VllmJob& job) {
   Reading& out = reader.out;
   Settings& settings = reader.settings;
-  const int64_t replicas = settings.count("data_parallel_size", 1, 1 << 16).value_or(1);
-  if (replicas > 1 && reader.job.architecture.experts.count > 0) {
-    throw NotModelled("data parallelism spreads a mixture's experts, which is not modelled yet",
-                      settings.named("data_parallel_size").where);
-  }
-  const int64_t nodes = reader.request.nodes.value_or(settings.count("nnodes", 1, 1 << 16).value_or(1));
-  const int64_t cards = std::ssize(out.cards) * nodes;
-  const int64_t workers = job.tensor_parallel * job.pipeline_parallel * replicas;
-  if (workers > cards) {
-    reader.report({.code = "too-many-ranks",
-                   .severity = Severity::error,
-                   .settings = {settings.named("tensor_parallel_size pipeline_parallel_size data_parallel_size")},
-                   .message = text("vLLM starts {} workers, and there {}.", workers,
-                                   cards == 1 ? "is 1 card" : text("are {} cards", cards)),
-                   .fix = "Lower the parallel sizes, or name all the cards with --gpus and --nodes."});
-  }
-  const int64_t on_node = std::min(workers, std::ssize(out.cards));
-  reader.job.parallelism = {.ranks = workers, .ranks_on_node = on_node};
-  job.cards = cards / replicas;
-  out.cards.resize(on_node);
-  job.card = std::ranges::min(out.cards, {}, [](const Gpu& gpu) { return gpu.capacity - gpu.in_use; });
+  const int64_t replicas = settings.count("data_parallel_size", 1, most_engine_ranks).value_or(1);
+  if (reader.job.architecture.experts.count > 0) job.expert_replicas = replicas;
+  const int64_t nodes = reader.request.nodes.value_or(settings.count("nnodes", 1, most_engine_ranks).value_or(1));
+  job.cards = std::ssize(out.cards) * nodes / replicas;
+  job.card = place_workers(reader, "vLLM", job.tensor_parallel * job.pipeline_parallel * replicas, nodes,
+                           settings.named("tensor_parallel_size pipeline_parallel_size data_parallel_size"));
   out.gpu = job.card_with_nccl(out.stack);
   out.nccl_bytes = from_gib(out.gpu.context.usual) - from_gib(job.card.context.usual);
 }
@@ -126,7 +113,7 @@ void state_assumptions(Reader& reader, const VllmJob& job) {
   }
   if (job.pipeline_parallel > 1) reader.assume("The last pipeline stage, which samples, is the fullest.");
   if (const int64_t tokens = job.engine(reader.out).media_tokens;
-      tokens > 0 && model.vision && model.vision->tokens == 0) {
+      tokens > 0 && job.asked.profiles_media && model.vision && model.vision->tokens == 0) {
     reader.assume(
         text("vLLM profiles the largest input that it takes, {} tokens of images or video. "
              "limit_mm_per_prompt and mm_processor_kwargs' max_pixels lower that.",
@@ -142,7 +129,7 @@ void read(Reader& reader, const Command& command) {
   read_entry(reader, command, job);
   read_vllm_model(reader, job);
   reader.stop_if_missing();
-  place_workers(reader, job);
+  place_vllm_workers(reader, job);
   read_cuda_setup(reader, trainer_habits(reader.out.stack, reader.job.architecture.type));
   check_vllm_settings(reader, job);
   state_assumptions(reader, job);

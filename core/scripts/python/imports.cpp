@@ -12,7 +12,8 @@ constexpr size_t most_modules = 64;
 
 // In a checkout of one of these, its own source would stand in for what is known about it.
 constexpr std::string_view libraries =
-    "accelerate argparse dataclasses datasets exllamav2 json llama_cpp math megatron nemo nemo_run os peft sys torch "
+    "accelerate argparse dataclasses datasets exllamav2 json llama_cpp math megatron nemo nemo_run os peft sglang sys "
+    "torch "
     "transformers trl unsloth unsloth_zoo vllm yaml";
 
 }  // namespace
