@@ -15,6 +15,7 @@ from validation import (
     llama_cpp,
     loaders,
     log_speed,
+    methods,
     notebooks,
     record,
     round_trip,
@@ -23,6 +24,7 @@ from validation import (
     snapshots,
     speed,
     stacks,
+    stored,
     usual_jobs,
     zero,
 )
@@ -71,6 +73,10 @@ def run_types(options: argparse.Namespace) -> bool:
         for kind in options.jobs
     }
     return usual_jobs.run(jobs, stack_of(options), options.workers, options.tensors)
+
+
+def run_methods(options: argparse.Namespace) -> bool:
+    return usual_jobs.run(methods.jobs(), stack_of(options), 1, options.tensors)
 
 
 def run_trace(options: argparse.Namespace) -> bool:
@@ -124,6 +130,9 @@ def make_parser() -> argparse.ArgumentParser:
     command("self-check", lambda options: self_check.run(stack_of(options)), "check the tracer against real CPU runs")
     command("speed", lambda options: speed.run(stack_of(options)), "time a simulation and a check, as ratios")
     command("zero", lambda options: zero.run(stack_of(options)), "compare with real DeepSpeed on two CPU ranks")
+    command("stored", lambda options: stored.run(stack_of(options)), "weigh real checkpoints and optimizers' state")
+    sub = command("methods", run_methods, "compare DoRA and partly frozen models")
+    sub.add_argument("--tensors", nargs="?", const="", metavar="PHASE", help="lists those of each job that differs")
     sub = command("llama-cpp", lambda options: llama_cpp.run(options.build), "compare with real llama.cpp", False)
     sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")
     sub = command("loaders", run_loaders, "compare with Megatron's real data sets under real workers")

@@ -182,6 +182,8 @@ std::vector<std::string> paths_through(const Reading& reading) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }
   if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
+  if (job.loading.packed) paths.emplace_back(job.loading.keeps_packed() ? "packed checkpoint" : "unpacked checkpoint");
+  if (job.lora && job.lora->decomposes) paths.emplace_back("DoRA");
   if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
   if (job.metrics.accuracy && job.loss.kind == Loss::Kind::whole_logits) paths.emplace_back("token metrics");
   if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80) {

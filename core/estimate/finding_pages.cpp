@@ -172,6 +172,13 @@ constexpr auto reader_pages = std::to_array<FindingPage>({
          "A degree of parallelism does not divide the heads, widths, layers, experts, tokens or batch that it splits.",
      .why = "Every rank gets an equal share, so Megatron-Core checks this as it starts.",
      .fix = "Change the degree, or the size that the message names."},
+    {.code = "unpacked-checkpoint",
+     .severities = "warning, note",
+     .what = "transformers turns a quantised checkpoint's weights into 16 bits.",
+     .why = "FP8 and MXFP4 stay packed only where their kernels can run, and compressed-tensors unpacks its weights at "
+            "the first forward pass. The model then needs as much as one that was never quantised.",
+     .fix =
+         "Use a card and packages that run the format, an engine such as vLLM, or bitsandbytes on the 16-bit model."},
     {.code = "unsloth-kernels-off",
      .severities = "note",
      .what = "Unsloth leaves its LoRA kernels out.",

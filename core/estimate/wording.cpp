@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "loops/forward.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -15,7 +16,9 @@ std::string rounded(int64_t parameters) {
   return count < 1e9 ? text("{:.1f}M", count / 1e6) : text("{:.2f}B", count / 1e9);
 }
 
-std::string describe_weights(const Loading& loading) {
+std::string describe_weights(const Job& job) {
+  const Loading& loading = job.loading;
+  if (loading.keeps_packed()) return job.architecture.packing->description();
   return loading.quantization ? text("{}-bit", loading.quantization->bits) : std::string(name_of(loading.dtype));
 }
 
@@ -101,14 +104,16 @@ std::string describe_job(const Reading& reading) {
   if (job.megatron) return describe_megatron(job);
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
   if (job.generation) {
-    return text("generation with {} weights, {}, {}", describe_weights(job.loading),
+    return text("generation with {} weights{}, {}, {}", describe_weights(job), job.lora ? " and an adapter" : "",
                 describe_batch(rows_in(job, Phase::decode)), attention[static_cast<size_t>(job.code.attention)]) +
            describe_parallelism(job.parallelism);
   }
-  if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job.loading));
+  if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job));
   return std::string(describe_method(job)) +
-         join({text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
-                    describe_weights(job.loading)),
+         join({text("{} {} weights",
+                    job.lora ? text("{} of rank {} on", job.lora->decomposes ? "DoRA" : "LoRA", job.lora->rank)
+                             : (job.trained_paths ? "partial training of" : "full training of"),
+                    describe_weights(job)),
                describe_batch(rows_in(job, Phase::forward)),
                job.mixed_dtype() ? text("{}{}", name_of(*job.mixed_dtype()), job.autocast ? " autocast" : "")
                                  : "no autocast",
@@ -138,9 +143,9 @@ std::string describe_part(const Estimate& estimate, Part part) {
       const bool widened =
           job.loading.upcast == Upcast::all_unquantized && (!narrows || estimate.outcome.peaks.phase == Phase::load);
       const std::string rest =
-          job.loading.quantization ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
-      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters),
-                  describe_weights(job.loading), rest, has_twin ? ", and a reference" : "");
+          job.loading.is_quantized() ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
+      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters), describe_weights(job),
+                  rest, has_twin ? ", and a reference" : "");
     }
     case Part::weight_copies: return std::string(describe_copies(job));
     case Part::gradients: return text("of {} trained parameters", trained);

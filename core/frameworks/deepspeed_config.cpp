@@ -85,7 +85,7 @@ void read_optimizer(Reader& reader, Zero& zero) {
   }
   zero.reference_has_optimizer = type && zero.stage == 3;
   OptimizerKind& kind = reader.job.optimizer.kind;
-  if (zero.offloads_optimizer && uses_bitsandbytes(kind)) {
+  if (zero.offloads_optimizer && (uses_bitsandbytes(kind) || kind >= OptimizerKind::torchao_8bit)) {
     reader.report({.code = "offload-replaces-optimizer",
                    .severity = Severity::warning,
                    .settings = {reader.out.names.optimizer,

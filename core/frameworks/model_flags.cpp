@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/trainer/trainer.h"
+#include "models/config.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -28,14 +30,8 @@ void read_quantization(Reader& reader, const TrainerHabits& habits) {
   loading.quantization = habits.quantization;
   loading.quantization->bits = four ? 4 : 8;
   loading.quantization->double_quantization = twice;
+  loading.quantization->skipped = settings.words("llm_int8_skip_modules");
   loading.place = Loading::Place::card;
-}
-
-std::optional<DType> dtype_named(std::string_view name) {
-  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
-    if (name == name_of(dtype)) return dtype;
-  }
-  return std::nullopt;
 }
 
 void read_dtype(Reader& reader, const TrainerHabits& habits) {
@@ -45,17 +41,23 @@ void read_dtype(Reader& reader, const TrainerHabits& habits) {
   reader.out.names.dtype = setting.where.empty() ? Named{std::string(habits.dtype_key), {}} : setting;
   const std::string_view choices = "auto bfloat16 float16 float32";
   const auto given = reader.settings.choice(setting.name, choices);
-  const std::string name = given.value_or(std::string(loading.quantization ? habits.quantized_dtype : habits.dtype));
-  loading.dtype = dtype_named(name).value_or(reader.job.architecture.checkpoint_dtype);
+  const auto& packing = reader.job.architecture.packing;
+  // Before transformers 5 each quantiser has a default of its own.
+  const bool is_quantized = loading.quantization || (packing && packing->method != "fp8");
+  const bool is_bfloat16 =
+      !given && packing && has_word("mxfp4 fbgemm_fp8", packing->method) && habits.quantized_dtype == "float16";
+  const std::string name =
+      is_bfloat16 ? "bfloat16" : given.value_or(std::string(is_quantized ? habits.quantized_dtype : habits.dtype));
+  loading.dtype = floating_dtype(name).value_or(reader.job.architecture.checkpoint_dtype);
 
   // TRL computes in the dtype that was asked for. With none, bitsandbytes' own default is fp32.
   const auto compute = reader.settings.choice("bnb_4bit_compute_dtype", choices);
   if (loading.quantization && (given || compute)) {
-    loading.quantization->compute_dtype = dtype_named(compute.value_or(name)).value_or(loading.dtype);
+    loading.quantization->compute_dtype = floating_dtype(compute.value_or(name)).value_or(loading.dtype);
   }
   const auto storage = reader.settings.word("bnb_4bit_quant_storage");
   if (loading.quantization && (storage || (given && habits.packs_as_dtype))) {
-    loading.quantization->storage = storage ? dtype_named(*storage).value_or(DType::uint8) : loading.dtype;
+    loading.quantization->storage = storage ? floating_dtype(*storage).value_or(DType::uint8) : loading.dtype;
   }
 }
 
@@ -66,7 +68,17 @@ void read_lora(Reader& reader, const TrainerHabits& habits) {
   names.lora_dropout = settings.named("lora_dropout");
   names.lora_targets = settings.named("lora_target_modules");
   const Named rank = settings.named("lora_r lora_rank");
-  Lora lora = habits.lora;
+  // Only PEFT's own loaders make a saved adapter fp32.
+  TrainerHabits loaded = habits;
+  const bool widens =
+      settings.flag("autocast_adapter_dtype").value_or(reader.loading != ModelLoading::by_flags || reader.job.trains);
+  loaded.lora.adapters_in_float = habits.lora.adapters_in_float && widens;
+  const bool has_own = settings.peek("adapter_name_or_path") == nullptr && settings.is_on(names.lora.name);
+  if (!has_own && read_saved_adapter(reader, loaded, "adapter_name_or_path")) {
+    for (const char* key : {"use_peft", "lora_r", "lora_target_modules"}) settings.skip(key);
+    return;
+  }
+  Lora lora = loaded.lora;
   lora.rank = settings.count(rank.name, 1, 1 << 16).value_or(16);
   lora.dropout = settings.number("lora_dropout").value_or(0.05) > 0;
   const std::vector<std::string> targets = settings.words("lora_target_modules");
@@ -82,7 +94,7 @@ void read_lora(Reader& reader, const TrainerHabits& habits) {
     return;
   }
 
-  reader.refuse_methods("use_dora");
+  lora.decomposes = settings.flag("use_dora").value_or(false);
   set_lora_targets(reader, habits, targets, lora);
   reader.job.lora = lora;
 }
@@ -139,8 +151,10 @@ void read_model_flags(Reader& reader, const TrainerHabits& habits) {
   reader.job.code = habits.code;
   read_quantization(reader, habits);
   read_dtype(reader, habits);
+  read_checkpoint(reader, habits);
   read_attention(reader, habits);
   read_lora(reader, habits);
+  if (reader.job.trains) read_requires_grad(reader);
   if (is_scripts && reader.settings.flag("prepare_model_for_kbit_training").value_or(false)) {
     reader.job.loading.upcast = Upcast::all_unquantized;
     reader.job.loading.empties_cache_after_upcast = habits.upcast_empties_cache;

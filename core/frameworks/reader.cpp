@@ -92,6 +92,8 @@ void Reader::read_model(std::string_view keys, std::string_view overrides) {
     throw BadInput("a model's config must be a JSON object", found.config.name);
   }
   out.model = found.name;
+  adapter = found.adapter;
+  if (adapter) assume(text("The model is {}, which {} names as its base.", found.name, adapter->name));
   Value::Map config = *found.config.content.get<Value::Map>();
   for (const Settings::Setting& change :
        overrides.empty() ? std::vector<Settings::Setting>() : settings.below(overrides)) {

@@ -70,6 +70,7 @@ class Reader {
   bool model_has_own_code = false;
   std::optional<Version> raised_release_from;  // of transformers, which was too old for the model
   ModelLoading loading = ModelLoading::by_flags;
+  std::optional<Document> adapter;  // where the model's name was that of an adapter
 
  private:
   std::vector<std::string> missing_;

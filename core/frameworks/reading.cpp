@@ -104,6 +104,7 @@ Reading read_job(const Request& request, Sources& sources, const AfterReading& t
   }
   reader.stop_if_missing();
   if (!reading.server) check_model_release(reader);
+  check_packed_job(reader);
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);

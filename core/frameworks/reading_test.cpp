@@ -99,7 +99,7 @@ TEST(Reading, OneMessageAsksForAllThatIsMissing) {
 TEST(Reading, NeverAnswersForAnotherKindOfJob) {
   for (const char* program :
        {"trl rloo", "python train_ppo.py", "axolotl train --rl grpo", "llamafactory-cli train --stage ppo",
-        "mpirun python x.py", "trl sft --optim galore_adamw", "trl sft --use_peft --use_dora", "make train"}) {
+        "mpirun python x.py", "trl sft --optim galore_adamw", "make train"}) {
     EXPECT_THROW(testing::read(text("{} --model_name_or_path 8b --max_length 8", program)), NotModelled) << program;
   }
   EXPECT_THROW(testing::read("python x.py --model_name_or_path 8b", "", "2xT4"), NotModelled);

@@ -54,10 +54,7 @@ Move to_zero(const Offer& offer, ZeroLayout to) {
 }
 
 // Offload puts DeepSpeed's own Adam in the optimizer's place.
-bool may_offload_optimizer(const Job& job) {
-  const OptimizerKind kind = job.optimizer.kind;
-  return kind != OptimizerKind::sgd && kind != OptimizerKind::adafactor && !uses_bitsandbytes(kind);
-}
+bool may_offload_optimizer(const Job& job) { return is_plain_adam(job.optimizer.kind); }
 
 std::vector<Move> zero_layouts(const Offer& offer) {
   const Job& job = offer.job;

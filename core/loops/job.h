@@ -11,6 +11,7 @@
 #include "methods/lora.h"
 #include "methods/losses.h"
 #include "methods/optimizer.h"
+#include "methods/packed_layers.h"
 #include "methods/precision.h"
 #include "methods/quantization.h"
 #include "methods/token_metrics.h"
@@ -47,7 +48,8 @@ struct Loading {
   bool from_checkpoint = true;
   bool maps_checkpoint = false;  // on the host, unless the weights are cast
   std::optional<WarmUp> warm_up;
-  std::optional<Quantization> quantization;
+  std::optional<Quantization> quantization;  // by bitsandbytes
+  std::optional<PackedLoading> packed;       // by another tool, in the checkpoint
   Upcast upcast = Upcast::none;
   bool empties_cache_after_upcast = false;
   bool widens_embeddings_and_norms = false;  // first of all, as Axolotl does
@@ -57,6 +59,9 @@ struct Loading {
   std::optional<DType> trained_dtype;
   bool empties_cache_at_end = false;
   double share_maybe_unpacked = 0;  // of the quantised weights, where the checkpoint was not seen
+
+  bool keeps_packed() const { return packed && packed->weights == PackedLoading::Weights::kept; }
+  bool is_quantized() const { return quantization || keeps_packed(); }
 };
 
 // The rows of data, as far as they bear on memory.
@@ -116,7 +121,8 @@ struct Job {
   Parallelism parallelism;
   Loading loading;
   std::optional<Lora> lora;
-  std::optional<std::vector<std::string>> trained_paths;  // sorted: the modules that train, where not all do
+  std::optional<std::vector<std::string>>
+      trained_paths;  // sorted: the modules or parameters that train, where not all do
   bool freezes_vision = false;
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;

@@ -7,6 +7,22 @@
 #include "models/blocks/vision.h"
 
 namespace willfit {
+namespace {
+
+void train_only(CausalLm& model, const std::vector<std::string>& paths) {
+  for (const Parameter* parameter : parameters_of(model)) parameter->tensor->requires_grad = false;
+  for_each_slot(model, [&](std::string_view path, Slot& slot) {
+    for (const Parameter& parameter : slot->parameters) {
+      if (!parameter.can_train() && parameter.kind != Parameter::Kind::tied) continue;
+      const std::string name = std::string(path).append(".").append(parameter.name);
+      if (std::ranges::binary_search(paths, path) || std::ranges::binary_search(paths, name)) {
+        parameter.tensor->requires_grad = true;
+      }
+    }
+  });
+}
+
+}  // namespace
 
 LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
     : plan{job.architecture, job.code, job.loading.dtype, process.runtime},
@@ -18,6 +34,7 @@ LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
   Trace* trace = process.watched().trace();
   const std::string_view prefix = role == Role::reference ? "reference " : "";
   if (loading_.quantization) quantize(model, *loading_.quantization);
+  if (loading_.packed) load_packed(model, *loading_.packed);
   for (const Parameter* parameter : parameters_of(model)) summary.parameters += parameter->count;
   name_in_trace(model, trace, prefix);
   bring_in();
@@ -30,7 +47,8 @@ LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
   if (loading_.place == Loading::Place::card) strategy->load(true);  // the adapters
   if (role == Role::trained) {
     if (loading_.returns_embeddings_to_bfloat16) cast_embeddings(model, DType::bfloat16, host());
-    if (loading_.trained_dtype) cast_trained_parameters(model, *loading_.trained_dtype, host());
+    const std::string_view spared = job.lora && job.lora->spares_magnitudes ? magnitudes_name : "";
+    if (loading_.trained_dtype) cast_trained_parameters(model, *loading_.trained_dtype, host(), spared);
   }
   if (loading_.empties_cache_at_end) process.runtime.context().empty_cache();
   summarize();
@@ -55,7 +73,8 @@ void LoadedModel::load_to_host() {
   const bool maps =
       loading_.maps_checkpoint && loading_.from_checkpoint && loading_.dtype == job_.architecture.checkpoint_dtype;
   for_each_slot(model, [&](std::string_view, Slot& slot) {
-    const bool is_packed = !slot->parameters.empty() && slot->parameters.front().kind == Parameter::Kind::packed;
+    const bool is_packed =
+        loading_.quantization && !slot->parameters.empty() && slot->parameters.front().kind == Parameter::Kind::packed;
     if (is_packed) slot->load();
     for (const Parameter& parameter : slot->parameters) {
       if (parameter.can_shard()) parameter.tensor.move_to(maps && !is_packed ? process_.host.mapped() : host());
@@ -92,14 +111,11 @@ void LoadedModel::cast_base() {
 
 void LoadedModel::apply_methods() {
   if (job_.lora) summary.lora = apply_lora(model, *job_.lora);
-  if (const auto& paths = job_.trained_paths) {
-    for (const Parameter* parameter : parameters_of(model)) parameter->tensor->requires_grad = false;
-    for_each_slot(model, [&](std::string_view path, Slot& slot) {
-      if (!std::ranges::binary_search(*paths, path)) return;
-      for (const Parameter& parameter : slot->parameters) {
-        if (parameter.can_train() || parameter.kind == Parameter::Kind::tied) parameter.tensor->requires_grad = true;
-      }
-    });
+  if (job_.trained_paths) train_only(model, *job_.trained_paths);
+  if (job_.optimizer.kind == OptimizerKind::muon) {  // it leaves the head to AdamW, as it does the embeddings
+    for (Parameter* parameter : parameters_of(*model.head)) {
+      if (parameter->kind == Parameter::Kind::matrix) parameter->kind = Parameter::Kind::embedding;
+    }
   }
   for (const Module::Child& part : model.children) {
     if (!job_.generation && !(job_.freezes_vision && is_vision(part.name))) continue;

@@ -50,7 +50,7 @@ class Wrapper {
   Wrapper(const CausalLm& model, const Lora& options) : model_(model), options_(options) {}
 
   void visit(std::string_view path, Slot& slot) {
-    if (is_saved(path) || (options_.skips_vision && is_vision(path))) return;
+    if (is_saved(path) || (is_vision(path) ? options_.skips_vision : options_.skips_language)) return;
     if (const auto* plain = dynamic_cast<Linear*>(slot.get())) {
       const bool is_head = &slot == &model_.head;
       const bool bare = plain->form == Linear::Form::bare;
@@ -62,9 +62,9 @@ class Wrapper {
       wrap(path, slot, {.in = plain->in_features, .out = plain->out_features});
     } else if (const auto* packed = dynamic_cast<QuantizedLinear*>(slot.get())) {
       if (!options_.all_linear && !is_target(path)) return;
-      wrap(path, slot, {.in = packed->in_features, .out = packed->out_features, .bits = packed->bits});
-    } else if (dynamic_cast<ExpertWeights*>(slot.get())) {
-      visit_experts(path, slot);
+      wrap(path, slot, {.in = packed->in_features, .out = packed->out_features, .base = packed->base});
+    } else if (const auto* experts = dynamic_cast<ExpertWeights*>(slot.get())) {
+      if (experts->kernel == ExpertWeights::Kernel::none) visit_experts(path, slot);
     } else if (dynamic_cast<Embedding*>(slot.get()) && is_target(path)) {
       throw NotModelled(text("LoRA on the embedding {} is not modelled yet", path));
     }
@@ -75,7 +75,7 @@ class Wrapper {
  private:
   LoraKernel kernel_for(std::string_view path) const {
     const Lora::Kernels& kernels = options_.kernels;
-    if (is_vision(path)) return LoraKernel::none;
+    if (is_vision(path) || options_.decomposes) return LoraKernel::none;
     const std::string_view name = path.substr(path.rfind('.') + 1);
     if (kernels.mlp && name == "down_proj") return LoraKernel::recomputing_input;
     const bool served = (kernels.mlp && has_word("gate_proj up_proj", name)) ||

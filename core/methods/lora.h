@@ -26,6 +26,10 @@ struct Lora {
 
   int64_t rank = 16;
   bool dropout = false;
+  bool decomposes = false;          // DoRA
+  bool reuses_base_result = false;  // in DoRA without dropout
+  bool spares_magnitudes = false;   // when the adapters are cast
+  bool is_saved = false;            // its settings are those of a file
   bool all_linear = false;
   std::vector<std::string> targets;
   std::vector<std::string> paths;              // sorted: what a regular expression matched
@@ -33,11 +37,14 @@ struct Lora {
   std::vector<std::string> modules_to_save;
   bool offloads_originals = false;  // of those
   bool skips_vision = false;
+  bool skips_language = false;
   Kernels kernels;
   bool adapters_in_float = true;  // otherwise in the dtype of an unquantised base
   FusedExperts fused_experts = FusedExperts::skipped;
   bool all_linear_covers_fused_experts = false;
 };
+
+inline constexpr std::string_view magnitudes_name = "lora_magnitude_vector";
 
 // What the targets matched.
 struct LoraCoverage {

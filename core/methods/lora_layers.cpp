@@ -1,5 +1,7 @@
-// PEFT's tuners/lora/layer.py and bnb.py, and Axolotl's kernels/lora.py.
+// PEFT's tuners/lora/layer.py, bnb.py and dora.py, and Axolotl's kernels/lora.py.
 #include "methods/lora_layers.h"
+
+#include <algorithm>
 
 #include "models/blocks/experts.h"
 #include "models/blocks/linear.h"
@@ -14,12 +16,16 @@ class LoraLinear : public Adapted {
   LoraLinear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel)
       : drops_(options.dropout),
         adds_in_place_(options.kernels.add_in_place),
-        bits_(shape.bits),
+        reuses_result_(options.reuses_base_result),
+        kind_(shape.base),
         kernel_(kernel),
         base_(add_child("base_layer", std::move(base))),
         a_(add_child("lora_A", adapter(options, shape.in, options.rank))),
         b_(add_child("lora_B", adapter(options, options.rank, shape.out))) {
     update = {{shape.out, shape.in}, weight_of(a_).dtype()};
+    if (!options.decomposes) return;
+    Runtime& runtime = weight_of(a_).runtime();
+    magnitudes_ = &add_parameter(runtime, magnitudes_name, {{shape.out}, update.dtype}, Parameter::Kind::matrix);
   }
 
  protected:
@@ -27,16 +33,21 @@ class LoraLinear : public Adapted {
     if (!pass.adapters_on) return (*base_)(input, pass);
     if (kernel_ != LoraKernel::none) return in_one_kernel(input, pass);
     Tensor result = (*base_)(input, pass);
-    if (bits_ == 4) result = clone(result);
-    // Over a quantised base, PEFT leaves the casts to autocast if that is on.
-    const bool casts = bits_ == 0 || !input.runtime().autocast;
+    if (kind_ == LoraBase::four_bits) result = clone(result);
+    const bool leaves_casts = kind_ >= LoraBase::cast_by_autocast;  // to autocast, if that is on
+    const bool casts = !leaves_casts || !input.runtime().autocast;
     const Tensor x = casts ? to(input, weight_of(a_).dtype()) : input;
+    if (magnitudes_) {
+      const DType dtype = result.dtype();
+      result = add(result, decomposed(x, result, pass));
+      return casts ? to(result, dtype) : result;
+    }
     Tensor change = dropout(x, drops_ && pass.training);
     change = (*a_)(change, pass);
     change = (*b_)(change, pass);
     change = mul_scalar(change);
     const DType dtype = result.dtype();
-    if (bits_ > 0) {
+    if (leaves_casts) {
       if (casts) change = to(change, dtype);
       return add(result, change);
     }
@@ -50,8 +61,48 @@ class LoraLinear : public Adapted {
 
   Slot adapter(const Lora& options, int64_t in, int64_t out) const {
     const Tensor& weight = weight_of(base_);
-    const DType dtype = options.adapters_in_float || bits_ > 0 ? DType::float32 : weight.dtype();
+    const DType dtype = options.adapters_in_float || kind_ != LoraBase::plain ? DType::float32 : weight.dtype();
     return std::make_unique<Linear>(weight.runtime(), in, out, dtype, false);
+  }
+
+  // DoRA needs the norms of the adapted weight, and builds the whole update by passing an identity through the adapter.
+  Tensor decomposed(const Tensor& input, const Tensor& result, Pass& pass) const {
+    Runtime& runtime = input.runtime();
+    const bool drops = drops_ && pass.training;
+    const Tensor x = dropout(input, drops);
+    const int64_t in = update.shape[1];
+    Tensor product;
+    Tensor weight;
+    Tensor norms;
+    {
+      const auto part = counted_as(runtime, Part::weight_copies);
+      product = (*a_)(runtime.empty({{in, in}, weight_of(a_).dtype()}, "identity"), pass);
+      product = (*b_)(product, pass);
+      product = to(product, x.dtype());
+      weight = kind_ == LoraBase::plain ? weight_of(base_)
+                                        : runtime.empty({update.shape, unpacked_dtype(result)}, "unpacked weight");
+      weight = to(weight, x.dtype());
+      Tensor adapted = runtime.empty({update.shape, x.dtype()}, "scaled update");
+      adapted = runtime.empty(adapted.layout(), "adapted weight");
+      norms = runtime.empty({{update.shape[0]}, x.dtype()}, "norms");
+    }
+    const Tensor scale = mul(*magnitudes_, norms);
+    Tensor change = (*a_)(x, pass);
+    change = (*b_)(change, pass);
+    Tensor base = result;
+    if (drops || !reuses_result_) {
+      base = weight.size(1) == in ? linear(x, weight, {}) : addmm(x, weight, {});
+    } else if (std::ranges::count(base_->parameters, "bias", &Parameter::name) > 0) {
+      base = add_scalar(result);
+    }
+    const Tensor kept = mul(add_scalar(scale), base);
+    Tensor scaled = mul(scale, change);
+    scaled = mul_scalar(scaled);
+    return add(kept, scaled);
+  }
+
+  DType unpacked_dtype(const Tensor& result) const {
+    return kind_ == LoraBase::four_bits ? result.runtime().autocast.value_or(result.dtype()) : DType::float32;
   }
 
   // The input is saved as it came, so neighbouring projections share it, and the update is added in place.
@@ -65,7 +116,7 @@ class LoraLinear : public Adapted {
     if (!adds_in_place_) op.like(y);
     return op.finish(std::move(y), [this](Backward& step) {
       for (int i = 1; i < 3; ++i) step.make(i);
-      const Tensor unpacked = bits_ > 0 ? step.temporary({update.shape, step.grad.dtype()}) : Tensor();
+      const Tensor unpacked = kind_ != LoraBase::plain ? step.temporary({update.shape, step.grad.dtype()}) : Tensor();
       step.make(0);
       step.runtime.work.flops += 2 * static_cast<double>(step.grad.elements()) * static_cast<double>(update.shape[1]);
     });
@@ -73,11 +124,13 @@ class LoraLinear : public Adapted {
 
   bool drops_;
   bool adds_in_place_;
-  int bits_;
+  bool reuses_result_;
+  LoraBase kind_;
   LoraKernel kernel_;
   Slot& base_;
   Slot& a_;
   Slot& b_;
+  const Tensor* magnitudes_ = nullptr;
 };
 
 // PEFT's ParamWrapper: each call builds the experts' whole weight anew, with the update in it.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "methods/lora.h"
+#include "methods/quantization.h"
 
 namespace willfit {
 
@@ -20,7 +21,7 @@ enum class LoraKernel : uint8_t {
 struct LoraShape {
   int64_t in = 0;
   int64_t out = 0;
-  int bits = 0;  // 0 for a base that is not quantised
+  LoraBase base = LoraBase::plain;
 };
 
 Slot lora_linear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel);

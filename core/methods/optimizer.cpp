@@ -1,5 +1,6 @@
 #include "methods/optimizer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace willfit {
@@ -13,11 +14,16 @@ std::vector<Parameter> trained_parameters(Module& model) {
 }
 
 Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Parameter>& trained, Memory& host)
-    : kind_(options.kind), host_(&host) {
+    : kind_(options.kind), block_(options.block), host_(&host) {
   for (const Parameter& parameter : trained) {
     const bool wide = options.embeddings_keep_32_bit_state && parameter.kind == Parameter::Kind::embedding;
+    const int rank = parameter.tensor.shape().rank();
+    const bool is_matrix =
+        parameter.kind == Parameter::Kind::matrix && (rank == 2 || (rank > 2 && options.muon_takes_experts));
     groups_[parameter.kind == Parameter::Kind::vector ? 1 : 0].push_back(
-        {.weight = parameter.tensor, .keeps_32_bit_state = wide});
+        {.weight = parameter.tensor,
+         .keeps_32_bit_state = wide,
+         .is_orthogonalized = kind_ == OptimizerKind::muon && is_matrix});
   }
 }
 
@@ -53,11 +59,12 @@ void Optimizer::step() {
       for (const Tensor& state : entry.state) {
         if (state) work.bytes_moved += 2 * static_cast<double>(state.layout().bytes());
       }
-      if (kind_ != OptimizerKind::adafactor) start(entry);
+      if (kind_ != OptimizerKind::adafactor && kind_ != OptimizerKind::muon) start(entry);
     }
     if (kind_ == OptimizerKind::adamw_loop || kind_ == OptimizerKind::adamw_foreach) step_adamw(group);
   }
   if (kind_ == OptimizerKind::adafactor) step_adafactor();
+  if (kind_ == OptimizerKind::muon) step_muon();
 }
 
 int64_t Optimizer::load_state() {
@@ -91,6 +98,12 @@ void Optimizer::start(Entry& entry) const {
       entry.state[2] = make(entry, {}, DType::float32, "RMS");
       break;
     }
+    case OptimizerKind::torchao_8bit:
+    case OptimizerKind::torchao_4bit: start_torchao(entry); break;
+    case OptimizerKind::muon:
+      entry.state[0] = make(entry, shape, entry.weight.dtype(), "momentum");
+      if (!entry.is_orthogonalized) entry.state[1] = make(entry, shape, entry.weight.dtype(), "exp_avg_sq");
+      break;
     case OptimizerKind::sgd: break;
   }
 }
@@ -107,6 +120,51 @@ void Optimizer::start_bitsandbytes(Entry& entry) const {
       entry.state[i] = make(entry, entry.weight.shape(), dtype, "state");
     }
     if (in_8_bits) entry.state[2 + i] = make(entry, {ceil_div(count, 256)}, DType::float32, "absmax");
+  }
+}
+
+// torchao's optim/adam.py: _new_buffer. Its step is compiled into kernels that work in place.
+void Optimizer::start_torchao(Entry& entry) const {
+  const int64_t count = entry.weight.elements();
+  const bool is_packed = count >= 4096 && count % block_ == 0;
+  for (size_t i = 0; i < 2; ++i) {
+    if (!is_packed) {
+      entry.state[i] = make(entry, entry.weight.shape(), entry.weight.dtype(), "state");
+      continue;
+    }
+    entry.state[i] = make(entry, {kind_ == OptimizerKind::torchao_4bit ? count / 2 : count}, DType::uint8, "state");
+    entry.state[2 + i] = make(entry, {count / block_}, DType::float32, "scales");
+  }
+}
+
+// LLaMA-Factory's third_party/muon/muon.py: the matrices first, and then AdamW for the rest, one at a time.
+void Optimizer::step_muon() {
+  Tensor update;
+  for (const bool orthogonalizes : {true, false}) {
+    for (Group& group : groups_) {
+      for (Entry& entry : group) {
+        if (!entry.weight->grad || entry.is_orthogonalized != orthogonalizes) continue;
+        start(entry);
+        const Shape& shape = entry.weight.shape();
+        const auto whole = [&](DType dtype, const char* name) { return make(entry, shape, dtype, name); };
+        const Tensor direction = whole(entry.weight.dtype(), orthogonalizes ? "Nesterov gradient" : "denominator");
+        if (!orthogonalizes) {
+          whole(entry.weight.dtype(), "update");
+          continue;
+        }
+        // One round of X = aX + BX, where B comes from X X^T over the shorter side.
+        const int64_t side = std::min(shape[-1], shape[-2]);
+        const auto square = [&] {
+          return make(entry, shape.with(-1, side).with(-2, side), DType::bfloat16, "Gram matrix");
+        };
+        const auto like_x = [&] { return whole(DType::bfloat16, "Newton-Schulz step"); };
+        const std::array round{like_x(), square(), square(), like_x(), like_x()};
+        update = like_x();
+        constexpr double products = 5 * 2 * 2;  // five rounds of two, at two operations for each term
+        entry.weight.runtime().work.flops +=
+            products * static_cast<double>(shape.elements()) * static_cast<double>(side);
+      }
+    }
   }
 }
 

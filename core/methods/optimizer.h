@@ -16,11 +16,15 @@ enum class OptimizerKind : uint8_t {
   paged_adam_32bit,
   sgd,        // without momentum, as Trainer makes it
   adafactor,  // transformers' own
+  torchao_8bit,
+  torchao_4bit,
+  muon,  // for the layers' matrices, and AdamW for the rest
 };
 
 constexpr std::string_view name_of(OptimizerKind kind) {
-  constexpr std::array names{"AdamW loop",       "AdamW foreach",     "AdamW fused", "Adam 8-bit",
-                             "paged Adam 8-bit", "paged Adam 32-bit", "SGD",         "Adafactor"};
+  constexpr std::array names{"AdamW loop",          "AdamW foreach",       "AdamW fused", "Adam 8-bit",
+                             "paged Adam 8-bit",    "paged Adam 32-bit",   "SGD",         "Adafactor",
+                             "torchao AdamW 8-bit", "torchao AdamW 4-bit", "Muon"};
   return names[static_cast<size_t>(kind)];
 }
 
@@ -29,9 +33,14 @@ constexpr bool uses_bitsandbytes(OptimizerKind kind) {
          kind == OptimizerKind::paged_adam_32bit;
 }
 
+// Adam with state in the weights' dtype, for which another implementation may stand in.
+constexpr bool is_plain_adam(OptimizerKind kind) { return kind <= OptimizerKind::adamw_fused; }
+
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::adamw_foreach;
   bool embeddings_keep_32_bit_state = false;  // under an 8-bit optimizer
+  int64_t block = 256;                        // values that share a scale in torchao's state
+  bool muon_takes_experts = false;
 };
 
 // An optimizer over the trained parameters, in Trainer's two groups: with weight decay, and without.
@@ -54,6 +63,7 @@ class Optimizer {
     Tensor weight;
     std::array<Tensor, 4> state;
     bool keeps_32_bit_state = false;
+    bool is_orthogonalized = false;
     bool started = false;
   };
   using Group = std::vector<Entry>;
@@ -61,10 +71,13 @@ class Optimizer {
   Tensor make(const Entry& entry, const Shape& shape, DType dtype, const char* name) const;
   void start(Entry& entry) const;
   void start_bitsandbytes(Entry& entry) const;
+  void start_torchao(Entry& entry) const;
+  void step_muon();
   void step_adamw(Group& group) const;
   void step_adafactor();
 
   OptimizerKind kind_;
+  int64_t block_;
   Memory* host_;
   std::array<Group, 2> groups_;
 };

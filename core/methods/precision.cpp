@@ -43,9 +43,10 @@ void cast_embeddings(CausalLm& model, DType dtype, Memory& host) {
   });
 }
 
-void cast_trained_parameters(CausalLm& model, DType dtype, Memory& host) {
+void cast_trained_parameters(CausalLm& model, DType dtype, Memory& host, std::string_view spared) {
   for (const Parameter* parameter : parameters_of(model)) {
-    if (parameter->tensor.requires_grad()) convert(*parameter, dtype, host);
+    if (parameter->tensor.requires_grad() && (spared.empty() || parameter->name != spared))
+      convert(*parameter, dtype, host);
   }
 }
 

@@ -12,7 +12,8 @@ void upcast(CausalLm& model, Upcast which, Memory& host);
 void cast_norms(CausalLm& model, DType dtype, Memory& host);
 // The embeddings and the head.
 void cast_embeddings(CausalLm& model, DType dtype, Memory& host);
-void cast_trained_parameters(CausalLm& model, DType dtype, Memory& host);
+// All but those with the name `spared`, if there is one.
+void cast_trained_parameters(CausalLm& model, DType dtype, Memory& host, std::string_view spared = {});
 // `module.to(dtype)`
 void cast_all(Module& model, DType dtype, Memory& host);
 

@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "methods/packed_layers.h"
 #include "models/blocks/experts.h"
 #include "models/blocks/linear.h"
+#include "models/packing.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -13,24 +15,28 @@ namespace willfit {
 namespace {
 
 constexpr int64_t weights_per_scale = 64;
-constexpr int64_t scales_per_second_scale = 256;
+
+WeightFormat format_for(const Quantization& options) {
+  return {.kind = WeightFormat::Kind::bitsandbytes,
+          .bits = options.bits,
+          .double_quantization = options.double_quantization};
+}
 
 class PackedLinear : public QuantizedLinear {
  protected:
-  PackedLinear(const Linear& original, int width, DType storage)
+  PackedLinear(const Linear& original, const Quantization& options, DType storage)
       : runtime(original.weight.runtime()),
         whole({original.out_features, original.in_features}, original.weight.dtype()) {
     in_features = original.in_features;
     out_features = original.out_features;
-    bits = width;
-    add_parameter(runtime, "weight", {{ceil_div(whole.elements * bits, 8 * size_of(storage))}, storage},
+    base = options.bits == 4 ? LoraBase::four_bits : LoraBase::cast_by_autocast;
+    add_parameter(runtime, "weight", {{ceil_div(whole.elements * options.bits, 8 * size_of(storage))}, storage},
                   Parameter::Kind::packed);
     parameters.back().count = whole.elements;
     if (original.bias) add_parameter(runtime, "bias", original.bias.layout(), Parameter::Kind::vector);
-  }
-
-  void add_state(std::string_view name, int64_t count, DType dtype) {
-    add_parameter(runtime, name, {{count}, dtype}, Parameter::Kind::buffer);
+    const std::vector<StoredTensor> stored = stored_tensors(format_for(options), whole.shape);
+    for (size_t i = 1; i < stored.size(); ++i)
+      add_parameter(runtime, stored[i].name, stored[i].layout, Parameter::Kind::buffer);
   }
 
   // The weight comes to the card whole, and is packed there.
@@ -53,16 +59,8 @@ class PackedLinear : public QuantizedLinear {
 class Linear4bit : public PackedLinear {
  public:
   Linear4bit(const Linear& original, const Quantization& options)
-      : PackedLinear(original, 4, options.storage), options_(options) {
+      : PackedLinear(original, options, options.storage), options_(options) {
     options_.skipped.clear();
-    const int64_t scales = ceil_div(whole.elements, weights_per_scale);
-    add_state("absmax", scales, options.double_quantization ? DType::uint8 : DType::float32);
-    add_state("code", 16, DType::float32);
-    if (options.double_quantization) {
-      add_state("offset", 1, DType::float32);
-      add_state("state2.absmax", ceil_div(scales, scales_per_second_scale), DType::float32);
-      add_state("state2.code", 256, DType::float32);
-    }
   }
 
   void load() override { options_.comes_packed ? Module::load() : load_from(whole.dtype); }
@@ -105,11 +103,10 @@ class Linear4bit : public PackedLinear {
 // LLM.int8. The columns that it multiplies in 16 bits depend on the data, are few, and are left out.
 class Linear8bit : public PackedLinear {
  public:
-  explicit Linear8bit(const Linear& original) : PackedLinear(original, 8, DType::uint8) {
-    add_state("SCB", out_features, DType::float32);
-  }
+  Linear8bit(const Linear& original, const Quantization& options)
+      : PackedLinear(original, options, DType::uint8), comes_packed_(options.comes_packed) {}
 
-  void load() override { load_from(DType::float16); }
+  void load() override { comes_packed_ ? Module::load() : load_from(DType::float16); }
 
  protected:
   Tensor forward(const Tensor& x, Pass& /*pass*/) override {
@@ -133,6 +130,8 @@ class Linear8bit : public PackedLinear {
     op.empty({x.shape(), DType::boolean});  // which of them are outliers
     return packed;
   }
+
+  bool comes_packed_;
 };
 
 // Axolotl's monkeypatch/moe_quant.py. Each use unpacks all experts of a projection, and the matmul saves them.
@@ -164,6 +163,7 @@ class PackedExperts : public ExpertWeights {
 };
 
 bool is_skipped(std::string_view path, const Quantization& options) {
+  if (options.checkpoint && !options.checkpoint->format_of(path)) return true;
   if (options.skipped.empty()) return false;
   const std::string dotted = text(".{}.", path);
   return std::ranges::any_of(
@@ -174,9 +174,10 @@ bool is_skipped(std::string_view path, const Quantization& options) {
 
 void quantize(CausalLm& model, const Quantization& options) {
   for_each_slot(model, [&](std::string_view path, Slot& slot) {
-    if (is_skipped(path, options)) return;
+    if (slot->parameters.empty() || is_skipped(path, options)) return;
     if (const auto* experts = dynamic_cast<ExpertWeights*>(slot.get()); experts && options.covers_fused_experts) {
-      slot = std::make_unique<PackedExperts>(*experts, options);
+      slot = options.splits_experts ? stored_experts(*experts, format_for(options))
+                                    : std::make_unique<PackedExperts>(*experts, options);
     }
     const auto* original = dynamic_cast<Linear*>(slot.get());
     if (!original || &slot == &model.head || original->form == Linear::Form::bare ||
@@ -185,7 +186,7 @@ void quantize(CausalLm& model, const Quantization& options) {
     if (options.bits == 4) {
       slot = std::make_unique<Linear4bit>(*original, options);
     } else {
-      slot = std::make_unique<Linear8bit>(*original);
+      slot = std::make_unique<Linear8bit>(*original, options);
     }
   });
 }

@@ -47,6 +47,20 @@ Value::List ModelConfig::list(std::string_view key) const {
   return value ? *value : Value::List{};
 }
 
+std::vector<std::string> ModelConfig::names(std::string_view key) const {
+  if (has(key) && document_.find(key)->get<std::string>()) return {word(key, "")};
+  std::vector<std::string> found;
+  for (const Value& entry : list(key)) {
+    const auto* group = entry.get<Value::List>();
+    for (const Value& item : group ? *group : Value::List{entry}) {
+      const auto* name = item.get<std::string>();
+      if (!name) throw BadInput(text("{} must list names, not {}", key, item.quoted()), where(key));
+      found.push_back(*name);
+    }
+  }
+  return found;
+}
+
 ModelConfig ModelConfig::section(std::string_view key) const {
   static const Value absent;
   return {typed<Value::Map>(key, "a mapping") ? *document_.find(key) : absent, source_};
@@ -83,6 +97,13 @@ const Value::Map& ModelConfig::entries() const {
   static const Value::Map none;
   const auto* entries = document_.get<Value::Map>();
   return entries ? *entries : none;
+}
+
+std::optional<DType> floating_dtype(std::string_view name) {
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  return std::nullopt;
 }
 
 Architecture read_llama_keys(const ModelConfig& config, const LlamaDefaults& defaults) {

@@ -23,6 +23,8 @@ class ModelConfig {
   bool flag(std::string_view key, bool otherwise) const;
   std::string word(std::string_view key, std::string_view otherwise) const;
   Value::List list(std::string_view key) const;
+  // One name, a list of them, or a list of such lists.
+  std::vector<std::string> names(std::string_view key) const;
   ModelConfig section(std::string_view key) const;
   Activation activation(std::string_view key, std::string_view otherwise) const;
 
@@ -42,6 +44,9 @@ class ModelConfig {
   const Value& document_;
   std::string source_;
 };
+
+// "float32", "bfloat16" or "float16".
+std::optional<DType> floating_dtype(std::string_view name);
 
 // The defaults of a config class that has Llama's keys.
 struct LlamaDefaults {

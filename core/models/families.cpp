@@ -67,9 +67,9 @@ Architecture read_architecture(const ModelConfig& config) {
   const auto stored = [](const ModelConfig& part, std::string_view otherwise) {
     return part.word("dtype", part.word("torch_dtype", otherwise));
   };
-  const std::string dtype = stored(config, stored(config.section("text_config"), "float32"));
-  if (dtype == "bfloat16") model.checkpoint_dtype = DType::bfloat16;
-  if (dtype == "float16") model.checkpoint_dtype = DType::float16;
+  const char* usual = model.packing ? "bfloat16" : "float32";  // gpt-oss names none
+  const std::string dtype = stored(config, stored(config.section("text_config"), usual));
+  model.checkpoint_dtype = floating_dtype(dtype).value_or(DType::float32);
   check_shapes(model, config);
   if (model.mixers.empty()) model.mixers = plain_mixers(model);
   return model;

@@ -23,9 +23,12 @@ struct WeightFormat {
   DType scales = DType::float16;  // uint8 stands for the 8-bit floats
   bool zero_points = false;       // one of `bits` for each scale
   bool group_indexes = false;     // GPTQ's `g_idx`
-  bool double_quantization = false;
   int activation_bits = 16;
   bool static_activations = false;  // their scale is in the checkpoint
+  // Of bitsandbytes alone.
+  bool double_quantization = false;
+  DType compute_dtype = DType::float32;
+  DType storage = DType::uint8;
 };
 
 struct StoredTensor {

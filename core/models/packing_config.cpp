@@ -26,23 +26,9 @@ constexpr WeightFormat with_static_activations(WeightFormat format) {
   return format;
 }
 
-std::vector<std::string> names_under(const ModelConfig& config, std::string_view key) {
-  std::vector<std::string> names;
-  const auto add = [&](const Value& entry) {
-    const auto* name = entry.get<std::string>();
-    if (!name) throw BadInput(text("{} must list modules' names, not {}", key, entry.quoted()), config.where(key));
-    names.push_back(*name);
-  };
-  for (const Value& entry : config.list(key)) {
-    const auto* group = entry.get<Value::List>();
-    group ? void(std::ranges::for_each(*group, add)) : add(entry);
-  }
-  return names;
-}
-
 void leave_alone(const ModelConfig& config, std::string_view keys, PackingRules& rules) {
   for (const std::string& key : split(keys, " ")) {
-    if (auto names = names_under(config, key); !names.empty()) rules.push_back({std::move(names), false});
+    if (auto names = config.names(key); !names.empty()) rules.push_back({std::move(names), false});
   }
 }
 
@@ -89,7 +75,7 @@ PackingRules read_gptq(const ModelConfig& config) {
     rules.push_back(integer_rule(key.find(".*") == std::string::npos ? key : "re:" + key, extra.section(key), format));
   }
   if (config.flag("lm_head", false)) rules.push_back({{"lm_head"}, true, format});
-  rules.push_back({names_under(config, "modules_in_block_to_quantize"), true, format});
+  rules.push_back({config.names("modules_in_block_to_quantize"), true, format});
   return rules;
 }
 
@@ -114,9 +100,12 @@ PackingRules read_mxfp4(const ModelConfig& config) {
 
 // Unlike the others, it takes routers and towers too.
 PackingRules read_bitsandbytes(const ModelConfig& config) {
-  const WeightFormat format{.kind = FormatKind::bitsandbytes,
-                            .bits = config.flag("load_in_8bit", false) ? 8 : 4,
-                            .double_quantization = config.flag("bnb_4bit_use_double_quant", false)};
+  const WeightFormat format{
+      .kind = FormatKind::bitsandbytes,
+      .bits = config.flag("load_in_8bit", false) ? 8 : 4,
+      .double_quantization = config.flag("bnb_4bit_use_double_quant", false),
+      .compute_dtype = floating_dtype(config.word("bnb_4bit_compute_dtype", "")).value_or(DType::float32),
+      .storage = floating_dtype(config.word("bnb_4bit_quant_storage", "")).value_or(DType::uint8)};
   PackingRules rules{{{"lm_head", "score", "embed_out"}, false}};
   leave_alone(config, "llm_int8_skip_modules", rules);
   rules.push_back({{"*"}, true, format});
@@ -156,7 +145,7 @@ PackingRules read_compressed_tensors(const ModelConfig& config) {
     const ModelConfig scheme = groups.section(name);
     if (!scheme.has("weights")) continue;
     const WeightFormat format = read_scheme(scheme);
-    std::vector<std::string> targets = names_under(scheme, "targets");
+    std::vector<std::string> targets = scheme.names("targets");
     if (std::erase(targets, "Linear") > 0) {
       by_class.push_back({{}, true, format});
       by_class.push_back({{"*.gate", "*router"}, false});

@@ -15,7 +15,8 @@ using python::Field;
 // A trainer's keywords that hold objects.
 constexpr std::string_view trainer_objects =
     "args callbacks compute_metrics data_collator eval_dataset formatting_func model model_init model_init_kwargs "
-    "optimizers peft_config preprocess_logits_for_metrics processing_class quantization_config ref_model "
+    "optimizer_cls_and_kwargs optimizers peft_config preprocess_logits_for_metrics processing_class "
+    "quantization_config ref_model "
     "reward_funcs reward_processing_classes tokenizer train_dataset";
 constexpr std::string_view length_names =
     "max_length block_size max_seq_length model_max_length max_seq_len seq_length cutoff_len context_length max_len";
@@ -32,6 +33,15 @@ const Field* tokenizer_cap(const JobCalls& calls) {
   return cap;
 }
 
+// Of a pair that starts with an optimizer or its class: "torchao.AdamW8bit", or `true` for one that cannot be seen.
+Datum optimizer_class(const Datum& pair) {
+  const python::Object* items = as(python::Object::Kind::list, pair);
+  const python::Object* made = items && !items->items.empty() ? items->items.front().object() : nullptr;
+  if (!made || made->name.empty()) return Datum(true);
+  const bool is_fused = made->field("fused") && truth_of(made->get("fused")) == true;
+  return Datum(text("{}.{}{}", made->package(), is_fused ? "Fused" : "", made->last()));
+}
+
 void put_callbacks(Keywords& keywords, const Call& trainer) {
   for (const std::string name : {"compute_metrics", "preprocess_logits_for_metrics"}) {
     if (const Field* given = trainer.field(name)) keywords.put(name, Datum::of(truth_of(given->value)), given->written);
@@ -43,8 +53,11 @@ void put_callbacks(Keywords& keywords, const Call& trainer) {
     keywords.translate("force_use_ref_model", "ref_model");
     keywords.settings.skip("ref_model");
   }
+  for (const char* keyword : {"optimizers", "optimizer_cls_and_kwargs"}) {
+    const Field* own = trainer.field(keyword);
+    if (own && !own->value.is_none()) keywords.put("optimizers", optimizer_class(own->value), own->written);
+  }
   // No reader takes these, so they are listed as not modelled.
-  if (const Field* own = trainer.field("optimizers")) keywords.put("optimizers", Datum(true), own->written);
   for (const std::string method : {"compute_loss", "training_step", "create_optimizer"}) {
     const python::Object* own = trainer.base ? trainer.base->parent->get(method).object() : nullptr;
     if (own) keywords.put(method, Datum(true), own->node);

@@ -3,7 +3,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "models/config.h"
+#include "models/packing.h"
 #include "scripts/keywords.h"
+#include "settings/model_lookup.h"
 
 namespace willfit {
 namespace {
@@ -17,6 +20,13 @@ using python::Object;
 void put_quantization(Keywords& keywords, const Field& given) {
   if (given.value.is_none()) return;
   const Call* config = call_behind(given.value);
+  // These say how to load a checkpoint that comes quantised.
+  if (config &&
+      has_word("AwqConfig CompressedTensorsConfig FineGrainedFP8Config GPTQConfig Mxfp4Config", config->last())) {
+    keywords.put("quantization_config", Datum(config->last()), given.written);
+    keywords.put_all(*config, "bits desc_act disable_exllama group_size use_exllama");
+    return;
+  }
   if (config && config->last().ends_with("Config") && config->last() != "BitsAndBytesConfig") {
     throw NotModelled(text("{} is not modelled yet", config->last()), given.written ? given.written->where() : "");
   }
@@ -45,7 +55,7 @@ void put_loading_of(Keywords& keywords, const Call* call, std::string_view keywo
 void put_casts(Keywords& keywords) {
   const std::string key = keywords.settings.peek("dtype") ? "dtype" : "torch_dtype";
   for (const Call* cast : keywords.calls.on_model("to half bfloat16 float")) {
-    if (!load_behind(cast->parent)) continue;
+    if (!load_behind(cast->parent) || cast->name.find(".*.") != std::string::npos) continue;
     Datum dtype(cast->last() == "half" ? "float16" : (cast->last() == "float" ? "float32" : "bfloat16"));
     if (cast->last() == "to") dtype = cast->argument(cast->items.size() > 1 ? 1 : 0, "dtype").value_or(Datum());
     if (!has_word("'float16' 'bfloat16' 'float32'", value_of(dtype).value_or(Value()).quoted())) continue;
@@ -75,10 +85,11 @@ void put_adapters(Keywords& keywords) {
     place = wrap.node;
   } else if (!loaded.empty() && calls.trains() && calls.on_model("merge_and_unload").empty()) {
     keywords.put_presence(own, *loaded.back());
+    keywords.put_argument("adapter_name_or_path", *loaded.back(), 1, "model_id");
     place = loaded.back()->node;
   } else {
-    if (!loaded.empty())
-      keywords.surroundings.assume(text("The adapter at {} is not counted.", loaded.back()->node->where()));
+    if (!loaded.empty() && calls.on_model("merge_and_unload").empty())
+      keywords.put_argument("adapter_name_or_path", *loaded.back(), 1, "model_id");
     return;
   }
 
@@ -103,6 +114,19 @@ bool may_be_on(const Settings& settings, std::string_view key) {
   return setting && (!setting->known || settings.is_on(key));
 }
 
+// By bitsandbytes or GPTQ, in the script or in the checkpoint.
+bool may_be_quantized(Keywords& keywords) {
+  const Settings& settings = keywords.settings;
+  if (may_be_on(settings, "load_in_4bit") || may_be_on(settings, "load_in_8bit")) return true;
+  const Settings::Setting* given = settings.peek("model_name_or_path");
+  std::string name = keywords.surroundings.request.model;
+  if (name.empty() && given && given->value.get<std::string>()) name = *given->value.get<std::string>();
+  if (name.empty()) return false;
+  const Document config = find_model(name, given ? given->where : "", keywords.surroundings.sources).config;
+  const auto packing = read_packing(ModelConfig(config.content, config.name));
+  return packing && has_word("bitsandbytes gptq", packing->method);
+}
+
 void put_checkpointing(Keywords& keywords) {
   Settings& settings = keywords.settings;
   const Settings::Setting* asked = settings.peek("gradient_checkpointing");
@@ -120,7 +144,7 @@ void put_checkpointing(Keywords& keywords) {
 
   const bool prepares = last->last().starts_with("prepare");
   // PEFT turns it on only for a quantised model.
-  if (prepares && !may_be_on(settings, "load_in_4bit") && !may_be_on(settings, "load_in_8bit")) return;
+  if (prepares && !may_be_quantized(keywords)) return;
   const std::string own = prepares ? "use_gradient_checkpointing" : "gradient_checkpointing_enable";
   keywords.put_presence(own, *last);
   if (prepares) keywords.put_argument(own, *last, 1, own);
@@ -129,6 +153,31 @@ void put_checkpointing(Keywords& keywords) {
   settings.remove("gradient_checkpointing_kwargs");
   keywords.put_argument("gradient_checkpointing_kwargs", *last, prepares ? 2 : 0, "gradient_checkpointing_kwargs");
   keywords.translate("gradient_checkpointing", own);
+}
+
+// As a list of NAME=true and NAME=false, or as a bare `true` if one of the changes cannot be followed.
+void put_requires_grad(Keywords& keywords) {
+  const JobCalls& calls = keywords.calls;
+  Value::List changes;
+  const Syntax* place = nullptr;
+  const auto wraps = calls.on_model("get_peft_model add_adapter");
+  for (const Call* call : calls.on_model("requires_grad= requires_grad_")) {
+    auto path = python::path_in_model(*call, 1);
+    const auto value = truth_of(call->argument(0, "requires_grad").value_or(Datum(true)));
+    const bool is_of_bare_model = call->parent == calls.load && (wraps.empty() || call->serial < wraps.front()->serial);
+    if (!path || !value || !calls.is_certain(*call) || !is_of_bare_model) {
+      keywords.put("requires_grad", Datum(true), call->node);
+      return;
+    }
+    const bool is_parameter = path->ends_with('*') || path->ends_with("weight") || path->ends_with("bias");
+    if (!is_parameter && call->last().ends_with('=')) continue;  // on a module it is only a new attribute
+    if (path->ends_with('*')) path->resize(std::max<size_t>(path->size(), 2) - 2);
+    changes.emplace_back(text("{}={}", path->empty() ? "all" : *path, *value));
+    if (!place) place = call->node;
+  }
+  if (!place) return;
+  keywords.settings.add_written("requires_grad", changes,
+                                {.where = place->where(), .origin = Provenance::Origin::expression});
 }
 
 void put_code_changes(Keywords& keywords) {
@@ -143,9 +192,7 @@ void put_code_changes(Keywords& keywords) {
     }
   }
   if (calls.loader.starts_with("AutoLigerKernel")) keywords.put_presence("use_liger_kernel", *calls.load);
-  // No reader takes this, so it is listed as not modelled.
-  for (const Call* call : calls.on_model("requires_grad= requires_grad_"))
-    keywords.put("requires_grad", Datum(true), call->node);
+  put_requires_grad(keywords);
   for (const Call* call : calls.on_model("merge_and_unload", true))
     keywords.put("merge_and_unload", Datum(true), call->node);
 }
@@ -197,6 +244,7 @@ void put_unsloth_model(Keywords& keywords) {
     keywords.put_all(*wrap, "model max_seq_length");
     keywords.put_argument("r", *wrap, 1, "r");
   }
+  if (calls.on_model("get_peft_model").empty()) put_requires_grad(keywords);
   // A save that may or may not happen is counted.
   for (const Call* save : calls.on_model("save_pretrained_merged push_to_hub_merged", true)) {
     if (keywords.settings.peek("save_method") && spelling_of(save->get("save_method")) == "lora") continue;

@@ -8,6 +8,8 @@
 namespace willfit {
 namespace {
 
+constexpr const char* adapter_file = "adapter_config.json";
+
 std::string without_owner(const std::string& name) { return name.substr(name.rfind('/') + 1); }
 
 bool looks_like_path(const std::string& name) {
@@ -36,7 +38,6 @@ FoundModel with_side_files(const std::string& name, const Document& config, bool
 
 // The config may be an adapter's.
 FoundModel find_config(const std::string& name, const std::string& where, Sources& sources) {
-  constexpr const char* adapter_file = "adapter_config.json";
   if (lower(name).ends_with(".gguf"))
     throw NotModelled("a GGUF file is modelled only under llama.cpp and Ollama", where);
   if (auto config = sources.local_model(name)) return with_side_files(name, *config, false, sources);
@@ -74,6 +75,12 @@ bool is_adapter(const Document& config) {
 }
 
 }  // namespace
+
+std::optional<Document> find_adapter(const std::string& name, Sources& sources) {
+  auto found = sources.model_file(name, adapter_file, false);
+  const bool may_be_on_hub = !looks_like_path(name) && name.find('/') != std::string::npos;
+  return found || !may_be_on_hub ? found : sources.model_file(name, adapter_file, true);
+}
 
 FoundModel find_model(const std::string& name, const std::string& where, Sources& sources) {
   FoundModel found = find_config(name, where, sources);

@@ -14,4 +14,7 @@ struct FoundModel {
 // A PEFT adapter leads to its base model.
 FoundModel find_model(const std::string& name, const std::string& where, Sources& sources);
 
+// An adapter's adapter_config.json, from its folder or the hub.
+std::optional<Document> find_adapter(const std::string& name, Sources& sources);
+
 }  // namespace willfit

@@ -20,6 +20,9 @@ struct Pin {
   std::string specifier;
 };
 
+// What counts is that they are there, in whichever version.
+constexpr std::string_view optional_kernels = "kernels";
+
 Pin parse_pin(std::string_view line) {
   line = trim(line.substr(0, std::min({line.find(';'), line.find(" #"), line.find(" \\")})));
   if (line.starts_with("- ")) line.remove_prefix(2);  // in a conda environment
@@ -92,7 +95,7 @@ class Resolver {
       return;
     }
     const Pin pin = parse_pin(option);
-    if (pin.specifier.empty() && !container_tag(pin)) {
+    if (pin.specifier.empty() && !container_tag(pin) && !has_word(optional_kernels, pin.package)) {
       throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
     }
     if (!add_pin(pin, "--with")) {
@@ -165,6 +168,10 @@ class Resolver {
     if (has_word("llama.cpp llama-cpp llama-cpp-python llama_cpp_python exllamav2", pin.package) ||
         (pin.package == "ollama" && where == "--with")) {
       stack_.programs.emplace_back(pin.package, pin.specifier);
+      return true;
+    }
+    if (has_word(optional_kernels, name)) {
+      stack_.kernels.emplace_back(name, true);
       return true;
     }
     if (package == packages_.end()) return false;

@@ -87,7 +87,7 @@ def autocast_rule(name: str) -> Callable[..., Any]:
                 pass
             elif packet in ("softmax", "log_softmax"):
                 args = args[0], args[1], (args[2] if len(args) > 2 else None) or torch.float32
-            elif packet in ("sum", "cumsum"):
+            elif packet in ("sum", "cumsum", "linalg_vector_norm"):
                 kwargs["dtype"] = kwargs.get("dtype") or torch.float32
             elif packet in ("pow", "rsqrt", "exp", "log", "reciprocal", "softplus", "logsumexp", "layer_norm"):
                 args = mapped(args, Tensor, lambda tensor: tensor.float() if tensor.dtype in HALF else tensor)

@@ -18,7 +18,7 @@ def parse(flags: list[str]) -> tuple[argparse.Namespace, Any]:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for name in ("model_name_or_path", "dtype", "attn_implementation", "train_file"):
         parser.add_argument(f"--{name}")
-    for name in ("use_peft", "load_in_4bit", "use_bnb_nested_quant"):
+    for name in ("use_peft", "use_dora", "load_in_4bit", "use_bnb_nested_quant"):
         parser.add_argument(f"--{name}", nargs="?", const=True, default=False, type=switch)
     for name in ("compute_metrics", "preprocess_logits_for_metrics"):
         parser.add_argument(f"--{name}", default=True, type=switch)
@@ -27,6 +27,7 @@ def parse(flags: list[str]) -> tuple[argparse.Namespace, Any]:
     parser.add_argument("--lora_dropout", type=float, default=0.05)
     parser.add_argument("--lora_target_modules", nargs="+")
     parser.add_argument("--lora_modules_to_save", nargs="+")
+    parser.add_argument("--requires_grad", nargs="+", default=[], metavar="NAME=BOOL")
     job, rest = parser.parse_known_args(flags)
     arguments = transformers.HfArgumentParser(transformers.TrainingArguments)
     return job, arguments.parse_args_into_dataclasses([*rest, "--remove_unused_columns", "false"])[0]
@@ -47,6 +48,7 @@ def with_adapters(model: Any, job: argparse.Namespace, training: Any) -> Any:
         lora_dropout=job.lora_dropout,
         target_modules=targets,
         modules_to_save=job.lora_modules_to_save,
+        use_dora=job.use_dora,
     )
     return peft.get_peft_model(model, lora)
 
@@ -59,6 +61,9 @@ def main(flags: list[str], image_side: int = 0) -> None:
             load_in_4bit=True, bnb_4bit_compute_dtype=job.dtype, bnb_4bit_use_double_quant=job.use_bnb_nested_quant
         )
     model = transformers.AutoModelForCausalLM.from_pretrained(job.model_name_or_path, **options)
+    for change in job.requires_grad:
+        path, _, value = change.partition("=")
+        (model if path == "all" else model.get_submodule(path)).requires_grad_(switch(value))
     if job.use_peft:
         model = with_adapters(model, job, training)
 

@@ -7,7 +7,7 @@ namespace {
 
 void find_frozen_quantized_model(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
-  if (!reading.job.loading.quantization || reading.job.lora || !reading.job.trains) return;
+  if (!reading.job.loading.is_quantized() || reading.job.lora || !reading.job.trains) return;
   found.push_back(
       {.code = "frozen-quantized-model",
        .severity = Severity::error,

@@ -7,7 +7,15 @@ namespace {
 
 void find_fused_expert_dropout(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
-  if (!reading.job.lora || !reading.job.lora->dropout || estimate.outcome.model.lora.fused_experts == 0) return;
+  if (!reading.job.lora || estimate.outcome.model.lora.fused_experts == 0) return;
+  if (reading.job.lora->decomposes) {
+    found.push_back({.code = "refused-setting",
+                     .severity = Severity::error,
+                     .settings = {reading.names.lora_targets},
+                     .message = "The LoRA targets cover fused experts, for which PEFT refuses DoRA.",
+                     .fix = "Use plain LoRA, or target only the attention."});
+  }
+  if (!reading.job.lora->dropout) return;
   found.push_back(
       {.code = "fused-expert-dropout",
        .severity = Severity::error,

@@ -9,7 +9,7 @@ namespace {
 void find_unquantized_weights(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Job& job = reading.job;
-  if (!job.generation || job.loading.quantization || !is_half(job.loading.dtype) ||
+  if (!job.generation || job.loading.quantization || job.architecture.packing || !is_half(job.loading.dtype) ||
       estimate.gpu_verdict == Verdict::fits || estimate.peak.largest_part() != Part::weights) {
     return;
   }

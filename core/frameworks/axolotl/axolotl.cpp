@@ -36,7 +36,7 @@ constexpr std::string_view harmless =
     "early_stopping_patience embedding_lr* eot_tokens eta_min eval_max_new_tokens eval_sample_packing eval_table_size "
     "evals_per_epoch excess_length_strategy experimental_skip_move_to_device flash_attn_cross_entropy "
     "flash_attn_rms_norm flex_attn_compile_kwargs.* gc_steps gradio_* hf_* "
-    "is_* jagged_restart_* kto_* lora_fan_in_fan_out lora_model_dir loraplus_* loss_watchdog_* lr_* max_prompt_len "
+    "is_* jagged_restart_* kto_* lora_fan_in_fan_out loraplus_* loss_watchdog_* lr_* max_prompt_len "
     "min_sample_len "
     "mlflow_* model_type num_epochs num_labels orpo_alpha otel_* peft_use_rslora pretrain_multipack_* processor_type "
     "ray_* "
@@ -48,8 +48,8 @@ constexpr std::string_view harmless =
     "use_mlflow use_otel_metrics use_ray use_swanlab use_tensorboard use_wandb";
 
 constexpr std::string_view own_optimizers =
-    "adamc adopt_adamw ao_adamw_4bit ao_adamw_8bit ao_adamw_fp8 came_pytorch dion flash_adam flash_adamw flash_lion "
-    "flash_sgd flash_sgdw muon muon_8bit optimi_adamw polora q_galore_adamw8bit scao sinkgd";
+    "adamc adopt_adamw came_pytorch dion flash_adam flash_adamw flash_lion "
+    "flash_sgd flash_sgdw muon_8bit optimi_adamw polora q_galore_adamw8bit scao sinkgd";
 
 std::optional<PreferenceMethod> read_method(Settings& settings) {
   if (settings.flag("reward_model").value_or(false)) return PreferenceMethod::reward;
@@ -60,6 +60,28 @@ std::optional<PreferenceMethod> read_method(Settings& settings) {
   settings.choice("rl", "dpo ipo kto orpo simpo");
   if (name == "kto") return PreferenceMethod::kto;
   return has_word("dpo ipo", *name) ? PreferenceMethod::dpo : PreferenceMethod::orpo;
+}
+
+// Muon and torchao's are Axolotl's own, so Trainer is given its default.
+std::optional<OptimizerOptions> take_own_optimizer(Reader& reader) {
+  Settings& settings = reader.settings;
+  const std::string name = settings.word("optimizer").value_or("");
+  const Named setting = settings.named("optimizer");
+  if (has_word(own_optimizers, name))
+    throw NotModelled(text("the optimizer {} is not modelled yet", name), setting.where);
+  if (!has_word("muon ao_adamw_4bit ao_adamw_8bit ao_adamw_fp8", name)) return std::nullopt;
+  settings.rewrite("optimizer", "adamw_torch_fused");
+  if (name == "ao_adamw_4bit") return OptimizerOptions{.kind = OptimizerKind::torchao_4bit, .block = 128};
+  if (name != "muon") return OptimizerOptions{.kind = OptimizerKind::torchao_8bit};
+  const bool has_fsdp = settings.is_on("fsdp") || settings.is_on("fsdp_config");
+  const bool is_first_fsdp =
+      has_fsdp && settings.spelling(settings.named("fsdp_version fsdp_config.fsdp_version").name) != "2";
+  if (settings.is_on("deepspeed") || is_first_fsdp) {
+    reader.refuse(setting, "Axolotl refuses Muon under DeepSpeed and FSDP1.", "Use DDP, or fsdp_version: 2.");
+  } else if (has_fsdp) {
+    reader.out.unmodelled.emplace_back("the whole matrices that Muon gathers under FSDP2");
+  }
+  return OptimizerOptions{.kind = OptimizerKind::muon, .muon_takes_experts = true};
 }
 
 // Leaves `gradient_checkpointing` true or false.
@@ -111,7 +133,8 @@ void read_casts(Reader& reader, const AxolotlHabits& habits, const TrainerHabits
   loading.widens_embeddings_and_norms =
       !fsdp && !skips_embeddings && (habits.widens_when_it_will_narrow || !loading.narrows_them_again);
   const bool is_sharded = fsdp || (zero && zero->stage == 3);
-  if (loading.quantization && job.lora && !is_sharded && !loading.quantization->covers_fused_experts) {
+  const bool is_asked = reader.settings.is_on("load_in_4bit") || reader.settings.is_on("load_in_8bit");
+  if (loading.quantization && is_asked && job.lora && !is_sharded && !loading.quantization->covers_fused_experts) {
     loading.upcast = skips_embeddings ? Upcast::norms : Upcast::all_unquantized;
     loading.empties_cache_after_upcast = trainer.upcast_empties_cache;
   }
@@ -188,14 +211,13 @@ void read(Reader& reader, const Command& command) {
   reader.drop_unknown(setting_spans);
   for (const auto& [inner, own] : translations) settings.translate(inner, own);
   const auto method = read_method(settings);
-  reader.refuse_methods("gptq qat fp8 process_reward_model layer_offloading lisa_n_layers diffusion ebft");
+  reader.refuse_methods("qat fp8 process_reward_model layer_offloading lisa_n_layers diffusion ebft");
   for (const char* degree :
        {"context_parallel_size", "sequence_parallel_degree", "tensor_parallel_size", "expert_parallel_size"}) {
     if (settings.count(degree, 1, INT32_MAX) > 1) reader.refuse_methods(degree);
   }
-  if (const auto name = settings.word("optimizer"); name && has_word(own_optimizers, *name)) {
-    throw NotModelled(text("the optimizer {} is not modelled yet", *name), settings.named("optimizer").where);
-  }
+  const Value optimizer_name = settings.spelling("optimizer");
+  const auto own_optimizer = take_own_optimizer(reader);
   reader.read_model("base_model", settings.named("overrides_of_model_config model_config").name);
 
   const AxolotlHabits habits = axolotl_habits(reader.out.stack);
@@ -215,6 +237,11 @@ void read(Reader& reader, const Command& command) {
   read_axolotl_model(reader, habits, trainer);
   read_offloading(reader, habits);
   read_training_arguments(reader, trainer, false);
+  if (own_optimizer) {
+    job.optimizer = *own_optimizer;
+    settings.rewrite("optimizer", optimizer_name);
+    settings.skip("optimizer");
+  }
   read_cuda_setup(reader, trainer);
   default_allocator(reader, habits);
   // The adapters' own small activations are offloaded instead of being computed again.

@@ -91,6 +91,10 @@ void read_lora_kernels(Reader& reader, const AxolotlHabits& habits) {
   const bool unasked =
       habits.enables_kernels && !any_is_set && !settings.is_on("rl") && !settings.is_on("trust_remote_code");
   if (!job.lora || (asked.empty() && !unasked)) return;
+  if (job.lora->decomposes || job.loading.keeps_packed()) {
+    reader.assume("Over DoRA or a checkpoint that stays packed, the LoRA kernels keep what PEFT's own layers do.");
+    return;
+  }
 
   if (std::string objection = objection_to_kernels(reader, habits); !objection.empty()) {
     if (asked.empty()) return;

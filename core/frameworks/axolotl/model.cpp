@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/axolotl/axolotl.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -74,6 +75,18 @@ void read_quantization(Reader& reader, const AxolotlHabits& habits, const Traine
   loading.quantization = packing;
 }
 
+// With an adapter, Axolotl passes on the settings of a GPTQ or AWQ checkpoint in place of its own.
+void read_stored_weights(Reader& reader, TrainerHabits trainer, bool has_adapter) {
+  const auto& packing = reader.job.architecture.packing;
+  if (reader.settings.flag("gptq").value_or(false) && !(packing && packing->method == "gptq") &&
+      !reader.out.model.empty()) {
+    reader.refuse(reader.settings.named("gptq"), "gptq is for a checkpoint that comes in GPTQ.",
+                  "Name one, or remove it.");
+  }
+  trainer.drops_second_quantization = has_adapter && packing && has_word("gptq awq", packing->method);
+  read_checkpoint(reader, trainer);
+}
+
 void read_lora(Reader& reader, const TrainerHabits& trainer, bool has_adapter) {
   Settings& settings = reader.settings;
   Reading::Names& names = reader.out.names;
@@ -87,9 +100,12 @@ void read_lora(Reader& reader, const TrainerHabits& trainer, bool has_adapter) {
   lora.modules_to_save = settings.words("lora_modules_to_save");
   lora.target_parameters = settings.words("lora_target_parameters");
   const std::vector<std::string> targets = settings.words("lora_target_modules");
+  settings.skip("lora_model_dir");
   if (!has_adapter) return;
 
-  reader.refuse_methods("peft_use_dora peft.loftq_config");
+  reader.refuse_methods("peft.loftq_config");
+  lora.decomposes = settings.flag("peft_use_dora").value_or(false);
+  if (read_saved_adapter(reader, trainer, "lora_model_dir")) return;
   if (!rank) reader.need("lora_r", "RANK");
   lora.rank = rank.value_or(1);
   set_lora_targets(reader, trainer, targets, lora);
@@ -131,8 +147,10 @@ void read_axolotl_model(Reader& reader, const AxolotlHabits& habits, const Train
   read_dtype(reader);
   read_attention_flags(reader, trainer);
   read_quantization(reader, habits, trainer, adapter);
+  read_stored_weights(reader, trainer, !adapter.empty());
   read_lora(reader, trainer, !adapter.empty());
   read_unfrozen(reader);
+  reader.job.freezes_vision = settings.flag("freeze_mm_modules").value_or(false);
 }
 
 }  // namespace willfit

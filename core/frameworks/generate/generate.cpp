@@ -69,9 +69,9 @@ void read(Reader& reader, const Command& command) {
     reader.assume(
         "No job was given, so this is plain generation in transformers. To train or serve, add that file or command.");
   }
+  job.trains = false;
   read_model_flags(reader, habits);
   read_cuda_setup(reader, habits);
-  job.trains = false;
   job.loading.maps_checkpoint = habits.maps_checkpoint;
   if (!has_script) job.loading.place = Loading::Place::card;
   if (!read_device_map(reader)) job.parallelism.kind = Replicas{};

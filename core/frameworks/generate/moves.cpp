@@ -18,7 +18,7 @@ void offer_generation(Offer& offer) {
   offer.save("fewer prompts at a time", ladder);
   offer.vary(count_of("batch_size", job.batch_size, "row", most_varied_rows));
   offer_half_weights(offer);
-  if (!job.loading.quantization || job.loading.quantization->bits > 4) {
+  if (can_pack_further(job)) {
     offer.save(giving_up({"4-bit weights", four_bits(offer)}, Sacrifice::precision, "precision: weights have 4 bits"));
   }
   offer_less_data(offer);

@@ -18,6 +18,7 @@ struct FactoryHabits {
   int64_t cutoff = 1024;
   bool fsdp_keeps_dtype = true;  // of the trained parameters
   bool loads_checkpoint_dtype = false;
+  bool unpacks_checkpoints = false;
 };
 
 using H = FactoryHabits;
@@ -26,7 +27,7 @@ using H = FactoryHabits;
 constexpr auto rules = std::to_array<VersionRule<H>>({
     {"llamafactory", {0, 9, 1}, [](H& h) { h.cutoff = 2048; }},
     {"llamafactory", {0, 9, 3}, [](H& h) { h.fsdp_keeps_dtype = false; }},
-    {"llamafactory", {0, 9, 4}, [](H& h) { h.loads_checkpoint_dtype = true; }},
+    {"llamafactory", {0, 9, 4}, [](H& h) { h.loads_checkpoint_dtype = h.unpacks_checkpoints = true; }},
 });
 
 constexpr std::string_view harmless =
@@ -92,9 +93,16 @@ void read_lora(Reader& reader, const TrainerHabits& trainer) {
   lora.dropout = settings.number("lora_dropout").value_or(0) > 0;
   lora.modules_to_save = listed(settings, "additional_target");
   lora.skips_vision = settings.flag("freeze_vision_tower").value_or(true);
+  lora.skips_language = settings.flag("freeze_language_model").value_or(false) && reader.job.architecture.vision;
+  lora.decomposes = settings.flag("use_dora").value_or(false);
+  settings.skip("freeze_multi_modal_projector");  // it never gets adapters
   reader.out.names.lora_dropout = settings.named("lora_dropout");
   reader.out.names.lora_targets = settings.named("lora_target");
   std::vector<std::string> targets = listed(settings, "lora_target");
+  const bool starts_anew = settings.flag("create_new_adapter").value_or(false);
+  if (!starts_anew && settings.is_on("adapter_name_or_path") &&
+      read_saved_adapter(reader, trainer, "adapter_name_or_path"))
+    return;
   if (targets.empty() || targets.front() == "all") targets = {"all-linear"};
   set_lora_targets(reader, trainer, targets, lora);
   reader.job.lora = lora;
@@ -104,8 +112,17 @@ void read_lora(Reader& reader, const TrainerHabits& trainer) {
 void read_frozen(Reader& reader, bool trains_few_layers) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
-  const bool skips_vision = settings.flag("freeze_vision_tower").value_or(true) && job.architecture.vision;
-  if (reader.out.model.empty() || (!trains_few_layers && !skips_vision)) return;
+  const bool skips_tower = settings.flag("freeze_vision_tower").value_or(true);
+  const bool skips_projector = settings.flag("freeze_multi_modal_projector").value_or(true);
+  const bool skips_language = settings.flag("freeze_language_model").value_or(false);
+  const bool skips_part = job.architecture.vision && (skips_tower || skips_projector || skips_language);
+  if (reader.out.model.empty() || (!trains_few_layers && !skips_part)) return;
+  const auto is_frozen = [&](const std::string& path) {
+    if (!is_vision(path)) return skips_language;
+    const bool projects = path.find("projector") != std::string::npos || path.find("merger") != std::string::npos ||
+                          path.starts_with("model.embed_");
+    return projects ? skips_projector : skips_tower;
+  };
   std::vector<std::string> pieces{""};
   if (trains_few_layers) {
     const int64_t layers = job.architecture.layers;
@@ -123,8 +140,10 @@ void read_frozen(Reader& reader, bool trains_few_layers) {
   std::vector<std::string> paths = module_paths(job.architecture, job.code);
   std::erase_if(paths, [&](const std::string& path) {
     const auto is_in_path = [&](const std::string& piece) { return path.find(piece) != std::string::npos; };
-    return (skips_vision && is_vision(path)) || std::ranges::none_of(pieces, is_in_path);
+    return (skips_part && is_frozen(path)) || std::ranges::none_of(pieces, is_in_path);
   });
+  if (paths.empty())
+    throw BadInput("the freeze settings leave nothing to train", settings.named("finetuning_type").where);
   job.trained_paths = paths;
 }
 
@@ -168,11 +187,12 @@ void read_rows(Reader& reader, const H& habits, std::string_view stage) {
 // `llamafactory-cli export` merges on the host unless export_device is auto.
 void read_export(Reader& reader) {
   Job& job = reader.job;
-  if (job.loading.quantization) {
+  if (job.loading.is_quantized()) {
     reader.refuse(reader.out.names.quantization, "LLaMA-Factory refuses to merge adapters into a quantised model.",
                   "Remove quantization_bit.");
   }
-  if (!reader.settings.has("lora_rank") && job.lora) reader.assume("The adapter covers every linear layer.");
+  if (!reader.settings.has("lora_rank") && job.lora && !job.lora->is_saved)
+    reader.assume("The adapter covers every linear layer.");
   job.trains = false;
   job.merges_adapters = true;
   job.parallelism = {};
@@ -194,7 +214,7 @@ void read(Reader& reader, const Command& /*command*/) {
                       settings.named("do_train model_name_or_path").where);
   }
   reader.refuse_methods(
-      "use_unsloth use_dora use_galore use_apollo use_badam use_adam_mini use_muon use_kt use_mca fp8 "
+      "use_unsloth use_galore use_apollo use_badam use_adam_mini use_kt use_mca fp8 "
       "mixture_of_depths shift_attn "
       "predict_with_generate export_quantization_bit ref_model_quantization_bit");
   reader.read_model("model_name_or_path");
@@ -208,7 +228,11 @@ void read(Reader& reader, const Command& /*command*/) {
   trainer.config_sets_cache = false;
   job.code = trainer.code;
   reader.out.names.lora = settings.named("finetuning_type");
+  trainer.unpacks_checkpoints = habits.unpacks_checkpoints;
+  trainer.drops_second_quantization = true;
+  job.trains = !exports;
   read_loading(reader, habits, trainer);
+  read_checkpoint(reader, trainer);
   read_attention_choice(reader, trainer);
   if (method == "lora") {
     read_lora(reader, trainer);
@@ -218,6 +242,10 @@ void read(Reader& reader, const Command& /*command*/) {
   // It checkpoints the model itself, whatever Trainer is told.
   if (trainer.checkpointing) settings.remove("gradient_checkpointing");
   read_training_arguments(reader, trainer, true);
+  if (settings.flag("use_muon").value_or(false)) {
+    job.optimizer = {.kind = OptimizerKind::muon};
+    reader.out.names.optimizer = settings.named("use_muon");
+  }
   read_cuda_setup(reader, trainer);
   reader.out.names.checkpointing = settings.named("disable_gradient_checkpointing");
   reader.out.checkpointing_is_negated = true;

@@ -173,6 +173,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     // The loop: trainer.py and training_args.py.
     {"transformers", {4, 46}, [](H& h) { h.fetches_whole_step = true; }},
     {"transformers", {4, 52}, [](H& h) { h.embeddings_keep_32_bit_state = true; }},
+    {"transformers", {5, 0},  [](H& h) { h.block_of_4_bit_state = 256; }},
     {"torch",        {2, 8},  [](H& h) { h.has_fused_default = true; }},
     {"transformers", {4, 54}, [](H& h) { if (h.has_fused_default) h.optimizer = "adamw_torch_fused"; }},
 
@@ -202,6 +203,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"peft", {0, 16}, [](H& h) { h.has_default_lora_targets = true; }},
     {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "gemma4 gemma4_text"},
     {"peft", {0, 19}, [](H& h) { h.has_default_lora_targets = true; }, "gemma4"},
+    {"peft", {0, 14}, [](H& h) { h.lora.reuses_base_result = true; }},
     {"peft", {0, 19}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::delta_then_sum; }},
     {"peft", {0, 20}, [](H& h) { h.lora.all_linear_covers_fused_experts = true; }},
     {"peft", {0, 21}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::one_product; }},

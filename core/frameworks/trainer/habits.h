@@ -42,6 +42,9 @@ struct TrainerHabits {
   bool has_default_lora_targets = true;
   bool upcast_empties_cache = false;
   Quantization quantization;
+  bool unpacks_checkpoints = false;        // of MXFP4 and FP8, unless told otherwise
+  bool drops_second_quantization = false;  // of a checkpoint that comes quantised
+  int64_t block_of_4_bit_state = 128;
 
   bool maps_checkpoint = false;
   int64_t file_bytes = 5'000'000'000;

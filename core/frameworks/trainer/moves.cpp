@@ -114,7 +114,7 @@ void offer_attention(Offer& offer) {
 }
 
 void offer_batches(Offer& offer) {
-  if (offer.job.optimizer.kind == OptimizerKind::adamw_foreach) {
+  if (offer.job.optimizer.kind == OptimizerKind::adamw_foreach && !offer.settings.has("optimizers")) {
     offer.save(move_to(offer.names.optimizer.name, "adamw_torch_fused"));
   }
   offer_micro_batch(offer);

@@ -32,6 +32,8 @@ void offer_length(Offer& offer, const Named& setting, int64_t tokens, int64_t sh
 // Rows, images, and GRPO's completions and groups.
 void offer_less_data(Offer& offer);
 
+// Whether 4-bit weights would be a change that can be made.
+bool can_pack_further(const Job& job);
 // The settings of BitsAndBytesConfig for 4 bits, or TRL's flags for them.
 Value::Map four_bits(const Offer& offer);
 // A micro batch of this size, with as many of them in a step.

@@ -56,7 +56,7 @@ void offer_half_weights(Offer& offer) {
 
 void offer_small_optimizer(Offer& offer) {
   const OptimizerKind kind = offer.job.optimizer.kind;
-  const bool is_adam = kind != OptimizerKind::sgd && kind != OptimizerKind::adafactor;
+  const bool is_adam = (is_plain_adam(kind) || uses_bitsandbytes(kind)) && !offer.settings.has("optimizers");
   if (!is_adam || offer.job.parallelism.as<Fsdp>() || offer.settings.has("deepspeed.optimizer.type")) return;
   const auto to = [&](const char* name, std::string what) {
     return giving_up(move_to(offer.names.optimizer.name, name), Sacrifice::precision, std::move(what));
@@ -71,10 +71,13 @@ void offer_small_optimizer(Offer& offer) {
   offer.save("an 8-bit optimizer", ladder);
 }
 
+bool can_pack_further(const Job& job) {
+  return !job.architecture.packing && (!job.loading.quantization || job.loading.quantization->bits > 4);
+}
+
 void offer_adapters(Offer& offer, const Value::Map& lora, const Value::Map& packed, const std::string& rank) {
   const Job& job = offer.job;
-  const auto& quantization = job.loading.quantization;
-  const bool can_pack = !packed.empty() && (!quantization || quantization->bits > 4);
+  const bool can_pack = !packed.empty() && can_pack_further(job);
   if (!job.lora) {
     const Move adapters =
         giving_up({"LoRA", lora}, Sacrifice::parameters, "full fine-tuning: only LoRA adapters train");
@@ -87,6 +90,11 @@ void offer_adapters(Offer& offer, const Value::Map& lora, const Value::Map& pack
   }
   if (can_pack) {
     offer.save(giving_up({"4-bit weights", packed}, Sacrifice::precision, "precision: frozen weights have 4 bits"));
+  }
+  if (job.lora->is_saved) return;
+  if (job.lora->decomposes) {
+    offer.save(giving_up(move_to(offer.name("use_dora peft_use_dora"), false), Sacrifice::parameters,
+                         "DoRA: plain LoRA trains"));
   }
   std::vector<Move> ladder;
   for (int64_t lower = job.lora->rank / 2; lower >= 4; lower /= 2) {

@@ -16,6 +16,15 @@ void read_model_flags(Reader& reader, const TrainerHabits& habits);
 void read_attention(Reader& reader, const TrainerHabits& habits);
 // Names, "all-linear" or one regular expression.
 void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<std::string> targets, Lora& lora);
+// What becomes of a checkpoint that comes quantised. Call it once the job's own dtype and quantisation are read.
+void read_checkpoint(Reader& reader, const TrainerHabits& habits);
+// The settings of a bitsandbytes checkpoint.
+Quantization stored_quantization(Quantization usual, const std::shared_ptr<const Packing>& checkpoint);
+// What cannot be done over packed weights. Call it when the whole job is read.
+void check_packed_job(Reader& reader);
+// Takes the job's LoRA from the adapter that `key` or else the model's name leads to. False if there is none.
+bool read_saved_adapter(Reader& reader, const TrainerHabits& habits, std::string_view key);
+void read_requires_grad(Reader& reader);
 
 // TrainingArguments. Call it after `read_model_flags`.
 void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool evaluates_on_request);

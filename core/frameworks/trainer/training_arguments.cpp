@@ -24,17 +24,44 @@ constexpr auto optimizers = std::to_array<std::pair<std::string_view, OptimizerK
     {"adamw_bnb_8bit", OptimizerKind::adam_8bit},
     {"paged_adamw_8bit", OptimizerKind::paged_adam_8bit},
     {"paged_adamw_32bit", OptimizerKind::paged_adam_32bit},
+    {"adamw_torch_8bit", OptimizerKind::torchao_8bit},
+    {"adamw_torch_4bit", OptimizerKind::torchao_4bit},
     {"sgd", OptimizerKind::sgd},
     {"adafactor", OptimizerKind::adafactor},
 });
 
 constexpr std::string_view other_optimizers =
-    "adagrad adalomo adamw_anyprecision adamw_apex_fused adamw_torch_4bit adamw_torch_8bit adamw_torch_npu_fused "
+    "adagrad adalomo adamw_anyprecision adamw_apex_fused adamw_torch_npu_fused "
     "adamw_torch_xla ademamix ademamix_8bit apollo_adamw apollo_adamw_layerwise galore_adafactor "
     "galore_adafactor_layerwise galore_adamw galore_adamw_8bit galore_adamw_8bit_layerwise galore_adamw_layerwise "
     "grokadamw lion_32bit lion_8bit lomo paged_ademamix_32bit paged_ademamix_8bit paged_lion_32bit paged_lion_8bit "
     "rmsprop rmsprop_bnb rmsprop_bnb_32bit rmsprop_bnb_8bit schedule_free_adamw schedule_free_radam schedule_free_sgd "
     "stable_adamw";
+
+// Those that a script makes itself, by package and class.
+constexpr auto optimizer_classes = std::to_array<std::pair<std::string_view, OptimizerKind>>({
+    {"torch.AdamW torch.Adam", OptimizerKind::adamw_foreach},
+    {"torch.FusedAdamW torch.FusedAdam", OptimizerKind::adamw_fused},
+    {"bitsandbytes.AdamW8bit bitsandbytes.Adam8bit", OptimizerKind::adam_8bit},
+    {"bitsandbytes.PagedAdamW8bit bitsandbytes.PagedAdam8bit", OptimizerKind::paged_adam_8bit},
+    {"torchao.AdamW8bit torchao.Adam8bit torchao.AdamWFp8 torchao.AdamFp8", OptimizerKind::torchao_8bit},
+    {"torchao.AdamW4bit torchao.Adam4bit", OptimizerKind::torchao_4bit},
+});
+
+// One that is not known stays left over, and so is listed as not modelled.
+void read_own_optimizer(Reader& reader) {
+  const Settings::Setting* given = reader.settings.peek("optimizers");
+  const auto* name = given && given->known ? given->value.get<std::string>() : nullptr;
+  if (!name) return;
+  const auto* row =
+      std::ranges::find_if(optimizer_classes, [&](const auto& known) { return has_word(known.first, *name); });
+  if (row == optimizer_classes.end() && name->find("Muon") == std::string::npos) return;
+  const OptimizerKind kind = row == optimizer_classes.end() ? OptimizerKind::muon : row->second;
+  reader.job.optimizer = {.kind = kind, .block = kind == OptimizerKind::torchao_4bit ? 128 : 256};
+  if (kind == OptimizerKind::muon) reader.assume("Muon has the layers' matrices, and AdamW has the other parameters.");
+  reader.out.names.optimizer = reader.settings.named("optimizers");
+  reader.settings.skip("optimizers");
+}
 
 void read_optimizer(Reader& reader, const TrainerHabits& habits) {
   Settings& settings = reader.settings;
@@ -48,6 +75,8 @@ void read_optimizer(Reader& reader, const TrainerHabits& habits) {
     throw NotModelled(text("the optimizer {} is not modelled yet", name), reader.out.names.optimizer.where);
   }
   reader.job.optimizer = {.kind = found->second, .embeddings_keep_32_bit_state = habits.embeddings_keep_32_bit_state};
+  if (found->second == OptimizerKind::torchao_4bit) reader.job.optimizer.block = habits.block_of_4_bit_state;
+  read_own_optimizer(reader);
   reader.job.clips = settings.number("max_grad_norm").value_or(1) > 0;
 }
 

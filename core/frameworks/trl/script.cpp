@@ -41,6 +41,7 @@ void follow_script(const Reader& reader, TrlHabits& habits) {
   trainer.dtype = picks_dtype ? own.dtype : plain.dtype;
   trainer.quantized_dtype = picks_dtype ? own.dtype : plain.quantized_dtype;
   trainer.checkpointing_clears_use_cache = false;
+  trainer.unpacks_checkpoints = trainer.unpacks_checkpoints && by_trainer;
   if (!own.picks_reentrancy) trainer.reentrant = plain.reentrant;
   habits.straight_to_card = by_trainer && own.maps_to_cards;
   habits.lone_name_is_a_pattern = habits.passes_reentrant_flag_on = false;

@@ -41,6 +41,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"trl", {1, 8},  [](H& h) { h.kto_script_is_bare = false; }},
     {"trl", {1, 13}, [](H& h) { h.trainer.loss.chunks_widen_head = false; }},
     {"trl", {1, 15}, [](H& h) { h.loss = Loss::Kind::tiles; }},
+    {"trl", {1, 15}, [](H& h) { h.trainer.lora.spares_magnitudes = true; }},
+    {"trl", {1, 20}, [](H& h) { h.trainer.unpacks_checkpoints = true; }},
     {"trl", {1, 17}, [](H& h) { h.lone_name_is_a_pattern = false; }},
     {"trl", {1, 20}, [](H& h) { h.adapters = H::Adapters::bfloat16_under_autocast; }},
     {"trl", {1, 20}, [](H& h) { h.packing = H::Packing::in_rows; h.pads_for_cudnn = true; }},
@@ -93,7 +95,8 @@ std::optional<PreferenceMethod> method_of(const Command& command, const Settings
 void check_lone_target(Reader& reader, const TrlHabits& habits) {
   const Named& setting = reader.out.names.lora_targets;
   const auto& lora = reader.job.lora;
-  if (!habits.lone_name_is_a_pattern || !lora || setting.where.empty() || lora->targets.size() != 1) return;
+  if (!habits.lone_name_is_a_pattern || !lora || lora->is_saved || setting.where.empty() || lora->targets.size() != 1)
+    return;
   const std::string& name = lora->targets.front();
   if (name == "lm_head" || name.find('.') != std::string::npos) return;
   reader.out.refused.push_back(

@@ -6,6 +6,7 @@
 #include "frameworks/model_support.h"
 #include "frameworks/unsloth/unsloth.h"
 #include "models/families.h"
+#include "models/packing.h"
 #include "settings/model_lookup.h"
 
 namespace willfit {
@@ -90,22 +91,6 @@ bool loads_dynamic_upload(const Reader& reader, const std::string& name) {
   });
 }
 
-// Paths count from the layers, since what stands before those differs between releases of transformers.
-std::optional<std::vector<std::string>> skipped_modules(const Document& config) {
-  const ModelConfig keys(config.content, config.name);
-  if (!keys.has("quantization_config")) return std::nullopt;
-  const std::string body = keys.has("vision_config") ? "language_model" : "model";
-  std::vector<std::string> skipped;
-  for (const Value& entry : keys.section("quantization_config").list("llm_int8_skip_modules")) {
-    const auto* path = entry.get<std::string>();
-    if (!path) continue;
-    const size_t layers = path->find("model.layers.");
-    const bool is_language = layers != std::string::npos && path->find("vision") == std::string::npos;
-    skipped.push_back(is_language ? body + path->substr(layers + 5) : *path);
-  }
-  return skipped;
-}
-
 void read_dynamic_upload(Reader& reader, const std::string& name, const Named& setting, Quantization& quantization) {
   const size_t length = bare_name(name).size();
   const std::string upload = text("unsloth/{}{}", name.substr(name.rfind('/') + 1, length), dynamic_ending);
@@ -115,10 +100,8 @@ void read_dynamic_upload(Reader& reader, const std::string& name, const Named& s
         text("For the smaller plain one, name unsloth/{}{}.", name.substr(name.rfind('/') + 1, length), plain_ending));
   }
   const auto found = try_model(upload, setting.where, reader.sources);
-  if (const auto skipped = found ? skipped_modules(found->config) : std::nullopt) {
-    quantization.skipped = *skipped;
-    return;
-  }
+  quantization.checkpoint = found ? read_packing(ModelConfig(found->config.content, found->config.name)) : nullptr;
+  if (quantization.checkpoint) return;
   if (reader.job.architecture.vision) quantization.skipped = {"visual", "vision_tower"};
   // A judgement. Before training, Unsloth's notebooks held a tenth to a third of those weights more than plain ones
   // would.
@@ -144,10 +127,6 @@ Architecture read_shapes(const FoundModel& found) {
   if (!entries) throw BadInput("a model's config must be a JSON object", found.config.name);
   Value::Map config = *entries;
   const ModelConfig keys(found.config.content, found.config.name);
-  if (keys.has("quantization_config") &&
-      keys.section("quantization_config").word("quant_method", "") == "bitsandbytes") {
-    config.push_back({"quantization_config", {}});
-  }
   // Its uploads of these split the fused projections.
   if (keys.word("model_type", "") == "phi3" && !bare_name(found.name).starts_with("phi-4-mini")) {
     config.push_back({"model_type", "llama"});
@@ -171,6 +150,7 @@ void read_unsloth_model(Reader& reader) {
   }
   const FoundModel found = find_original(name, is_replaced ? "--model" : setting.where, reader);
   reader.out.model = found.name;
+  reader.adapter = found.adapter;
   reader.job.architecture = read_shapes(found);
   settle_model_support(reader, found);
   if (lower(found.name) != lower(name) && lower(name).starts_with("unsloth/")) {
@@ -185,16 +165,32 @@ void read_unsloth_model(Reader& reader) {
   const bool four = settings.flag("load_in_4bit").value_or(true) && !eight;
   const bool is_exact = settings.flag("use_exact_model_name").value_or(false);
   reader.out.names.quantization = settings.named(eight ? "load_in_8bit" : "load_in_4bit");
-  if (is_whole || (!four && !eight)) return;
-  Quantization quantization = trainer_habits(reader.out.stack, reader.job.architecture.type).quantization;
+  const TrainerHabits trainer = trainer_habits(reader.out.stack, reader.job.architecture.type);
+  auto& packing = reader.job.architecture.packing;
+  const bool packs = !is_whole && (four || eight);
+  // Its own uploads stand in for one of bitsandbytes, and in 4 bits for gpt-oss.
+  const auto stored = packing && packing->method == "bitsandbytes" ? packing : nullptr;
+  if (stored || (packing && packing->method == "mxfp4" && packs)) packing = nullptr;
+  if (packing) {
+    TrainerHabits own = trainer;
+    own.unpacks_checkpoints = packing->method == "mxfp4";
+    read_checkpoint(reader, own);
+  }
+  if (!packs || packing) return;
+  Quantization quantization = trainer.quantization;
+  quantization.splits_experts = quantization.covers_fused_experts = four && reader.job.architecture.type == "gpt_oss";
   quantization.bits = four ? 4 : 8;
   quantization.double_quantization = true;
   quantization.compute_dtype = loading.dtype;
   quantization.unpacks_to_input_dtype = true;
   const bool is_dynamic = four && !is_exact && loads_dynamic_upload(reader, name);
   quantization.comes_packed = four && (is_dynamic || lower(name).starts_with("unsloth/"));
-  if (const auto skipped = skipped_modules(found.config)) {
-    quantization.skipped = *skipped;
+  if (stored) {
+    quantization.checkpoint = stored;
+    quantization.comes_packed = true;
+  } else if (quantization.splits_experts) {
+    quantization.comes_packed = true;
+    reader.assume("Unsloth loads its own 4-bit upload of gpt-oss, in which every expert is a linear of bitsandbytes.");
   } else if (is_dynamic) {
     read_dynamic_upload(reader, name, setting, quantization);
   }

@@ -1,5 +1,9 @@
 #include "frameworks/trainer/moves.h"
+
+#include <algorithm>
+
 #include "base/text.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -7,8 +11,13 @@ namespace {
 // Unsloth's "dynamic" uploads leave some layers in 16 bits, and its plain ones do not.
 void offer_plain_upload(Offer& offer) {
   const Loading& loading = offer.job.loading;
+  const auto is_in_layers = [](const std::string& name) { return name.find("layers.") != std::string::npos; };
+  const auto leaves_layers = [&](const Packing::Rule& rule) {
+    return !rule.packs && std::ranges::any_of(rule.modules, is_in_layers);
+  };
   const bool is_dynamic =
-      loading.share_maybe_unpacked > 0 || (loading.quantization && !loading.quantization->skipped.empty());
+      loading.share_maybe_unpacked > 0 || (loading.quantization && loading.quantization->checkpoint &&
+                                           std::ranges::any_of(loading.quantization->checkpoint->rules, leaves_layers));
   if (!is_dynamic || !offer.reader.request.model.empty()) return;
   const std::string key = offer.name("model_name model_name_or_path");
   std::string name = offer.settings.spelling(key);

@@ -76,9 +76,16 @@ void read_lora(Reader& reader, const TrainerHabits& trainer, bool own_kernels, b
   lora.rank = settings.count("r", 1, 1 << 16).value_or(16);
   lora.dropout = settings.number("lora_dropout").value_or(0) > 0;
   read_targets(reader, trainer, lora);
-  if (!is_called || settings.is_on("full_finetuning")) return;
-  reader.refuse_methods("use_dora qat_scheme");
-  if (own_kernels && !lora.dropout) lora.kernels = {.mlp = true, .qkv = true, .output = true, .add_in_place = true};
+  lora.decomposes = settings.flag("use_dora").value_or(false);
+  if (read_saved_adapter(reader, trainer, "adapter_name_or_path")) {
+    lora = reader.job.lora.value_or(lora);
+  } else if (!is_called || settings.is_on("full_finetuning")) {
+    read_requires_grad(reader);
+    return;
+  }
+  reader.refuse_methods("qat_scheme");
+  if (own_kernels && !lora.dropout && !lora.decomposes && !reader.job.loading.keeps_packed())
+    lora.kernels = {.mlp = true, .qkv = true, .output = true, .add_in_place = true};
   if (own_kernels && lora.dropout) {
     reader.report({.code = "unsloth-kernels-off",
                    .severity = Severity::note,

@@ -138,6 +138,7 @@ class ExpertBank : public Module {
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Tensor weights = pass.routing_weights;
+    if (kernel_of(up_) != ExpertWeights::Kernel::none) return packed(x, weights, pass);
     if (runs_all_on_all_) return all_on_all(x, pass);
     if (code_.experts == ModelCode::Experts::looped) return pass.training ? looped(x, weights, pass) : dense(x, pass);
     return is_batched(x, pass) ? batched(x, weights, pass) : grouped(x, weights, pass);
@@ -237,6 +238,24 @@ class ExpertBank : public Module {
   Tensor weighted_sum(const Tensor& rows, const Tensor& weights, DType dtype) const {
     const Shape by_token{weights.size(0), experts_.chosen, width_};
     return to(weighted_sum_in_chunks(reshape(rows, by_token), reshape(weights, by_token.with(2, 1))), dtype);
+  }
+
+  static ExpertWeights::Kernel kernel_of(const Slot& projection) {
+    const auto* weights = dynamic_cast<const ExpertWeights*>(projection.get());
+    return weights ? weights->kernel : ExpertWeights::Kernel::none;
+  }
+
+  // Quantised weights, in FP8's grouped kernels or in gpt-oss's, which also gather the rows and activate them.
+  Tensor packed(const Tensor& x, const Tensor& weights, Pass& pass) const {
+    const bool is_fused = kernel_of(up_) == ExpertWeights::Kernel::with_activation;
+    const Tensor order = token_indexes(x.runtime(), {weights.elements()});
+    const Tensor sorted = is_fused ? Tensor() : index_rows(x, order);
+    Tensor y = is_fused ? x.runtime().empty({{order.size(0), experts_.intermediate}, x.dtype()}, "quantised experts")
+                        : activated((*up_)(sorted, pass));
+    const Tensor down = (*down_)(y, pass);
+    y = kernel_of(down_) == ExpertWeights::Kernel::none ? grouped_linear(y, down) : down;
+    if (is_fused) return x.runtime().empty(x.layout(), "quantised experts");
+    return weighted_sum(index_rows(y, order), weights, x.dtype());
   }
 
   // grouped_mm_experts_forward.

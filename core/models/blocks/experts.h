@@ -12,7 +12,11 @@ class ExpertWeights : public Module {
  public:
   ExpertWeights(const Blueprint& plan, int64_t in, int64_t out);
 
+  // A packed weight's kernel takes the sorted rows instead, and gives their product.
+  enum class Kernel : uint8_t { none, product, with_activation };
+
   const Layout whole;  // of the weight that a call gives
+  Kernel kernel = Kernel::none;
 
  protected:
   explicit ExpertWeights(const Layout& layout) : whole(layout) {}

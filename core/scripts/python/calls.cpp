@@ -56,6 +56,9 @@ Datum Interpreter::evaluate_call(const Syntax& node) {
   const Datum owner = evaluate(callee["value"]);
   const Contents arguments = arguments_of(node);
   if (owner.object() == environment_ && !arguments.items.empty()) load_variable(arguments.items.front());
+  if (const Object* layers = as(Kind::list, owner)) {
+    if (const auto result = call_on_layers(*layers, callee.text(), arguments)) return *result;
+  }
   if (owner.constant() || as(Kind::list, owner) || as(Kind::dict, owner)) {
     return call_method(heap_, owner, callee.text(), arguments);
   }

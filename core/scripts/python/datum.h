@@ -88,6 +88,9 @@ Object* as(Object::Kind kind, const Datum& datum);
 // The library call that made it, also through a subclass.
 Object* call_behind(const Datum& datum);
 
+// The dotted path from a loaded model to one of its parts, less that many pieces at the end.
+std::optional<std::string> path_in_model(const Object& part, size_t pieces_left_off);
+
 std::optional<bool> truth_of(const Datum& datum);
 std::optional<bool> are_equal(const Datum& left, const Datum& right);
 // As str() gives it.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "models/parameter_names.h"
 #include "scripts/python/heap.h"
 #include "scripts/python/options.h"
 #include "scripts/shell/shell.h"
@@ -116,6 +117,14 @@ class Interpreter {
   std::optional<Datum> ask_cards(const Object& callee, const Contents& arguments);
   void load_variable(const Datum& name);
 
+  // model_parts.cpp
+  bool freezes_in(const Syntax& loop);
+  const ParameterNames* parameters_behind(const Object& load);
+  Datum model_part(Object& load, const std::string& path);
+  Datum with_layers_listed(const Datum& attribute);
+  std::optional<Datum> call_model_part(const Object& callee, const Contents& arguments);
+  std::optional<Datum> call_on_layers(const Object& layers, const std::string& method, const Contents& arguments);
+
   // magics.cpp
   void run_magic(std::string_view method, const Contents& arguments);
   void run_shell(const std::string& code, const Syntax& holder);
@@ -132,6 +141,9 @@ class Interpreter {
   std::map<std::string, Object*> modules_;
   std::vector<const Syntax*> running_;  // the definitions on the stack
   std::set<const Syntax*> called_;
+  std::map<std::string, std::optional<ParameterNames>> models_;
+  std::map<const Syntax*, bool> freezing_loops_;
+  bool freezes_ = false;  // a loop that is running sets requires_grad
   int depth_ = 0;
   int forks_ = 0;
   bool exits_ = false;

@@ -165,6 +165,7 @@ Datum Interpreter::call_library(Object& callee, const Contents& arguments) {
   if (const auto result = call_parser(callee, arguments)) return *result;
   if (const auto result = call_files(callee.name, arguments)) return *result;
   if (const auto result = ask_cards(callee, arguments)) return *result;
+  if (const auto result = call_model_part(callee, arguments)) return *result;
   if (callee.name == "os.getenv") {
     load_variable(first);
     return call_method(heap_, Datum(*environment_), "get", arguments);

@@ -94,12 +94,12 @@ Datum Interpreter::attribute_of(const Datum& owner, const std::string& name) {
       return attribute_of(object->base ? Datum(*object->base) : Datum(), name);
     case Kind::call:
       if (const auto usual = usual_argument(*object, name)) return *usual;
-      return library_name(text("{}().{}", object->last(), name), object);
+      return with_layers_listed(library_name(text("{}().{}", object->last(), name), object));
     case Kind::name:
       if (const auto dtype = name == "is_floating_point" ? spelling_of(owner) : std::nullopt) {
         return Datum(dtype->find("float") != std::string::npos);
       }
-      return library_name(object->name + "." + name, object->parent);
+      return with_layers_listed(library_name(object->name + "." + name, object->parent));
     case Kind::scope:  // a package, whose modules are loaded by their own imports
       return modules_.contains(object->name + "." + name) ? Datum(*modules_[object->name + "." + name]) : Datum();
     default: return {};

@@ -32,7 +32,10 @@ Interpreter::Flow Interpreter::run(const Syntax& statement) {
   const std::string& kind = statement.kind;
   const auto body = [&] { return run_block(statement, "body"); };
   if (kind == "If") return run_if(statement);
-  if (kind == "For" || kind == "AsyncFor") return run_loop(statement["target"], evaluate(statement["iter"]), body);
+  if (kind == "For" || kind == "AsyncFor") {
+    const Scoped freezing(freezes_, freezes_in(statement));
+    return run_loop(statement["target"], evaluate(statement["iter"]), body);
+  }
   if (kind == "While") {
     return truth_of(evaluate(statement["test"])) == false ? Flow::next : run_loop(statement["target"], {}, body);
   }
