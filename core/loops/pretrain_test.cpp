@@ -21,7 +21,7 @@ constexpr int64_t one_input = tokens * hidden * 2;
 constexpr std::string_view experts = "--num-experts 8 --moe-grouped-gemm --moe-token-dispatcher-type alltoall ";
 
 // A later flag replaces an earlier one.
-std::string command(std::string_view flags) {
+std::string pretraining(std::string_view flags) {
   return text(
       "torchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 16 --hidden-size {} --ffn-hidden-size 4096 --swiglu "
       "--num-attention-heads 16 --vocab-size 1024 --normalization RMSNorm --position-embedding-type rope "
@@ -31,9 +31,11 @@ std::string command(std::string_view flags) {
       hidden, tokens, flags);
 }
 
-Reading read(std::string_view flags) { return testing::read(command(flags), "megatron-core==0.15.0", "8xH100-80GB"); }
+Reading read(std::string_view flags) {
+  return testing::read(pretraining(flags), "megatron-core==0.15.0", "8xH100-80GB");
+}
 Estimate check(std::string_view flags, std::string_view gpus = "8xH100-80GB") {
-  return testing::check(command(flags), "megatron-core==0.15.0", gpus);
+  return testing::check(pretraining(flags), "megatron-core==0.15.0", gpus);
 }
 
 int64_t above_state(std::string_view flags, int64_t stage = 0) {

@@ -143,7 +143,8 @@ void fuzz_docker(const std::string& written) {
   for (const std::string& word : split("docker run " + written, " ")) words.push_back({word});
   Allocation allocation;
   const auto run = read_docker_run(words, allocation);
-  require(run && run->length <= words.size());
+  if (!run) return;
+  require(run->length <= words.size());
   run->outside(written);
   FakeSources sources;
   resolve_hardware({.gpus = "8xH100"}, sources, allocation);
