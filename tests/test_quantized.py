@@ -77,6 +77,13 @@ def test_modules_that_are_left_alone_keep_16_bits(check, packing, key, bits):
     assert more == pytest.approx(MLP * (16 - bits) / 8, rel=0.01)
 
 
+@pytest.mark.parametrize("release", ["4.50.3", "4.56.2", "5.5.0"])
+@pytest.mark.parametrize("packing", [GPTQ, FP8, BNB])
+def test_loading_never_reserves_the_unpacked_size(check, packing, release):
+    answer = check(packing, f"{GENERATE} --with transformers=={release}")
+    assert answer["gpu"]["requested_phases"]["load"] < 0.7 * (REST + 2 * LINEARS)
+
+
 def test_fp8_is_unpacked_before_ada_and_was_refused_there(check):
     answer = check(FP8, GENERATE, "A100-80GB")
     assert weights(answer) == pytest.approx(REST + 2 * LINEARS, rel=0.001)
@@ -126,6 +133,8 @@ def test_what_the_stack_refuses_over_packed_weights(check):
     assert messages(check(GPTQ, SFT), "frozen-quantized-model")
     assert "load_in_4bit is refused" in messages(check(AWQ, f"{LORA} --load_in_4bit"), "refused-setting")
     assert "no DoRA" in messages(check(AWQ, f"{LORA} --use_dora"), "refused-setting")
+    merging = "--set merge_and_unload=true -- python absent.py --model_name_or_path m --block_size 8 --use_peft"
+    assert "cannot merge" in messages(check(GPTQ, merging), "refused-setting")
     modelopt = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
     assert "cannot load" in messages(check(modelopt, GENERATE), "refused-setting")
 

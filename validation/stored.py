@@ -72,7 +72,7 @@ def simulated_bytes(stack: Stack, method: str, config: dict[str, Any]) -> int:
 
 
 def run(stack: Stack) -> bool:
-    errors = []
+    errors: list[float] = []
     for (name, (method, _)), real in zip(CASES.items(), real_readings(stack), strict=True):
         errors.append(100 * (simulated_bytes(stack, method, real["config"]) / real["bytes"] - 1))
         print(f"{name:<34}{real['bytes']:>12,} B {errors[-1]:+.2f}%")

@@ -47,6 +47,8 @@ constexpr auto table = std::to_array<Evidence>({
     {"full training", Basis::measured},
     {"LoRA", Basis::measured},
     {"modules_to_save", Basis::traced},
+    {"DoRA", Basis::traced},
+    {"partly frozen", Basis::traced},
     {"4-bit weights", Basis::measured},
     {"16-bit weights", Basis::measured},
     {"fp32 weights", Basis::traced},

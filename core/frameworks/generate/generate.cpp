@@ -75,8 +75,7 @@ void read(Reader& reader, const Command& command) {
   job.loading.maps_checkpoint = habits.maps_checkpoint;
   if (!has_script) job.loading.place = Loading::Place::card;
   if (!read_device_map(reader)) job.parallelism.kind = Replicas{};
-  job.loading.warm_up = habits.warm_up;
-  if (job.loading.warm_up && !job.loading.quantization) job.loading.warm_up->divisor = 1;
+  job.loading.warm_up = warm_up_for(job, habits);
   job.loss = habits.loss;
   note_offloading(reader);
 

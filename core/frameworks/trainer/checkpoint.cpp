@@ -233,6 +233,17 @@ void read_checkpoint(Reader& reader, const TrainerHabits& habits) {
   }
 }
 
+// Only bitsandbytes' modules have their unpacked shapes when transformers sizes the block.
+std::optional<Loading::WarmUp> warm_up_for(const Job& job, const TrainerHabits& habits) {
+  const Loading& loading = job.loading;
+  const bool has_quantizer = loading.quantization || loading.packed;
+  if (!habits.warm_up || (has_quantizer && !habits.warms_up_for_quantizers)) return std::nullopt;
+  Loading::WarmUp rule = *habits.warm_up;
+  if (loading.packed) rule.sized_as_packed = true;
+  if (!has_quantizer || (loading.packed && job.architecture.packing->method == "fp8")) rule.divisor = 1;
+  return rule;
+}
+
 void check_packed_job(Reader& reader) {
   Job& job = reader.job;
   if (!job.loading.keeps_packed()) return;
@@ -243,6 +254,15 @@ void check_packed_job(Reader& reader) {
   if (job.lora && job.lora->decomposes) {
     reader.refuse(reader.settings.named("use_dora peft_use_dora"),
                   text("PEFT has no DoRA over {} weights.", packing.description()), "Use plain LoRA, or bitsandbytes.");
+  }
+  const bool merges_through_peft = job.merges_adapters && !has_word("llamafactory unsloth", reader.out.framework);
+  if (merges_through_peft && has_word("gptq awq", packing.method)) {
+    reader.refuse(place, text("PEFT cannot merge an adapter into {} weights.", packing.description()),
+                  "Merge it into the model in 16 bits.");
+  }
+  if (job.lora && job.grpo && job.grpo->generator != Grpo::Generator::transformers &&
+      !job.grpo->engine_shares_weights) {
+    reader.out.unmodelled.push_back(text("the merging of adapters into {} weights for vLLM", packing.description()));
   }
   if (job.lora && !job.lora->target_parameters.empty()) {
     throw NotModelled(text("LoRA on experts in {} is not modelled", packing.description()), place.where);

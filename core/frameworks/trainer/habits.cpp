@@ -160,6 +160,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     // Loading and checkpointing: modeling_utils.py.
     {"transformers", {4, 50}, [](H& h) { h.warm_up = {.share_of_free = 0.95}; }},
     {"transformers", {4, 51}, [](H& h) { h.warm_up = {.divisor = 2, .share_of_free = 0.95}; }},
+    {"transformers", {4, 51}, [](H& h) { h.warms_up_for_quantizers = true; }},
     {"transformers", {4, 52}, [](H& h) { h.warm_up = {.divisor = 2, .margin = warm_up_margin}; }},
     {"transformers", {5, 0},  [](H& h) { h.warm_up = {.sized_as_packed = true, .margin = warm_up_margin}; }},
     {"transformers", {4, 56}, [](H& h) { h.dtype_key = "dtype"; }},

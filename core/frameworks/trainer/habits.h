@@ -26,6 +26,7 @@ struct TrainerHabits {
   Loss loss;
   Loss::Balancing balancing = Loss::Balancing::all_layers_at_once;
   std::optional<Loading::WarmUp> warm_up;
+  bool warms_up_for_quantizers = false;
   bool has_sdpa = true;
   bool checkpointing_works = true;
   bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does

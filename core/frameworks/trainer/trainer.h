@@ -20,6 +20,7 @@ void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<s
 void read_checkpoint(Reader& reader, const TrainerHabits& habits);
 // The settings of a bitsandbytes checkpoint.
 Quantization stored_quantization(Quantization usual, const std::shared_ptr<const Packing>& checkpoint);
+std::optional<Loading::WarmUp> warm_up_for(const Job& job, const TrainerHabits& habits);
 // What cannot be done over packed weights. Call it when the whole job is read.
 void check_packed_job(Reader& reader);
 // Takes the job's LoRA from the adapter that `key` or else the model's name leads to. False if there is none.

@@ -168,8 +168,7 @@ void read_files(Reader& reader, const TrainerHabits& habits) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   job.loading.maps_checkpoint = habits.maps_checkpoint;
-  job.loading.warm_up = habits.warm_up;
-  if (job.loading.warm_up && !job.loading.quantization) job.loading.warm_up->divisor = 1;
+  job.loading.warm_up = warm_up_for(job, habits);
   job.resumes = settings.is_on("resume_from_checkpoint");
   settings.skip("resume_from_checkpoint");
   const bool saves_checkpoints = !settings.has("save_strategy") || settings.is_on("save_strategy");
