@@ -58,7 +58,7 @@ SglangEngine::SglangEngine(const Sglang& options, const Architecture& model, Pro
 // model_runner.py: profile_max_num_token. It asks the driver what is free, so the allocator's rounding counts.
 void SglangEngine::start(int64_t held_by_others) {
   const int64_t context = card_.setup().context_bytes;
-  const int64_t late = std::min(from_gib(options_.habits.late_context_gib.at(options_.luck)), context);
+  const int64_t late = std::min(from_gib(options_.habits.late_context_gib.usual), context);
   process_.enter(Phase::load);
   card_.empty_cache();
   const int64_t held_before = card_.reserved();
@@ -110,6 +110,10 @@ void SglangEngine::make_pools() {
     pool_.push_back(
         runtime.empty_in(memory, {{bytes}, DType::uint8}, {.op = "SGLang's KV cache", .part = Part::kv_cache}));
   }
+  const auto by_ratio = static_cast<int64_t>(options_.host_cache_ratio * static_cast<double>(accounts_.pool));
+  others_.push_back(runtime.empty_in(process_.host.pinned(),
+                                     {{options_.host_cache_bytes.value_or(by_ratio)}, DType::uint8},
+                                     {.op = "SGLang's hierarchical cache", .part = Part::kv_cache}));
   others_.push_back(runtime.empty({{options_.habits.workspace_bytes}, DType::uint8},
                                   {.op = "FlashInfer's workspace", .part = Part::workspace}));
 }

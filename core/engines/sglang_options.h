@@ -33,7 +33,9 @@ struct Sglang : Deployment {
   int64_t usual_batch = 160;  // of decoding requests: the largest for which it would capture a graph
   bool decode_graphs = true;
   bool takes_images = false;
-  int64_t prefill_graph_tokens = 0;  // 0 for no such graphs
+  double host_cache_ratio = 0;              // of a second pool in pinned RAM to the card's
+  std::optional<int64_t> host_cache_bytes;  // in place of that
+  int64_t prefill_graph_tokens = 0;         // 0 for no such graphs
 
   // The pools are sized from these, whatever Device the engine is run on.
   int64_t card_capacity = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "engines/cache_layers.h"
 #include "frameworks/deployments.h"
@@ -20,7 +21,7 @@ struct CardTier {
 };
 using CardTiers = std::array<CardTier, 5>;
 
-constexpr double any_size = 1e9;
+constexpr double any_size = std::numeric_limits<double>::infinity();
 constexpr CardTiers first_tiers{{{25000.0 / 1024, 2048, 8, 80}, {any_size, 8192, 160, 160}}};
 constexpr CardTiers tiers_by_reserve{
     {{35, 2048, 8, 80}, {90, 8192, 160, 160}, {160, 8192, 256, 256}, {any_size, 16384, 512, 512}}};
@@ -221,6 +222,8 @@ Sglang sglang_defaults(const Stack& stack, const Gpu& gpu, const Architecture& m
     engine.most_requests = std::max<int64_t>(asked.most_requests.value_or(release.requests_with_draft) / replicas, 1);
   }
   engine.most_tokens = asked.most_tokens;
+  engine.host_cache_ratio = asked.host_cache_ratio;
+  engine.host_cache_bytes = asked.host_cache_bytes;
   engine.page_tokens = asked.page_tokens;
   engine.window_ratio = asked.window_ratio.value_or(release.window_ratio);
   engine.state_ratio = asked.state_ratio.value_or(engine.state_ratio);

@@ -29,6 +29,8 @@ struct SglangAsked {
   std::optional<double> window_ratio;
   std::optional<double> state_ratio;
   std::optional<int64_t> state_slots;
+  double host_cache_ratio = 0;
+  std::optional<int64_t> host_cache_bytes;
   bool separates_windows = true;
   bool caches_prefixes = true;
   bool multimodal = false;        // also for the types that take only text by default

@@ -68,6 +68,7 @@ class SglangTrial {
  private:
   SglangRun run_on(const SglangJob& job, Luck luck, int64_t capacity, Trace* trace) const;
   int64_t least_capacity(const SglangJob& job, Luck luck) const;
+  int64_t card_with_default_share(SglangJob job, int64_t share, int64_t taken_before) const;
 
   const Reading& reading_;
   double doubt_;

@@ -28,18 +28,20 @@ std::string summarize_sglang(const Sglang& options, const Architecture& model, c
   return join(pieces, ", ");
 }
 
-// The least card, line by line.
-std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& run, int64_t need,
+// The least card, line by line. `fraction` is the one on that card, which SGLang rounds to three places.
+std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& run, int64_t need, double fraction,
                                         const std::string& weights) {
   const SglangEngine::Accounts& accounts = run.accounts;
   const int64_t free = need - (options.card_capacity - accounts.free_at_start);
-  const int64_t left = static_cast<int64_t>(options.fraction * static_cast<double>(free)) - accounts.spent;
+  const int64_t left = static_cast<int64_t>(fraction * static_cast<double>(free)) - accounts.spent;
   const int64_t cache =
-      left <= run.least_pool + MiB ? run.least_pool : std::max(run.least_pool, std::min(accounts.pool, left));
+      left <= run.least_pool + (need / 500) ? run.least_pool : std::max(run.least_pool, std::min(accounts.pool, left));
   const int64_t buffers = accounts.request_table + options.habits.workspace_bytes;
   std::string pool = cache == accounts.pool ? "the pool" : "the pool on a card of that size";
   if (cache == run.least_pool) pool = text("one request of {} tokens", with_commas(run.request_tokens));
-  const int64_t step = run.outcome.peaks.requested - accounts.weights - accounts.pool - buffers - accounts.graphs;
+  const int64_t serving =
+      run.outcome.peaks.phases[static_cast<size_t>(Phase::serve)].value_or(Peaks::InPhase{}).requested;
+  const int64_t step = serving - accounts.weights - accounts.pool - buffers - accounts.graphs;
   std::vector<NeedPart> parts{
       {"Weights", accounts.weights, weights},
       {"KV cache", cache, pool},
@@ -52,7 +54,7 @@ std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& 
       {"Other programs", options.card_in_use, ""}};
   int64_t rest = need;
   for (const NeedPart& part : parts) rest -= part.bytes;
-  parts.push_back({"Left unused", rest, text("outside its fraction of {:.3g}, or in small pieces", options.fraction)});
+  parts.push_back({"Left unused", rest, "outside its fraction, or in small pieces"});
   return parts;
 }
 
@@ -78,7 +80,10 @@ class SglangServer final : public Server {
     const std::string weights = describe_engine_weights(options, model, serving.outcome.model.parameters);
     serving.fits_up_to_tokens = longest;
     serving.findings = explain_sglang(trial, job_, run, verdict, longest);
-    serving.need_parts = sglang_need_parts(options, run, serving.need.best, weights);
+    SglangJob on_least_card = job_;
+    on_least_card.card.capacity = serving.need.best;
+    serving.need_parts =
+        sglang_need_parts(options, run, serving.need.best, on_least_card.engine(reading).fraction, weights);
     if (run.serves()) {
       serving.outlook = describe_pool(run.outcome, run.accounts.pool, run.sizes.most_requests, job_.names.requests);
     }

@@ -17,11 +17,14 @@ constexpr std::string_view sglang_keys =
     "max-running-requests model-path tp-size";
 
 constexpr std::string_view sglang_harmless =
-    "allow_auto_truncate api_key base_gpu_id chat_template completion_template decode_log_interval dist_* "
-    "download_dir enable_cache_report enable_metrics enable_p2p_check file_storage_path grammar_backend host "
-    "load_balance_method lora_backend nccl_* node_rank port random_seed reasoning_parser revision sampling_params.* "
-    "schedule_* served_model_name show_time_cost skip_server_warmup sleep_on_idle speculative_eagle_topk "
-    "stream_* tokenizer_* tool_* watchdog_timeout";
+    "admin_api_key allow_auto_truncate api_key base_gpu_id chat_template completion_template decode_log_interval "
+    "default_chat_template_kwargs dist_* download_dir enable_cache_report enable_metrics enable_mixed_chunk "
+    "enable_p2p_check file_storage_path grammar_backend hicache_io_backend hicache_mem_layout hicache_write_policy "
+    "host "
+    "load_balance_method lora_backend max_queued_requests model_loader_extra_config nccl_* node_rank port "
+    "preferred_sampling_params random_seed reasoning_parser revision sampling_defaults sampling_params.* schedule_* "
+    "served_model_name show_time_cost skip_server_warmup sleep_on_idle speculative_eagle_topk stream_* tokenizer_* "
+    "tool_* watchdog_timeout";
 
 // argparse also takes the start of a flag. These are the ones that SGLang's own examples use.
 constexpr std::array sglang_aliases{
@@ -32,6 +35,7 @@ constexpr std::array sglang_aliases{
     SettingAlias{"pipeline_parallel_size", "pp_size"},
     SettingAlias{"dp", "dp_size"},
     SettingAlias{"data_parallel_size", "dp_size"},
+    SettingAlias{"attention_data_parallel_size", "attn_dp_size"},
     SettingAlias{"ep", "ep_size"},
     SettingAlias{"expert_parallel_size", "ep_size"},
     SettingAlias{"mem_frac", "mem_fraction_static"},
@@ -92,6 +96,16 @@ void read_sglang_pools(Settings& settings, SglangAsked& asked) {
   asked.state_slots = settings.count("max_mamba_cache_size", 1, most_rows);
   asked.state_dtype = read_engine_dtype(settings, "mamba_ssm_dtype");
   asked.caches_prefixes = !is_set(settings, "disable_radix_cache");
+}
+
+// Each rank has a pool of its own on the host. Its size is in gigabytes of 10^9.
+void read_host_cache(Settings& settings, SglangAsked& asked) {
+  constexpr int64_t gigabyte = 1'000'000'000;
+  const double ratio = read_ratio(settings, "hicache_ratio").value_or(2);
+  const int64_t size = settings.count("hicache_size", 0, 1 << 20).value_or(0);
+  if (!is_set(settings, "enable_hierarchical_cache")) return;
+  asked.host_cache_ratio = ratio;
+  if (size > 0) asked.host_cache_bytes = size * gigabyte;
 }
 
 void read_sglang_steps(Settings& settings, SglangAsked& asked) {
@@ -158,13 +172,15 @@ void place_sglang_workers(Reader& reader, SglangJob& job) {
   int64_t replicas = settings.count("dp_size", 1, most_engine_ranks).value_or(1);
   deployment.tensor_parallel = ranks;
   deployment.pipeline_parallel = settings.count("pp_size", 1, most_engine_ranks).value_or(1);
-  const bool splits_attention = is_set(settings, "enable_dp_attention");
-  if (splits_attention && ranks % replicas != 0) {
-    reader.refuse(settings.named("dp_size"), "With enable_dp_attention, dp_size must divide tp_size.",
+  int64_t groups = settings.count("attn_dp_size", 1, most_engine_ranks).value_or(1);
+  if (is_set(settings, "enable_dp_attention") && groups == 1) groups = std::exchange(replicas, 1);
+  if (ranks % groups != 0) {
+    const Named setting = settings.named("attn_dp_size dp_size");
+    reader.refuse(setting, text("With data-parallel attention, {} must divide tp_size.", setting.name),
                   "Make them equal.");
-  } else if (splits_attention) {
-    deployment.tensor_parallel = ranks / replicas;
-    deployment.expert_replicas = std::exchange(replicas, 1);
+  } else if (groups > 1) {
+    deployment.tensor_parallel = ranks / groups;
+    deployment.expert_replicas = groups;
     deployment.replicas_share_mlps = true;
   }
   const bool spreads_experts = settings.count("ep_size", 1, most_engine_ranks) > 1;
@@ -232,6 +248,7 @@ void read_sglang(Reader& reader, const Command& command) {
   deployment.draft = read_sglang_draft(reader);
   read_sglang_adapters(reader, deployment);
   read_sglang_pools(settings, job.asked);
+  read_host_cache(settings, job.asked);
   read_sglang_steps(settings, job.asked);
   place_sglang_workers(reader, job);
   read_sglang_requests(reader, job);
@@ -239,7 +256,7 @@ void read_sglang(Reader& reader, const Command& command) {
   if (reader.variable("SGLANG_ENABLE_POST_CAPTURE_KV_SIZING").value_or("0") != "0") {
     reader.out.unmodelled.emplace_back("SGLANG_ENABLE_POST_CAPTURE_KV_SIZING");
   }
-  reader.out.names.dtype = settings.named("cpu_offload_gb");
+  reader.out.names.dtype = settings.named("hicache_size hicache_ratio enable_hierarchical_cache cpu_offload_gb");
   reader.out.server = make_sglang_server(job);
 }
 

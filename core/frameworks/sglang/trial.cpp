@@ -46,6 +46,23 @@ SglangRun SglangTrial::run(const SglangJob& job, Luck luck, Trace* trace) const 
   return run_on(job, luck, std::max<int64_t>(job.card.capacity - job.card.in_use, 0), trace);
 }
 
+// The default sets a reserve aside, so it is another fraction on another card.
+int64_t SglangTrial::card_with_default_share(SglangJob job, int64_t share, int64_t taken_before) const {
+  const int64_t given = job.card.capacity;
+  const auto is_enough = [&](int64_t capacity) {
+    job.card.capacity = capacity;
+    return job.engine(reading_).fraction * static_cast<double>(capacity - taken_before) >= static_cast<double>(share);
+  };
+  const bool has_enough = is_enough(given);
+  int64_t small = has_enough ? 0 : given;
+  int64_t large = has_enough ? given : given + (2 * std::min(share, largest_size / 4)) + (64 * GiB);
+  while (large - small > MiB) {
+    const int64_t middle = small + ((large - small) / 2);
+    (is_enough(middle) ? large : small) = middle;
+  }
+  return large;
+}
+
 // The fraction must hold the weights and one request, and all else must fit in the rest. On another card both would
 // grow or shrink with it. Where the given card is too small for the second, its own pool is kept.
 int64_t SglangTrial::least_capacity(const SglangJob& job, Luck luck) const {
@@ -66,7 +83,9 @@ int64_t SglangTrial::least_capacity(const SglangJob& job, Luck luck) const {
   const int64_t least_share = accounts.spent + squeezed.least_pool;
   int64_t serving = fraction < 1 ? std::min(card_where(beside, 1 - fraction), capacity) : capacity;
   if (used > capacity || job.asked.most_tokens) serving = used;
-  return std::max({serving, card_where(least_share, fraction), taken_before + least_share + beside});
+  const int64_t holding =
+      job.asked.fraction ? card_where(least_share, fraction) : card_with_default_share(job, least_share, taken_before);
+  return std::max({serving, holding, taken_before + least_share + beside});
 }
 
 Need SglangTrial::need(const SglangJob& job) const {
