@@ -95,6 +95,18 @@ def test_freezing_that_cannot_be_followed_is_listed(check, code):
     assert [line.split()[0] for line in check(SCRIPT.format(code, ""))["unmodelled"]] == ["requires_grad"]
 
 
+def test_llama_factory_freezes_each_part_of_a_vision_model(check):
+    def trained(*thawed):
+        parts = ("vision_tower", "multi_modal_projector", "language_model")
+        text = FACTORY.replace(": m\n", ": Qwen/Qwen2.5-VL-3B-Instruct\n") + "finetuning_type: full\n"
+        answer = check(text + "".join(f"freeze_{part}: {part not in thawed}\n" for part in parts))
+        return answer["model"]["trainable_parameters"], answer["model"]["parameters"]
+
+    projector, whole = trained("multi_modal_projector")
+    assert projector == 1280 + 5121 * 5120 + 5121 * 2048
+    assert trained("vision_tower")[0] + trained("language_model")[0] == whole - projector
+
+
 def test_a_model_that_is_all_frozen_is_an_error(check):
     with pytest.raises(BadInputError, match="nothing to train"):
         check(SCRIPT.format("model.requires_grad_(False)", ""))

@@ -64,12 +64,18 @@ void put_casts(Keywords& keywords) {
   }
 }
 
+// One that is merged before the job leaves nothing behind.
+const Call* load_of_adapter(const JobCalls& calls) {
+  auto loaded = calls.on_model("from_pretrained");
+  std::erase_if(loaded, [](const Call* call) { return !call->owner().starts_with("PeftModel"); });
+  return !loaded.empty() && calls.on_model("merge_and_unload").empty() ? loaded.back() : nullptr;
+}
+
 void put_adapters(Keywords& keywords) {
   const JobCalls& calls = keywords.calls;
   const auto wraps = calls.on_model("get_peft_model add_adapter");
   const Field* passed = calls.trains() && calls.job ? calls.job->field("peft_config") : nullptr;
-  auto loaded = calls.on_model("from_pretrained");
-  std::erase_if(loaded, [](const Call* call) { return !call->owner().starts_with("PeftModel"); });
+  const Call* saved = load_of_adapter(calls);
   if (!calls.named("get_peft_config").empty() && !calls.named("ModelConfig").empty()) return;  // TRL's flags decide
   const Call* config = nullptr;
   const Syntax* place = nullptr;
@@ -83,13 +89,12 @@ void put_adapters(Keywords& keywords) {
     keywords.put_presence(own, wrap);
     config = call_behind(wrap.argument(wrap.last() == "add_adapter" ? 0 : 1, "peft_config").value_or(Datum()));
     place = wrap.node;
-  } else if (!loaded.empty() && calls.trains() && calls.on_model("merge_and_unload").empty()) {
-    keywords.put_presence(own, *loaded.back());
-    keywords.put_argument("adapter_name_or_path", *loaded.back(), 1, "model_id");
-    place = loaded.back()->node;
+  } else if (saved) {
+    keywords.put_argument("adapter_name_or_path", *saved, 1, "model_id");
+    if (!calls.trains()) return;
+    keywords.put_presence(own, *saved);
+    place = saved->node;
   } else {
-    if (!loaded.empty() && calls.on_model("merge_and_unload").empty())
-      keywords.put_argument("adapter_name_or_path", *loaded.back(), 1, "model_id");
     return;
   }
 

@@ -109,6 +109,20 @@ void read_lora(Reader& reader, const TrainerHabits& trainer) {
 }
 
 // `freeze` trains the last few layers, or for a negative count the first few.
+std::vector<std::string> trained_pieces(Settings& settings, int64_t layers) {
+  const int64_t count =
+      std::clamp(settings.count("freeze_trainable_layers", -most_layers, most_layers).value_or(2), -layers, layers);
+  const int64_t stride = count > 0 && settings.flag("use_llama_pro").value_or(false) ? layers / count : 1;
+  std::vector<std::string> modules = listed(settings, "freeze_trainable_modules");
+  if (modules.empty() || modules.front() == "all") modules = {""};
+  std::vector<std::string> pieces = listed(settings, "freeze_extra_modules");
+  for (int64_t i = 0; i < std::abs(count); ++i) {
+    for (const std::string& module : modules)
+      pieces.push_back(text(".{}.{}", count > 0 ? layers - 1 - i * stride : i, module));
+  }
+  return pieces;
+}
+
 void read_frozen(Reader& reader, bool trains_few_layers) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -123,20 +137,8 @@ void read_frozen(Reader& reader, bool trains_few_layers) {
                           path.starts_with("model.embed_");
     return projects ? skips_projector : skips_tower;
   };
-  std::vector<std::string> pieces{""};
-  if (trains_few_layers) {
-    const int64_t layers = job.architecture.layers;
-    const int64_t count =
-        std::clamp(settings.count("freeze_trainable_layers", -most_layers, most_layers).value_or(2), -layers, layers);
-    const int64_t stride = count > 0 && settings.flag("use_llama_pro").value_or(false) ? layers / count : 1;
-    std::vector<std::string> modules = listed(settings, "freeze_trainable_modules");
-    if (modules.empty() || modules.front() == "all") modules = {""};
-    pieces = listed(settings, "freeze_extra_modules");
-    for (int64_t i = 0; i < std::abs(count); ++i) {
-      for (const std::string& module : modules)
-        pieces.push_back(text(".{}.{}", count > 0 ? layers - 1 - i * stride : i, module));
-    }
-  }
+  const auto pieces =
+      trains_few_layers ? trained_pieces(settings, job.architecture.layers) : std::vector<std::string>{""};
   std::vector<std::string> paths = module_paths(job.architecture, job.code);
   std::erase_if(paths, [&](const std::string& path) {
     const auto is_in_path = [&](const std::string& piece) { return path.find(piece) != std::string::npos; };

@@ -268,7 +268,8 @@ void check_packed_job(Reader& reader) {
     throw NotModelled(text("LoRA on experts in {} is not modelled", packing.description()), place.where);
   }
   const auto* zero = job.parallelism.as<Zero>();
-  if (!job.parallelism.as<Fsdp>() && !(zero && zero->stage == 3)) return;
+  const bool is_sharded = job.parallelism.as<Fsdp>() || (zero && zero->stage == 3);
+  if (!is_sharded) return;
   if (reader.out.framework != "llamafactory") {
     throw NotModelled(
         text("sharding {} weights is not modelled. Use DDP, ZeRO-2 or a device map", packing.description()),

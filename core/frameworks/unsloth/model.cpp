@@ -135,30 +135,9 @@ Architecture read_shapes(const FoundModel& found) {
   return read_architecture(ModelConfig(changed, found.config.name));
 }
 
-}  // namespace
-
-void read_unsloth_model(Reader& reader) {
+void read_upload(Reader& reader, const std::string& name, const Named& setting) {
   Settings& settings = reader.settings;
   Loading& loading = reader.job.loading;
-  const Named setting = settings.named("model_name model_name_or_path");
-  const bool is_replaced = !reader.request.model.empty();
-  if (is_replaced) settings.skip(setting.name);
-  const std::string name = is_replaced ? reader.request.model : settings.word(setting.name).value_or("");
-  if (name.empty()) {
-    reader.need(setting.name, "OWNER/MODEL");
-    return;
-  }
-  const FoundModel found = find_original(name, is_replaced ? "--model" : setting.where, reader);
-  reader.out.model = found.name;
-  reader.adapter = found.adapter;
-  reader.job.architecture = read_shapes(found);
-  settle_model_support(reader, found);
-  if (lower(found.name) != lower(name) && lower(name).starts_with("unsloth/")) {
-    reader.assume(text("{} has the shapes of {}.", name, found.name));
-  }
-  read_dtype(reader);
-  loading.place = Loading::Place::card;
-
   const bool eight = settings.flag("load_in_8bit").value_or(false);
   const bool is_whole =
       settings.flag("full_finetuning").value_or(false) || settings.flag("load_in_16bit").value_or(false);
@@ -195,6 +174,31 @@ void read_unsloth_model(Reader& reader) {
     read_dynamic_upload(reader, name, setting, quantization);
   }
   loading.quantization = quantization;
+}
+
+}  // namespace
+
+void read_unsloth_model(Reader& reader) {
+  Settings& settings = reader.settings;
+  const Named setting = settings.named("model_name model_name_or_path");
+  const bool is_replaced = !reader.request.model.empty();
+  if (is_replaced) settings.skip(setting.name);
+  const std::string name = is_replaced ? reader.request.model : settings.word(setting.name).value_or("");
+  if (name.empty()) {
+    reader.need(setting.name, "OWNER/MODEL");
+    return;
+  }
+  const FoundModel found = find_original(name, is_replaced ? "--model" : setting.where, reader);
+  reader.out.model = found.name;
+  reader.adapter = found.adapter;
+  reader.job.architecture = read_shapes(found);
+  settle_model_support(reader, found);
+  if (lower(found.name) != lower(name) && lower(name).starts_with("unsloth/")) {
+    reader.assume(text("{} has the shapes of {}.", name, found.name));
+  }
+  read_dtype(reader);
+  reader.job.loading.place = Loading::Place::card;
+  read_upload(reader, name, setting);
 }
 
 }  // namespace willfit
