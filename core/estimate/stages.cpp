@@ -60,9 +60,11 @@ std::string describe_megatron(const Job& job) {
   const Options& options = *job.megatron;
   const Recompute& recompute = options.recompute;
   const std::string_view recomputation = is_full(recompute) ? "full" : is_selective(recompute) ? "selective" : "no";
-  return text("Megatron in {}{}, {} micro batches of {} x {} tokens, {} recomputation, {}, on {} GPUs as {}",
-              name_of(options.dtype), options.kernels.fp8 ? " and FP8" : "", with_commas(job.accumulation),
-              job.batch_size, with_commas(job.rows.tokens), recomputation,
+  return text("Megatron in {}{}{}, {} micro batches of {} x {} tokens, {} recomputation, {}, on {} GPUs as {}",
+              name_of(options.dtype), options.kernels.fp8 ? " and FP8" : "",
+              options.adapters ? text(" with LoRA of rank {}", options.adapters->rank) : "",
+              with_commas(job.accumulation), job.rows_of(job.batch_size),
+              with_commas(job.rows.tokens + job.new_tokens()), recomputation,
               attention_names[static_cast<size_t>(options.kernels.attention)], with_commas(job.parallelism.ranks),
               describe_degrees(options.degrees));
 }
@@ -70,14 +72,14 @@ std::string describe_megatron(const Job& job) {
 std::string describe_megatron_part(const Job& job, const ModelSummary& model, Part part) {
   const Options& options = *job.megatron;
   const megatron::Degrees& degrees = options.degrees;
-  const std::string rows = text("{} x {} tokens", job.batch_size, with_commas(job.rows.tokens / degrees.context));
+  const std::string rows = text("{} x {} tokens", job.rows_of(job.batch_size), with_commas((job.rows.tokens + job.new_tokens()) / degrees.context));
   switch (part) {
     case Part::weights:
-      return text("{}{:.2f}B parameters, {}",
+      return text("{}{:.2f}B parameters, {}{}",
                   degrees.tensor * degrees.pipeline * degrees.expert > 1 ? "its share of " : "",
-                  static_cast<double>(model.parameters) / 1e9, name_of(options.dtype));
+                  static_cast<double>(model.parameters) / 1e9, name_of(options.dtype), job.has_second_model() ? ", and a reference" : "");
     case Part::weight_copies: return "in FP8, and transposed";
-    case Part::gradients: return text("{}, for all of its weights", name_of(options.update.gradients));
+    case Part::gradients: return text("{}, for {}", name_of(options.update.gradients), options.adapters ? "its adapters" : "all of its weights");
     case Part::optimizer: return describe_state(options);
     case Part::activations: {
       const auto runs = megatron::distinct_stages(job);
@@ -89,6 +91,8 @@ std::string describe_megatron_part(const Job& job, const ModelSummary& model, Pa
     case Part::logits:
       return text("{} x {} vocabulary", rows, with_commas(job.architecture.vocabulary / degrees.tensor));
     case Part::communication: return "buffers of collectives";
+    case Part::kv_cache: return "the engine's pool";
+    case Part::graphs: return "the engine's, sized from public logs";
     default: return "cuBLAS";
   }
 }
@@ -115,6 +119,9 @@ std::vector<std::string> megatron_paths(const Job& job) {
        routing.pads_to_capacity && routing.grouped && !routing.gathers_tokens ? "padded experts" : "experts"},
       {is_full(options.recompute), "full recomputation"},
       {is_selective(options.recompute), "selective recomputation"},
+      {options.adapters.has_value(), "LoRA"},
+      {options.draft_layers > 0, "multi-token prediction"},
+      {job.architecture.type != "megatron", "from a hub config"},
       {kernels.fp8, "FP8"},
       {kernels.overlaps_tensor_communication, "user buffers"},
       {options.update.precision_aware, "precision-aware optimizer"},

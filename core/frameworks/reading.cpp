@@ -56,6 +56,7 @@ void drop_unused_packages(Reading& reading) {
     if (has_word("nemo megatron-lm", reading.framework)) {
       return !has_word("nemo-toolkit megatron-core transformer-engine torch", package.name);
     }
+    if (has_word("megatron-core transformer-engine", package.name)) return !reading.job.megatron;
     const OptimizerKind optimizer = reading.job.optimizer.kind;
     if (package.name == "trl")
       return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;

@@ -1,5 +1,7 @@
 #include "loops/colocated.h"
 
+#include <algorithm>
+
 namespace willfit {
 
 Colocated::Colocated(const Job& job, const Grpo& grpo, Process& process, int64_t frozen_bytes)
@@ -19,6 +21,12 @@ void Colocated::sleep() {
   }
 }
 
+void Colocated::wake_weights() {
+  if (grpo_.sleep == Grpo::Sleep::never) return;
+  process_.runtime.context().empty_cache();
+  engine_.wake_weights();
+}
+
 void Colocated::wake() {
   if (grpo_.sleep == Grpo::Sleep::never) return;
   process_.runtime.context().empty_cache();
@@ -31,6 +39,14 @@ void Colocated::generate_and_sleep(int64_t rows, int64_t prompt_tokens) {
   engine_.step(checked_product(sequences, prompt_tokens), sequences,
                {.filters = grpo_.rollout.top_k || grpo_.rollout.top_p, .logprobs = true});
   sleep();
+}
+
+void Colocated::note_in(Outcome& outcome) const {
+  outcome.engine = figures();
+  const Phase phase = process_.watched().peaks().phase;
+  if (phase == Phase::capture || phase == Phase::wake || phase == Phase::rollout) {
+    outcome.resident = std::max(outcome.resident, bytes_awake_);
+  }
 }
 
 EngineFigures Colocated::figures() const {

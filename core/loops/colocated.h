@@ -11,15 +11,16 @@ class Colocated {
   // Starts it. `frozen_bytes` are the trainer's weights, which it may share.
   Colocated(const Job& job, const Grpo& grpo, Process& process, int64_t frozen_bytes);
 
+  void wake_weights();
   void wake();
   void generate_and_sleep(int64_t rows, int64_t prompt_tokens);
 
-  EngineFigures figures() const;
-  // Allocated once it had started.
-  int64_t bytes_awake() const { return bytes_awake_; }
+  // Adds its figures. Where the peak is the engine's, what it holds counts as resident.
+  void note_in(Outcome& outcome) const;
 
  private:
   void sleep();
+  EngineFigures figures() const;
 
   const Grpo& grpo_;
   Process& process_;

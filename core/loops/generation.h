@@ -46,6 +46,9 @@ struct Grpo {
   std::shared_ptr<const Vllm> engine;  // where it is colocated
   bool engine_shares_weights = false;
   Sleep sleep = Sleep::never;
+  // To the host, while the engine starts and while it generates.
+  bool offloads_model = false;
+  bool offloads_optimizer = false;
 
   Reference reference = Reference::none;
   bool scores_old_policy = false;

@@ -43,7 +43,7 @@ class Trainer {
       merge_adapters(trained_.model, process_.host.each_rank());
     }
     if (job_.converts_to_gguf) convert_to_gguf();
-    if (grpo_ && grpo_->engine()) note_engine(*grpo_->engine());
+    if (grpo_ && grpo_->engine()) grpo_->engine()->note_in(outcome);
     const Context& card = process_.watched();
     outcome.peaks = card.peaks();
     outcome.device_peak = card.device().peak();
@@ -90,14 +90,6 @@ class Trainer {
     if (job_.keeps_unpacking_buffer) {
       const Layout largest({model.intermediate, model.hidden}, job_.loading.dtype);
       buffers_.push_back(runtime_.empty(largest, {.op = "buffer for unpacked weights", .part = Part::weight_copies}));
-    }
-  }
-
-  void note_engine(const Colocated& engine) {
-    outcome.engine = engine.figures();
-    const Phase phase = process_.watched().peaks().phase;
-    if (phase == Phase::capture || phase == Phase::wake || phase == Phase::rollout) {
-      outcome.resident = std::max(outcome.resident, engine.bytes_awake());
     }
   }
 

@@ -1,8 +1,8 @@
 // megatron/core/transformer/attention.py and multi_latent_attention.py.
 #include <array>
 
+#include "megatron/adapters.h"
 #include "megatron/blocks.h"
-#include "megatron/linear.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -26,8 +26,8 @@ Tensor rotate(const Rank& rank, const Tensor& x) {
 }
 
 Slot make_projection(Rank& rank, int64_t width) {
-  return std::make_unique<Linear>(
-      rank,
+  return make_linear(
+      rank, "linear_proj",
       Linear::Plan{
           .in = width, .out = rank.model.hidden, .split = Linear::Split::rows, .has_bias = rank.model.output_bias});
 }
@@ -43,23 +43,26 @@ class SelfAttention final : public Module {
     if (!fuses_norm) norm_ = add_child("input_layernorm", make_norm(rank, rank.model.hidden)).get();
     projection_ = add_child("linear_proj", make_projection(rank, heads_ * width_)).get();
     const Linear::Plan plan{.in = rank.model.hidden,
-                            .out = (heads_ + 2 * groups_) * width_,
+                            .out = ((rank.options.gates_attention ? 2 * heads_ : heads_) + 2 * groups_) * width_,
                             .split = Linear::Split::columns,
                             .has_bias = rank.model.qkv_bias,
                             .has_norm = fuses_norm};
-    qkv_ = add_child("linear_qkv", std::make_unique<Linear>(rank, plan)).get();
+    qkv_ = add_child("linear_qkv", make_linear(rank, "linear_qkv", plan)).get();
     if (!rank.options.normalizes_heads) return;
     head_norms_ = {add_child("q_layernorm", make_norm(rank, width_)).get(),
                    add_child("k_layernorm", make_norm(rank, width_)).get()};
   }
 
  private:
-  Operands project(const Tensor& x, Pass& pass) {
+  Operands project(const Tensor& x, Pass& pass, Tensor& gate) {
     const Tensor mixed = (*qkv_)(x, pass);
     const Shape shape{mixed.size(0), mixed.size(1), groups_, mixed.size(2) / groups_};
     const Split pieces(reshape(mixed, shape));
     Operands operands{pieces.take(heads_ / groups_ * width_), pieces.take(width_), pieces.take(width_)};
     operands[0] = reshape(operands[0], shape.with(2, heads_).with(3, width_));
+    if (rank_.options.gates_attention) {
+      gate = reshape(pieces.take(heads_ / groups_ * width_), mixed.shape().with(2, heads_ * width_));
+    }
     for (int i = 0; i < 2 && head_norms_[i]; ++i) operands[i] = (*head_norms_[i])(operands[i], pass);
     return operands;
   }
@@ -67,9 +70,11 @@ class SelfAttention final : public Module {
  protected:
   Tensor forward(const Tensor& input, Pass& pass) override {
     const Tensor x = norm_ ? (*norm_)(input, pass) : input;
-    Operands operands = project(x, pass);
+    Tensor gate;
+    Operands operands = project(x, pass, gate);
     for (int i = 0; i < 2 && rank_.model.rotary_width > 0; ++i) operands[i] = rotate(rank_, operands[i]);
-    const Tensor attended = attend(rank_, operands[0], operands[1], operands[2]);
+    Tensor attended = attend(rank_, operands[0], operands[1], operands[2]);
+    if (gate) attended = mul(attended, gate);  // compiled with its sigmoid, so it saves no more than a product
     const Tensor y = (*projection_)(attended, pass);
     return norm_ && rank_.options.recompute.norms ? drop_until_backward(y, x) : y;
   }
@@ -94,7 +99,7 @@ class LatentAttention final : public Module {
         rotated_(rank.model.rotary_width) {
     const int64_t hidden = rank.model.hidden;
     const auto add = [&](const char* name, const Linear::Plan& plan) {
-      return add_child(name, std::make_unique<Linear>(rank, plan)).get();
+      return add_child(name, make_linear(rank, name, plan)).get();
     };
     const auto up = [&](int64_t in, int64_t width, bool has_norm) {
       return Linear::Plan{.in = in, .out = heads_ * width, .split = Linear::Split::columns, .has_norm = has_norm};

@@ -9,6 +9,7 @@ namespace willfit::megatron {
 // Each of these begins with its norm.
 Slot make_attention(Rank& rank);
 Slot make_latent_attention(Rank& rank, const Latent& latent);
+Slot make_delta_net(Rank& rank, const Delta& delta);
 Slot make_mlp(Rank& rank);
 Slot make_experts(Rank& rank);
 

@@ -2,9 +2,12 @@
 #include "megatron/chunk.h"
 
 #include <algorithm>
+#include <map>
 
+#include "megatron/adapters.h"
 #include "megatron/blocks.h"
-#include "megatron/linear.h"
+#include "megatron/scoring.h"
+#include "models/blueprint.h"
 #include "tensor/autograd.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -12,17 +15,20 @@
 namespace willfit::megatron {
 namespace {
 
-bool has_experts(const Architecture& model, int64_t layer) {
-  return model.experts.count > 0 && model.experts.in_layer[layer];
+Slot make_mixer(Rank& rank, bool recurs) {
+  if (recurs) return make_delta_net(rank, rank.options.delta);
+  const auto& latent = rank.options.latent;
+  return latent ? make_latent_attention(rank, *latent) : make_attention(rank);
 }
 
 class Layer final : public Module {
  public:
-  Layer(Rank& rank, bool is_sparse) : rank_(rank) {
-    const auto& latent = rank.options.latent;
-    attention_ =
-        add_child("self_attention", latent ? make_latent_attention(rank, *latent) : make_attention(rank)).get();
-    mlp_ = add_child("mlp", is_sparse ? make_experts(rank) : make_mlp(rank)).get();
+  Layer(Rank& rank, LayerKind kind) : rank_(rank) {
+    attention_ = add_child("self_attention", make_mixer(rank, kind.recurs)).get();
+    mlp_ = add_child("mlp", kind.is_sparse ? make_experts(rank) : make_mlp(rank)).get();
+    if (!rank.options.normalizes_outputs) return;
+    after_ = {add_child("post_self_attn_layernorm", make_norm(rank, rank.model.hidden)).get(),
+              add_child("post_mlp_layernorm", make_norm(rank, rank.model.hidden)).get()};
   }
 
  private:
@@ -43,30 +49,68 @@ class Layer final : public Module {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
-    const Tensor attended = join((*attention_)(x, pass), x);
-    return join((*mlp_)(attended, pass), attended);
+    const auto run = [&](Module* block, Module* norm, const Tensor& input) {
+      Tensor output = (*block)(input, pass);
+      if (norm) output = (*norm)(output, pass);
+      return join(output, input);
+    };
+    const Tensor attended = run(attention_, after_[0], x);
+    return run(mlp_, after_[1], attended);
   }
 
  private:
   Rank& rank_;
   Module* attention_;
   Module* mlp_;
+  std::array<Module*, 2> after_{};
 };
 
-// Over this rank's share of the vocabulary. Transformer Engine's kernel writes the gradient over the logits. The others
-// keep an fp32 softmax, and cast it in backward.
-Tensor loss_of(const Tensor& logits, Kernels::Loss kind) {
-  Op op("cross_entropy", logits);
-  const bool widens = kind != Kernels::Loss::in_place && logits.dtype() != DType::float32;
-  const Tensor kept = widens ? op.empty({logits.shape(), DType::float32}) : logits;
-  op.save(kept);
-  return op.finish(op.empty({{}, DType::float32}),
-                   [dtype = kept.dtype()](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), dtype})); });
+// multi_token_prediction.py: one more layer, over the last hidden states and the next tokens' embeddings.
+class Draft final : public Module {
+ public:
+  explicit Draft(Rank& rank) {
+    const int64_t hidden = rank.model.hidden;
+    const auto add_norm = [&](const char* name) { return add_child(name, make_norm(rank, hidden)).get(); };
+    norms_ = {add_norm("enorm"), add_norm("hnorm"), add_norm("final_layernorm")};
+    projection_ = add_child("eh_proj", make_linear(rank, "eh_proj", {.in = 2 * hidden, .out = hidden})).get();
+    Slot layer = std::make_unique<Layer>(rank, kind_of(rank.model, rank.model.layers - 1));
+    layer_ = add_child("transformer_layer", std::move(layer)).get();
+  }
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    Tensor y = clone(x);  // stands for the embeddings, which have its shape and need a gradient too
+    y = (*norms_[0])(y, pass);
+    y = cat(y, (*norms_[1])(x, pass), 2);
+    y = (*projection_)(y, pass);
+    y = (*layer_)(y, pass);
+    return (*norms_[2])(y, pass);
+  }
+
+ private:
+  std::array<Module*, 3> norms_{};
+  Module* projection_;
+  Module* layer_;
+};
+
+void freeze_for_adapters(Module& root, const Options& options) {
+  if (!options.adapters) return;
+  const auto freeze = [&adapters = *options.adapters](std::string_view path, Module& module) {
+    for (const Parameter& parameter : module.parameters) {
+      if (is_frozen(adapters, std::string(path).append(".").append(parameter.name))) {
+        parameter.tensor->requires_grad = false;
+      }
+    }
+  };
+  freeze("", root);
+  for_each_slot(root, [&](std::string_view path, Slot& slot) { freeze(path, *slot); });
 }
 
-int64_t parameters_in(Module& module) {
+int64_t parameters_in(Module& module, Among among) {
   int64_t count = 0;
-  for (const Parameter* parameter : parameters_of(module)) count = checked_sum(count, parameter->count);
+  for (const Parameter* parameter : parameters_of(module)) {
+    if (among == Among::all || parameter->tensor.requires_grad()) count = checked_sum(count, parameter->count);
+  }
   return count;
 }
 
@@ -74,22 +118,45 @@ int64_t parameters_in(Module& module) {
 
 Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
   const Architecture& model = rank.model;
-  const int64_t vocabulary = model.vocabulary / rank.degrees.tensor;
+  const int64_t vocabulary = ceil_div(model.vocabulary, rank.degrees.tensor);
   const auto add_table = [&](std::string_view name, int64_t rows) {
     return add_parameter(rank.runtime, name, {{rows, model.hidden}, rank.options.dtype}, Parameter::Kind::embedding);
   };
-  if (span.is_first) words_ = add_table("embedding.word_embeddings.weight", vocabulary);
-  if (span.is_first && model.positions > 0)
+  if (span.is_first && model.vision) add_tower(*model.vision);
+  if (span.is_first || (span.is_last && rank.options.draft_layers > 0)) words_ = add_table("embedding.word_embeddings.weight", vocabulary);
+  if (span.is_first && model.positions > 0 && model.rotary_width == 0)
     positions_ = add_table("embedding.position_embeddings.weight", model.positions);
   for (int64_t layer = span.first_layer; layer < span.first_layer + span.layers; ++layer) {
-    Slot made = std::make_unique<Layer>(rank, has_experts(model, layer));
+    Slot made = std::make_unique<Layer>(rank, kind_of(model, layer));
     layers_.push_back(add_child("decoder.layers." + std::to_string(layer), std::move(made)).get());
   }
-  if (!span.is_last) return;
-  final_norm_ = add_child("decoder.final_layernorm", make_norm(rank, model.hidden)).get();
+  if (span.is_last) add_head(vocabulary);
+  freeze_for_adapters(*this, rank.options);
+}
+
+// It is transformers' own, whole on every tensor rank. It is frozen, and not run.
+void Chunk::add_tower(const Architecture::Vision& vision) {
+  static constexpr ModelCode code;
+  const Blueprint plan{rank_.model, code, rank_.options.dtype, rank_.runtime};
+  for (const auto* parts : {&vision.parts, &vision.idle_parts}) {
+    for (const auto& part : *parts) {
+      Module& module = *add_child(part.name, part.build(plan));
+      for (const Parameter* parameter : parameters_of(module)) parameter->tensor->requires_grad = false;
+    }
+  }
+}
+
+void Chunk::add_head(int64_t vocabulary) {
+  const Architecture& model = rank_.model;
+  final_norm_ = add_child("decoder.final_layernorm", make_norm(rank_, model.hidden)).get();
+  for (int64_t i = 0; i < rank_.options.draft_layers; ++i) {
+    drafts_.push_back(add_child("mtp.layers." + std::to_string(i), std::make_unique<Draft>(rank_)).get());
+  }
+  Linear::Plan head{.in = model.hidden, .out = vocabulary, .split = Linear::Split::columns, .is_head = true};
+  if (model.scores > 0) head = {.in = model.hidden, .out = model.scores, .is_head = true};
   // On another stage, a tied head has a copy of its own.
-  const Linear::Plan head{.in = model.hidden, .out = vocabulary, .split = Linear::Split::columns, .is_head = true};
-  head_ = add_child("output_layer", std::make_unique<Linear>(rank, head, model.tied_head ? words_ : Tensor())).get();
+  const Tensor shared = model.tied_head && model.scores == 0 ? words_ : Tensor();
+  head_ = add_child("output_layer", std::make_unique<Linear>(rank_, head, shared)).get();
 }
 
 Tensor Chunk::embed(const Tensor& ids) const {
@@ -98,7 +165,9 @@ Tensor Chunk::embed(const Tensor& ids) const {
   if (positions_) x = add(x, embedding(positions_, ids));
   x = contiguous(transpose(x, 0, 1));
   if (shares > 1) x = redistribute("scattered sequence", x, x.size(0) / shares, rank_, shares);
-  return dropout(x, rank_.model.residual_dropout);
+  x = dropout(x, rank_.model.residual_dropout);
+  if (rank_.runtime.grad_enabled) x->requires_grad = true;  // or a checkpoint would give adapters no gradient
+  return x;
 }
 
 Tensor Chunk::run_layers(const Tensor& input, Pass& pass) {
@@ -137,9 +206,27 @@ Tensor Chunk::forward(const Tensor& input, Pass& pass) {
   Tensor x = run_layers(embedded, pass);
   if (!span.is_last) return x;
   x = (*final_norm_)(x, pass);
+  const bool recomputes = rank_.options.recompute.layers == Recompute::Layers::uniform;
+  Tensor ahead = x;
+  Tensor draft_loss;
+  for (Module* draft : drafts_) {
+    const auto run = [draft, &pass](const Tensor& hidden) { return (*draft)(hidden, pass); };
+    ahead = checkpoint(recomputes ? Checkpointing::reentrant : Checkpointing::off, run, ahead);
+    const Tensor loss = score(ahead, pass);
+    draft_loss = draft_loss ? add(draft_loss, loss) : loss;
+  }
+  const Tensor loss = score(x, pass);
+  return draft_loss ? add(draft_loss, loss) : loss;
+}
+
+Tensor Chunk::score(const Tensor& hidden, Pass& pass) const {
   const auto part = counted_as(rank_.runtime, Part::logits);
-  const Tensor logits = (*head_)(x, pass);
-  return loss_of(logits, rank_.kernels.loss);
+  return score_logits((*head_)(hidden, pass), rank_.options);
+}
+
+LayerKind kind_of(const Architecture& model, int64_t layer) {
+  return {.is_sparse = model.experts.count > 0 && model.experts.in_layer[layer],
+          .recurs = !model.mixers.empty() && model.mixers[layer].kind == Mixer::Kind::recurrent};
 }
 
 std::vector<Chunk::Span> spans_of(const Options& options, int64_t stage) {
@@ -153,17 +240,17 @@ std::vector<Chunk::Span> spans_of(const Options& options, int64_t stage) {
   return spans;
 }
 
-int64_t count_parameters(Runtime& runtime, const Architecture& model, Options options) {
+int64_t count_parameters(Runtime& runtime, const Architecture& model, Options options, Among among) {
   options.degrees = {};
   Rank whole(runtime, model, options);
   Chunk ends(whole, {.is_first = true, .is_last = true});
-  int64_t count = parameters_in(ends);
-  const int64_t sparse = std::ranges::count(model.experts.in_layer, true);
-  for (const bool is_sparse : {false, true}) {
-    const int64_t layers = is_sparse ? sparse : model.layers - sparse;
-    if (layers == 0) continue;
-    Layer layer(whole, is_sparse);
-    count = checked_sum(count, checked_product(layers, parameters_in(layer)));
+  int64_t count = parameters_in(ends, among);
+  std::map<LayerKind, int64_t> layers_of_kind;
+  for (int64_t layer = 0; layer < model.layers; ++layer) ++layers_of_kind[kind_of(model, layer)];
+  for (const auto& [kind, layers] : layers_of_kind) {
+    Layer layer(whole, kind);
+    freeze_for_adapters(layer, options);
+    count = checked_sum(count, checked_product(layers, parameters_in(layer, among)));
   }
   return count;
 }

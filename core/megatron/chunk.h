@@ -26,6 +26,9 @@ class Chunk final : public Module {
   Tensor forward(const Tensor& input, Pass& pass) override;
 
  private:
+  void add_tower(const Architecture::Vision& vision);
+  void add_head(int64_t vocabulary);
+  Tensor score(const Tensor& hidden, Pass& pass) const;
   Tensor embed(const Tensor& ids) const;
   Tensor run_layers(const Tensor& input, Pass& pass);
 
@@ -34,14 +37,25 @@ class Chunk final : public Module {
   Tensor positions_;
   Tensor angles_;
   std::vector<Module*> layers_;
+  std::vector<Module*> drafts_;
   Module* final_norm_ = nullptr;
   Module* head_ = nullptr;
 };
 
+struct LayerKind {
+  bool is_sparse = false;
+  bool recurs = false;
+
+  auto operator<=>(const LayerKind&) const = default;
+};
+LayerKind kind_of(const Architecture& model, int64_t layer);
+
 // The chunks of one pipeline stage.
 std::vector<Chunk::Span> spans_of(const Options& options, int64_t stage);
 
+enum class Among : uint8_t { all, trained };
+
 // Of the whole model, with its padded vocabulary.
-int64_t count_parameters(Runtime& runtime, const Architecture& model, Options options);
+int64_t count_parameters(Runtime& runtime, const Architecture& model, Options options, Among among = Among::all);
 
 }  // namespace willfit::megatron

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "megatron/adapters.h"
 #include "megatron/blocks.h"
-#include "megatron/linear.h"
 #include "tensor/autograd.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -20,7 +20,7 @@ class Experts final : public Module {
     const int64_t width = model.experts.intermediate / rank.degrees.expert_tensor;
     const auto add = [&](const char* name, int64_t in, int64_t out) {
       const Linear::Plan plan{.in = in, .out = out, .has_bias = model.mlp_bias, .experts = local_};
-      return add_child(name, std::make_unique<Linear>(rank, plan)).get();
+      return add_child(name, make_linear(rank, name, plan)).get();
     };
     norm_ = add_child("pre_mlp_layernorm", make_norm(rank, model.hidden)).get();
     router_ = add_parameter(rank.runtime, "router.weight", {{model.experts.count, model.hidden}, rank.options.dtype},
@@ -29,6 +29,10 @@ class Experts final : public Module {
     second_ = add("experts.linear_fc2", width, model.hidden);
     if (routing_.shared_intermediate > 0) {
       shared_ = add_child("shared_experts", make_feed_forward(rank, routing_.shared_intermediate, false)).get();
+    }
+    if (routing_.gates_shared) {
+      shared_gate_ = add_parameter(rank.runtime, "shared_experts.gate_weight", {{1, model.hidden}, rank.options.dtype},
+                                   Parameter::Kind::matrix);
     }
   }
 
@@ -88,7 +92,8 @@ class Experts final : public Module {
     const Tensor outgoing = by_gathering ? tokens : sorted(tokens, sent);
     const Tensor arrived = by_gathering ? resized("gathered tokens", tokens, count * group, group)
                                         : resized("exchanged tokens", outgoing, received, degrees.expert);
-    const Tensor shared = shared_ ? (*shared_)(x, pass) : Tensor();
+    Tensor shared = shared_ ? (*shared_)(x, pass) : Tensor();
+    if (shared && shared_gate_) shared = mul(shared, linear(x, shared_gate_, {}));
 
     Tensor y = by_gathering ? arrived : resized("gathered tokens", arrived, gathered, degrees.expert_tensor);
     if (by_gathering || local_ > 1) y = sorted(y, gathered);
@@ -124,6 +129,7 @@ class Experts final : public Module {
   Module* first_;
   Module* second_;
   Module* shared_ = nullptr;
+  Tensor shared_gate_;
 };
 
 }  // namespace

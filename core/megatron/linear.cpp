@@ -46,7 +46,7 @@ Linear::Linear(Rank& rank, const Plan& plan, const Tensor& shared)
     : rank_(rank),
       plan_(plan),
       is_fused_(rank.kernels.transformer_engine && !plan.is_head),
-      is_fp8_(is_fused_ && rank.kernels.fp8),
+      is_fp8_(is_fused_ && rank.kernels.fp8 && !plan.is_adapter),
       weight_(shared) {
   const DType dtype = rank.options.dtype;
   const auto add_vector = [&](std::string_view name, int64_t width) {
@@ -96,7 +96,7 @@ Tensor Linear::forward(const Tensor& x, Pass& /*pass*/) {
     op.save(x);
     op.save(op.empty(statistics(x, rank_.options)));
   }
-  op.save(input);
+  if (weight_.requires_grad()) op.save(input);
 
   Tensor whole = plan_.split == Split::columns ? gather(input) : input;
   cast_weights();
@@ -128,12 +128,27 @@ Tensor Linear::weight_gradient(Backward& step) const {
   return is_shared ? rank_.dummy_gradient(layout) : step.temporary(layout);
 }
 
+void Linear::backward_frozen(Backward& step) const {
+  const Layout own(step.shape(0), step.dtype(0));
+  const int64_t shares = plan_.split == Split::columns ? rank_.sequence_shares() : 1;
+  if (!is_fused_) step.runtime.use_blas();
+  const Tensor product = step.temporary({own.shape.with(0, own.shape[0] * shares), own.dtype});
+  step.runtime.work.flops += flops(product.shape().with(-1, plan_.out));
+  if (plan_.split == Split::columns) rank_.send((shares > 1 ? 1 : 2) * product.layout().bytes(), rank_.degrees.tensor);
+  const Tensor reduced = shares > 1 ? step.temporary(own) : product;
+  step.pass(0, plan_.has_norm ? step.temporary(own) : reduced);
+}
+
 void Linear::backward(Backward& step) const {
   const Layout own(step.shape(0), step.dtype(0));
   const bool has_columns = plan_.split == Split::columns;
   Tensor gradient = contiguous(step.grad);
   if (plan_.split == Split::rows) gradient = gather(gradient);
   if (is_fp8_) gradient = step.temporary({gradient.shape().with(0, 2 * gradient.size(0)), DType::uint8});  // both ways
+  if (!weight_.requires_grad()) {
+    backward_frozen(step);
+    return;
+  }
   const Tensor saved = step.overwrite(0, {own.shape, is_fp8_ ? DType::uint8 : own.dtype});
   Tensor whole = has_columns ? gather(saved) : saved;
 

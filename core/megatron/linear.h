@@ -23,6 +23,7 @@ class Linear final : public Module {
     bool has_bias = false;
     bool has_norm = false;  // before the product
     bool is_head = false;   // always Megatron's own layer, and never in FP8
+    bool is_adapter = false;  // never in FP8
     int64_t experts = 0;    // a weight for each
   };
 
@@ -34,6 +35,7 @@ class Linear final : public Module {
 
  private:
   void backward(Backward& step) const;
+  void backward_frozen(Backward& step) const;
   Tensor gather(const Tensor& shard) const;
   Tensor weight_gradient(Backward& step) const;
   void cast_weights();

@@ -1,6 +1,6 @@
 // megatron/core/transformer/mlp.py, and fusions/fused_bias_swiglu.py with its like.
+#include "megatron/adapters.h"
 #include "megatron/blocks.h"
-#include "megatron/linear.h"
 #include "tensor/autograd.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -20,8 +20,8 @@ class FeedForward final : public Module {
                              .has_norm = has_norm};
     const Linear::Plan second{
         .in = width, .out = model.hidden, .split = Linear::Split::rows, .has_bias = model.mlp_bias};
-    first_ = add_child("linear_fc1", std::make_unique<Linear>(rank, first)).get();
-    second_ = add_child("linear_fc2", std::make_unique<Linear>(rank, second)).get();
+    first_ = add_child("linear_fc1", make_linear(rank, "linear_fc1", first)).get();
+    second_ = add_child("linear_fc2", make_linear(rank, "linear_fc2", second)).get();
   }
 
  protected:

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/dtype.h"
@@ -31,8 +32,18 @@ struct Latent {
   int64_t value_width = 0;
 };
 
+// The gated delta rule, in the layers whose mixer is recurrent.
+struct Delta {
+  int64_t key_heads = 0;
+  int64_t key_width = 0;
+  int64_t value_heads = 0;
+  int64_t value_width = 0;
+  int64_t kernel = 0;
+};
+
 struct Routing {
   int64_t shared_intermediate = 0;
+  bool gates_shared = false;
   bool grouped = false;
   bool gathers_tokens = false;  // the `allgather` dispatcher; otherwise all to all
   bool scores_in_float = false;
@@ -101,6 +112,18 @@ struct Update {
   bool overlaps = false;  // gradients are reduced in buckets during backward
 };
 
+// LoRA. The rest of the model is frozen.
+struct Adapters {
+  int64_t rank = 8;
+  bool dropout = false;
+  std::vector<std::string> targets;        // such as linear_qkv. None stands for all but the head
+  std::vector<std::string> trained_whole;  // such as word_embeddings and output_layer
+  bool shared_by_experts = false;          // one for all of a rank's experts, as in Megatron-Bridge
+};
+
+// What the last stage makes of the logits. For the latter two the model returns them, in fp32.
+enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy };
+
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {
   bool weighs_before_second_expert_layer = true;  // otherwise when tokens are put back in order
@@ -118,7 +141,13 @@ struct Options {
   bool gated = false;
   bool rms_norm = false;
   bool normalizes_heads = false;
+  bool normalizes_outputs = false;  // of attention and of the MLP, before the residual is added
+  bool gates_attention = false;
   std::optional<Latent> latent;
+  Delta delta;
+  int64_t draft_layers = 0;  // of multi-token prediction
+  std::optional<Adapters> adapters;
+  Scoring scoring = Scoring::loss;
   Routing routing;
   bool batch_has_mask = false;  // [rows, 1, tokens, tokens], from the data loader
   bool saves = false;           // a distributed checkpoint

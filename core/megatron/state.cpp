@@ -22,6 +22,9 @@ std::array<std::vector<Parameter*>, 2> dense_and_expert(Chunk& chunk, const Degr
   std::ranges::sort(known);
   std::vector<Parameter*> dense = parameters_of(chunk);
   std::erase_if(dense, [&](Parameter* parameter) { return std::ranges::binary_search(known, parameter); });
+  for (auto* list : {&dense, &of_experts}) {
+    std::erase_if(*list, [](const Parameter* parameter) { return !parameter->tensor.requires_grad(); });
+  }
   return {dense, of_experts};
 }
 
@@ -48,8 +51,10 @@ TrainingState::TrainingState(Rank& rank, std::deque<Chunk>& chunks, Host& host, 
     if (update_.kind == Update::Kind::apex) {
       start(shard);
     } else if (!update_.precision_aware && is_half(rank.options.dtype)) {
-      const Tensor clone = make(shard, rank.options.dtype, "master weight");
-      shard.master = make(shard, DType::float32, "master weight");
+      // Megatron makes these on the card, and the offloading optimizer copies them to the host.
+      const Shard on_card{.elements = shard.elements, .label = shard.label};
+      const Tensor clone = make(on_card, rank.options.dtype, "master weight");
+      (shard.is_offloaded ? shard.master_on_card : shard.master) = make(on_card, DType::float32, "master weight");
     }
   }
 }
@@ -78,7 +83,7 @@ void TrainingState::add_buffers(const std::vector<Parameter*>& parameters, int64
 
   Runtime& runtime = rank_.runtime;
   const Label weights{.op = "parameter buffer", .part = Part::weights};
-  const bool has_fp8 = rank_.kernels.stores_fp8_weights;
+  const bool has_fp8 = rank_.kernels.stores_fp8_weights && !rank_.options.adapters;
   const Layout whole = has_fp8 ? Layout({weight_bytes}, DType::uint8) : Layout({elements}, rank_.options.dtype);
   const Tensor buffer = is_sharded ? runtime.empty(whole, weights) : Tensor();
   buffers_.push_back(
@@ -108,7 +113,7 @@ Tensor TrainingState::make(const Shard& shard, DType dtype, const char* name) co
 }
 
 void TrainingState::start(Shard& shard) const {
-  const bool is_plain = shard.is_offloaded;  // torch's own Adam runs on the host
+  const bool is_plain = update_.offloaded_share > 0;  // the offloading optimizer keeps all state in fp32
   shard.moments[0] = make(shard, is_plain ? DType::float32 : update_.first_moment, "first moment");
   if (!update_.is_sgd)
     shard.moments[1] = make(shard, is_plain ? DType::float32 : update_.second_moment, "second moment");
@@ -133,7 +138,8 @@ void TrainingState::step() {
   Work& work = rank_.runtime.work;
   work.bytes_sent += static_cast<double>(bytes_to_send_);
   const bool is_apex = update_.kind == Update::Kind::apex;
-  const bool widens = update_.gradients != DType::float32 && !update_.precision_aware && !is_apex;
+  const bool takes_narrow = update_.precision_aware && update_.offloaded_share == 0;
+  const bool widens = update_.gradients != DType::float32 && !takes_narrow && !is_apex;
   const bool receives = is_apex && rank_.degrees.data * rank_.degrees.context > 1;
   for (Shard& shard : shards_) {
     if (widens || shard.is_offloaded) shard.gradient = make(shard, DType::float32, "master gradient");
@@ -149,6 +155,19 @@ void TrainingState::step() {
   update_shards();
   for (Shard& shard : shards_) {
     if (!shard.is_offloaded) shard.gradient.reset();
+  }
+}
+
+void TrainingState::hold_gradients(bool holds) const {
+  for (const Tensor& buffer : buffers_) holds ? buffer.restore_memory() : buffer.release_memory();
+}
+
+void TrainingState::move_optimizer(Memory& memory) const {
+  for (const Shard& shard : shards_) {
+    if (shard.master_on_card) shard.master_on_card.move_to(memory);
+    for (const Tensor& state : {shard.master, shard.moments[0], shard.moments[1]}) {
+      if (state && !shard.is_offloaded) state.move_to(memory);
+    }
   }
 }
 

@@ -18,6 +18,10 @@ class TrainingState {
   // A distributed checkpoint copies all that a rank writes to the host before it writes any.
   void save() const;
 
+  // For a trainer that lends its card to others between steps.
+  void hold_gradients(bool holds) const;
+  void move_optimizer(Memory& memory) const;
+
  private:
   // The part of one parameter that this rank updates.
   struct Shard {
@@ -25,6 +29,7 @@ class TrainingState {
     Label label;
     bool is_offloaded = false;
     Tensor master;
+    Tensor master_on_card;  // beside an offloaded one
     Tensor gradient;
     std::array<Tensor, 2> moments;
   };

@@ -186,7 +186,7 @@ void read_megatron_degrees(Reader& reader, megatron::Options& options) {
                      .data = replicas(reader, {tensor, pipeline, context}),
                      .expert_tensor = tensor.degree,
                      .splits_sequence = splits_sequence && tensor.degree > 1};
-  if (!settings.is_on("num_moe_experts")) return;
+  if (!settings.is_on("num_moe_experts") && reader.job.architecture.experts.count == 0) return;
   const bool has_own = settings.has(expert_tensor.key);
   replicas(reader, {has_own ? expert_tensor : tensor, pipeline, expert});
   options.degrees.expert = expert.degree;

@@ -18,6 +18,8 @@ using megatron::Options;
 using megatron::Recompute;
 using megatron::Update;
 
+constexpr int64_t most_draft_layers = 16;
+
 constexpr auto rules = std::to_array<VersionRule<Habits>>({
     {"megatron-core", {0, 13}, [](Habits& habits) { habits.weighs_before_second_expert_layer = true; }},
     {"megatron-core", {0, 14}, [](Habits& habits) { habits.head_shares_dummy_gradient = true; }},
@@ -48,14 +50,12 @@ void require_shapes(Reader& reader) {
   reader.stop_if_missing();
 }
 
-void read_batch(Reader& reader, const megatron::Degrees& degrees) {
+void read_rows(Reader& reader, const megatron::Degrees& degrees) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   job.rows.fill_cap = true;
   job.rows.may_differ = false;
   job.rows.tokens = settings.count("seq_length", 1, most_tokens).value_or(1);
-  job.batch_size = settings.count("micro_batch_size", 1, most_rows).value_or(1);
-  limit_tokens(job.batch_size, job.rows.tokens, settings.named("seq_length"));
   if (degrees.context > 1) {
     require_multiple(reader, "seq_length", job.rows.tokens, "context_parallel_size", 2 * degrees.context,
                      "twice the context ranks");
@@ -63,15 +63,11 @@ void read_batch(Reader& reader, const megatron::Degrees& degrees) {
   if (degrees.splits_sequence) {
     require_multiple(reader, "seq_length", job.rows.tokens, "tensor_model_parallel_size", degrees.tensor);
   }
-  const int64_t at_once = job.batch_size * degrees.data;
-  const int64_t global = settings.count("global_batch_size", 1, INT32_MAX).value_or(at_once);
-  job.accumulation = require_multiple(reader, "global_batch_size", global, "micro_batch_size", at_once,
-                                      "the micro batch times the data ranks") /
-                     at_once;
 }
 
 megatron::Attention read_attention_kernel(Reader& reader, const Options& options) {
-  const std::string backend = lower(reader.settings.spelling("attention_backend"));
+  const std::string written = lower(reader.settings.spelling("attention_backend"));
+  const std::string backend = written.starts_with("flash_") ? "flash" : written;  // ms-swift's flash_2 and flash_3
   const auto is_off = [&](const char* name) { return reader.variable(name) == "0"; };
   const int capability = reader.out.gpu.compute_capability;
   const bool is_usable = options.kernels.transformer_engine && is_half(options.dtype) && capability >= 80;
@@ -187,23 +183,22 @@ void add_communicators(Reader& reader, const megatron::Degrees& degrees) {
   }
 }
 
-}  // namespace
-
-Options read_megatron(Reader& reader) {
+Options begin_options(Reader& reader) {
   Settings& settings = reader.settings;
   reader.refuse_methods(
       "use_megatron_fsdp use_custom_fsdp use_torch_fsdp2 cpu_offloading is_hybrid_model "
       "hybrid_override_pattern hybrid_layer_pattern heterogeneous_layers_config_path");
-  require_shapes(reader);
   Options options{.habits = {false, false, false, false}};
   apply_rules<Habits>(rules, reader.out.stack, {}, options.habits);
   options.dtype = is_set(settings, "fp16") ? DType::float16 : DType::float32;
   if (is_set(settings, "bf16")) options.dtype = DType::bfloat16;
   options.batch_has_mask = is_set(settings, "create_attention_mask");
+  return options;
+}
 
-  read_megatron_degrees(reader, options);
-  read_batch(reader, options.degrees);
-  read_megatron_model(reader, options);
+void finish_options(Reader& reader, Options& options) {
+  const Settings& settings = reader.settings;
+  options.draft_layers = reader.settings.count("mtp_num_layers", 0, most_draft_layers).value_or(0);
   read_megatron_stages(reader, options);
   read_kernels(reader, options);
   read_recompute(reader, options.recompute);
@@ -215,6 +210,47 @@ Options read_megatron(Reader& reader) {
   names.checkpointing = settings.named("recompute_granularity");
   names.attention = settings.named("attention_backend");
   names.sharding = settings.named("use_distributed_optimizer");
+}
+
+}  // namespace
+
+void set_megatron_default(Settings& settings, std::string_view key, const Value& value) {
+  if (settings.has(key)) return;
+  settings.add(settings.named(key).name, value, "");
+  settings.skip(key);
+}
+
+void read_megatron_batch(Reader& reader, const megatron::Degrees& degrees) {
+  Job& job = reader.job;
+  job.batch_size = reader.settings.count("micro_batch_size", 1, most_rows).value_or(1);
+  const int64_t at_once = job.batch_size * degrees.data;
+  const int64_t global = reader.settings.count("global_batch_size", 1, INT32_MAX).value_or(at_once);
+  job.accumulation = require_multiple(reader, "global_batch_size", global, "micro_batch_size", at_once,
+                                      "the micro batch times the data ranks") /
+                     at_once;
+}
+
+Options read_megatron(Reader& reader) {
+  Options options = begin_options(reader);
+  require_shapes(reader);
+  read_megatron_degrees(reader, options);
+  read_rows(reader, options.degrees);
+  read_megatron_batch(reader, options.degrees);
+  limit_tokens(reader.job.batch_size, reader.job.rows.tokens, reader.settings.named("seq_length"));
+  read_megatron_model(reader, options);
+  finish_options(reader, options);
+  return options;
+}
+
+Options read_megatron_from_hub(Reader& reader) {
+  Options options = begin_options(reader);
+  reader.stop_if_missing();
+  read_megatron_degrees(reader, options);
+  convert_hub_model(reader, options);
+  finish_options(reader, options);
+  const megatron::Degrees& degrees = options.degrees;
+  reader.job.rows.pad_to_multiple_of =
+      (degrees.splits_sequence ? degrees.tensor : 1) * (degrees.context > 1 ? 2 * degrees.context : 1);
   return options;
 }
 

@@ -18,6 +18,16 @@ namespace willfit {
 // known by then. Degrees that do not fit the GPUs or the model are bad input, at the place of the setting.
 megatron::Options read_megatron(Reader& reader);
 
+// The same for a framework that converts a model of the hub. Call `Reader::read_model` first: it gives the shapes, and
+// the fields for them are not read. Rows and batches are left to the caller, but for `pad_to_multiple_of`.
+megatron::Options read_megatron_from_hub(Reader& reader);
+
+// `micro_batch_size` and `global_batch_size`, which `read_megatron` reads by itself.
+void read_megatron_batch(Reader& reader, const megatron::Degrees& degrees);
+
+// A framework's own default for a field, where it is not Megatron-Core's.
+void set_megatron_default(Settings& settings, std::string_view key, const Value& value);
+
 // Makes it the job, once the reader has changed what its framework does differently.
 void use_megatron(Reader& reader, const megatron::Options& options);
 

@@ -43,12 +43,6 @@ constexpr std::string_view harmless =
     "tokenizer_* tp_comm_* use_checkpoint_opt_param_scheduler use_cpu_initialization use_dist_ckpt use_flash_attn "
     "use_mcore_models use_pytorch_profiler use_rope_scaling vocab_file window_size";
 
-void set_default(Settings& settings, std::string_view key, const Value& value) {
-  if (settings.has(key)) return;
-  settings.add(settings.named(key).name, value, "");
-  settings.skip(key);
-}
-
 std::optional<int64_t> tokenizer_size(Reader& reader, const std::string& type) {
   if (type == "GPT2BPETokenizer" || (type.empty() && reader.settings.peek("merge_file"))) return 50257;
   if (type == "Llama2Tokenizer") return 32000;
@@ -82,31 +76,31 @@ void derive_fields(Settings& settings) {
   const auto is_set = [&](std::string_view key) { return settings.flag(key).value_or(false); };
   for (const auto* key : {"masked_softmax_fusion", "bias_dropout_fusion", "apply_rope_fusion",
                           "gradient_accumulation_fusion", "create_attention_mask"}) {
-    set_default(settings, key, true);
+    set_megatron_default(settings, key, true);
   }
   const bool has_bias = !is_set("disable_bias_linear");
   const bool is_gated = is_set("swiglu");
-  set_default(settings, "add_bias_linear", has_bias);
-  set_default(settings, "share_embeddings_and_output_weights", !is_set("untie_embeddings_and_output_weights"));
+  set_megatron_default(settings, "add_bias_linear", has_bias);
+  set_megatron_default(settings, "share_embeddings_and_output_weights", !is_set("untie_embeddings_and_output_weights"));
   const bool fuses_swiglu = settings.flag("bias_swiglu_fusion").value_or(true);
   const bool fuses_gelu = settings.flag("bias_gelu_fusion").value_or(true) && has_bias && !is_set("squared_relu");
-  set_default(settings, "bias_activation_fusion", is_gated ? fuses_swiglu : fuses_gelu);
-  set_default(settings, "attention_softmax_in_fp32", false);
-  set_default(settings, "kv_lora_rank", 32);
-  set_default(settings, "optimizer_offload_fraction", 1);
+  set_megatron_default(settings, "bias_activation_fusion", is_gated ? fuses_swiglu : fuses_gelu);
+  set_megatron_default(settings, "attention_softmax_in_fp32", false);
+  set_megatron_default(settings, "kv_lora_rank", 32);
+  set_megatron_default(settings, "optimizer_offload_fraction", 1);
   const bool narrows = is_set("grad_reduce_in_bf16") || settings.spelling("main_grads_dtype") == "bf16";
   if (is_set("bf16")) settings.rewrite("grad_reduce_in_fp32", !narrows);
   if (const auto hidden = settings.count("hidden_size", 1, INT32_MAX); hidden && is_gated) {
-    set_default(settings, "ffn_hidden_size", std::max<int64_t>(*hidden * 8 / 3 / 64, 1) * 64);
+    set_megatron_default(settings, "ffn_hidden_size", std::max<int64_t>(*hidden * 8 / 3 / 64, 1) * 64);
   }
-  if (is_set("recompute_activations")) set_default(settings, "recompute_granularity", "selective");
+  if (is_set("recompute_activations")) set_megatron_default(settings, "recompute_granularity", "selective");
   if (is_set("use_rotary_position_embeddings")) settings.rewrite("position_embedding_type", "rope");
 }
 
 void read_query_groups(Reader& reader) {
   Settings& settings = reader.settings;
   if (settings.flag("group_query_attention").value_or(false)) {
-    set_default(settings, "num_query_groups", 1);
+    set_megatron_default(settings, "num_query_groups", 1);
   } else if (settings.has("num_query_groups") && !settings.is_on("multi_latent_attention")) {
     reader.ignore(settings.named("num_query_groups"), "Without --group-query-attention every head has keys of its own.",
                   "Add that flag.");

@@ -41,32 +41,15 @@ void read_experts(Reader& reader, megatron::Options& options) {
                degrees.expert_tensor);
   experts.in_layer = read_expert_layers(settings, reader.job.architecture.layers);
 
-  megatron::Routing& routing = options.routing;
-  routing.shared_intermediate =
+  options.routing.shared_intermediate =
       round_up(settings.count("moe_shared_expert_intermediate_size", 0, widest).value_or(0), degrees.tensor);
-  routing.grouped = settings.flag("moe_grouped_gemm").value_or(false);
-  const std::string dispatcher =
-      settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
-  routing.gathers_tokens = dispatcher.empty() || dispatcher == "allgather";
-  if (dispatcher == "flex") reader.out.unmodelled.emplace_back("DeepEP's own buffers, outside the allocator");
-  routing.scores_in_float = !settings.spelling("moe_router_dtype").empty();
-  if (const auto capacity = settings.number("moe_expert_capacity_factor"); capacity && *capacity > 0) {
-    routing.capacity = std::min(*capacity, static_cast<double>(count));
-  }
-  routing.pads_to_capacity = settings.flag("moe_pad_expert_input_to_capacity").value_or(false) && routing.capacity;
-  if (degrees.tensor > 1 && !degrees.splits_sequence) {
-    reader.refuse(settings.named("sequence_parallel"), "Experts under tensor parallelism need sequence parallelism.",
-                  "Turn it on.");
-  }
+  read_megatron_routing(reader, options);
 }
 
 void read_heads(Reader& reader, megatron::Options& options, int64_t heads) {
   Settings& settings = reader.settings;
   Architecture& model = reader.job.architecture;
-  const int64_t tensor = options.degrees.tensor;
   model.head_width = settings.count("kv_channels", 1, widest).value_or(ceil_div(model.hidden, heads));
-  model.heads = require_multiple(reader, "num_attention_heads", heads, tensor_key, tensor);
-  model.key_heads = model.heads;
   const int64_t groups = settings.count("num_query_groups", 1, heads).value_or(heads);
   options.normalizes_heads = settings.flag("qk_layernorm").value_or(false);
   if (settings.flag("multi_latent_attention").value_or(false)) {
@@ -78,12 +61,8 @@ void read_heads(Reader& reader, megatron::Options& options, int64_t heads) {
                       .plain_width = width("qk_head_dim", 128),
                       .value_width = width("v_head_dim", 128)};
     model.rotary_width = width("qk_pos_emb_head_dim", 64);
-  } else if (groups != heads) {
-    const bool shares_groups = tensor % groups == 0 && reader.version("megatron-core") >= Version{0, 16};
-    model.key_heads = shares_groups ? groups : require_multiple(reader, "num_query_groups", groups, tensor_key, tensor);
-    require_multiple(reader, "num_attention_heads", heads, "num_query_groups", groups);
-    model.heads = round_up(model.heads, round_up(model.key_heads, tensor));
   }
+  read_megatron_heads(reader, options, heads, groups);
 }
 
 void read_positions(Reader& reader) {
@@ -101,6 +80,38 @@ void read_positions(Reader& reader) {
 }
 
 }  // namespace
+
+void read_megatron_routing(Reader& reader, megatron::Options& options) {
+  Settings& settings = reader.settings;
+  megatron::Routing& routing = options.routing;
+  const megatron::Degrees& degrees = options.degrees;
+  const int64_t count = reader.job.architecture.experts.count;
+  routing.grouped = settings.flag("moe_grouped_gemm").value_or(false);
+  const std::string dispatcher =
+      settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
+  routing.gathers_tokens = dispatcher.empty() || dispatcher == "allgather";
+  if (dispatcher == "flex") reader.out.unmodelled.emplace_back("DeepEP's own buffers, outside the allocator");
+  routing.scores_in_float = !has_word("none", lower(settings.spelling("moe_router_dtype"))) && settings.is_on("moe_router_dtype");
+  if (const auto capacity = settings.number("moe_expert_capacity_factor"); capacity && *capacity > 0) {
+    routing.capacity = std::min(*capacity, static_cast<double>(count));
+  }
+  routing.pads_to_capacity = settings.flag("moe_pad_expert_input_to_capacity").value_or(false) && routing.capacity;
+  if (degrees.tensor > 1 && !degrees.splits_sequence) {
+    reader.refuse(settings.named("sequence_parallel"), "Experts under tensor parallelism need sequence parallelism.",
+                  "Turn it on.");
+  }
+}
+
+void read_megatron_heads(Reader& reader, const megatron::Options& options, int64_t heads, int64_t groups) {
+  Architecture& model = reader.job.architecture;
+  const int64_t tensor = options.degrees.tensor;
+  model.heads = model.key_heads = require_multiple(reader, "num_attention_heads", heads, tensor_key, tensor);
+  if (options.latent || groups == heads) return;
+  const bool shares_groups = tensor % groups == 0 && reader.version("megatron-core") >= Version{0, 16};
+  model.key_heads = shares_groups ? groups : require_multiple(reader, "num_query_groups", groups, tensor_key, tensor);
+  require_multiple(reader, "num_attention_heads", heads, "num_query_groups", groups);
+  model.heads = round_up(model.heads, round_up(model.key_heads, tensor));
+}
 
 void read_megatron_model(Reader& reader, megatron::Options& options) {
   Settings& settings = reader.settings;

@@ -9,6 +9,10 @@ inline constexpr int64_t most_megatron_layers = 4096;
 
 void read_megatron_degrees(Reader& reader, megatron::Options& options);
 void read_megatron_model(Reader& reader, megatron::Options& options);
+// Parts of the model, which `read_megatron_from_hub` needs too.
+void read_megatron_heads(Reader& reader, const megatron::Options& options, int64_t heads, int64_t groups);
+void read_megatron_routing(Reader& reader, megatron::Options& options);
+void convert_hub_model(Reader& reader, megatron::Options& options);
 void read_megatron_stages(Reader& reader, megatron::Options& options);
 
 // `count` if `divisor` divides it. Otherwise it reports the error that Megatron stops with, and rounds up.

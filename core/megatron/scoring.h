@@ -1,0 +1,11 @@
+#pragma once
+
+#include "megatron/options.h"
+#include "tensor/tensor.h"
+
+namespace willfit::megatron {
+
+// From this rank's share of the logits to the number that backward starts from.
+Tensor score_logits(Tensor logits, const Options& options);
+
+}  // namespace willfit::megatron
