@@ -141,6 +141,8 @@ void add_image_and_generation_paths(const Job& job, std::vector<std::string>& pa
 
 void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
   const Parallelism& parallelism = job.parallelism;
+  if (job.sequence.ulysses > 1) paths.emplace_back("Ulysses");
+  if (job.sequence.ring > 1) paths.emplace_back("ring attention");
   if (const auto* zero = parallelism.as<Zero>()) {
     paths.push_back(text("ZeRO-{}", zero->stage));
     if (zero->offloads_optimizer || zero->offloads_parameters) paths.emplace_back("ZeRO offload");

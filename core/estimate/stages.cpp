@@ -72,14 +72,18 @@ std::string describe_megatron(const Job& job) {
 std::string describe_megatron_part(const Job& job, const ModelSummary& model, Part part) {
   const Options& options = *job.megatron;
   const megatron::Degrees& degrees = options.degrees;
-  const std::string rows = text("{} x {} tokens", job.rows_of(job.batch_size), with_commas((job.rows.tokens + job.new_tokens()) / degrees.context));
+  const std::string rows = text("{} x {} tokens", job.rows_of(job.batch_size),
+                                with_commas((job.rows.tokens + job.new_tokens()) / degrees.context));
   switch (part) {
     case Part::weights:
       return text("{}{:.2f}B parameters, {}{}",
                   degrees.tensor * degrees.pipeline * degrees.expert > 1 ? "its share of " : "",
-                  static_cast<double>(model.parameters) / 1e9, name_of(options.dtype), job.has_second_model() ? ", and a reference" : "");
+                  static_cast<double>(model.parameters) / 1e9, name_of(options.dtype),
+                  job.has_second_model() ? ", and a reference" : "");
     case Part::weight_copies: return "in FP8, and transposed";
-    case Part::gradients: return text("{}, for {}", name_of(options.update.gradients), options.adapters ? "its adapters" : "all of its weights");
+    case Part::gradients:
+      return text("{}, for {}", name_of(options.update.gradients),
+                  options.adapters ? "its adapters" : "all of its weights");
     case Part::optimizer: return describe_state(options);
     case Part::activations: {
       const auto runs = megatron::distinct_stages(job);

@@ -41,9 +41,17 @@ Shape rows_in(const Job& job, Phase phase) {
   if (job.generation)
     return {job.generation->rows, job.new_tokens() == 1 || phase == Phase::prefill ? job.rows.tokens : tokens};
   const int64_t size = job.evaluation && phase == Phase::eval ? job.evaluation->batch_size : job.batch_size;
-  if (!job.grpo) return batch_shape(job.rows, job.rows_of(size));
+  const auto own_piece = [&](const Shape& whole) { return whole.with(1, ceil_div(whole[1], job.sequence.ranks())); };
+  if (!job.grpo) return own_piece(batch_shape(job.rows, job.rows_of(size)));
   const bool takes_all = phase == Phase::rollout || (phase == Phase::score && job.grpo->scored_rows == 0);
-  return {takes_all ? job.grpo->rollout.rows : size, tokens};
+  const Shape whole{takes_all ? job.grpo->rollout.rows : size, tokens};
+  return phase == Phase::rollout ? whole : own_piece(whole);
+}
+
+std::string describe_split(const SequenceSplit& split) {
+  if (split.ranks() == 1) return {};
+  const char* way = split.ring == 1 ? "Ulysses" : split.ulysses == 1 ? "ring attention" : "Ulysses and ring attention";
+  return text(", each row over {} GPUs by {}", split.ranks(), way);
 }
 
 std::string describe_rollout(const Job& job) {
@@ -121,7 +129,7 @@ std::string describe_job(const Reading& reading) {
                                                                                          : "checkpointing",
                attention[static_cast<size_t>(job.code.attention)], std::string(name_of(job.optimizer.kind))},
               ", ") +
-         describe_rollout(job) + describe_parallelism(job.parallelism);
+         describe_rollout(job) + describe_parallelism(job.parallelism) + describe_split(job.sequence);
 }
 
 std::string describe_part(const Estimate& estimate, Part part) {

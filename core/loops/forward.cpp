@@ -70,16 +70,25 @@ Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime&
   const bool has_shorter_row = rows.uneven && batch_size > 1;
   const auto& vision = job.architecture.vision;
   const int64_t image_tokens = std::min(rows.image_tokens, rows.tokens);
-  return {.ids = runtime.empty(layout, "input_ids"),
-          .labels = runtime.empty(layout, "labels"),
-          .mask_or_positions = runtime.empty(layout, rows.packed ? "position_ids" : "attention_mask"),
-          .pixels = vision && image_tokens > 0
-                        ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values")
-                        : Tensor(),
-          .image_tokens = image_tokens,
-          .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
-          .packed = rows.packed,
-          .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};
+  Batch batch{.ids = runtime.empty(layout, "input_ids"),
+              .labels = runtime.empty(layout, "labels"),
+              .mask_or_positions = runtime.empty(layout, rows.packed ? "position_ids" : "attention_mask"),
+              .pixels = vision && image_tokens > 0
+                            ? runtime.empty(pixel_layout(*vision, batch_size, image_tokens), "pixel_values")
+                            : Tensor(),
+              .image_tokens = image_tokens,
+              .predicted = std::max<int64_t>(batch_size * (rows.tokens - 1), 1),
+              .packed = rows.packed,
+              .padded = !rows.packed && (has_shorter_row || layout.shape[1] > rows.tokens)};
+  if (!job.grpo) keep_own_piece(batch, job.sequence);  // prompts are completed whole
+  return batch;
+}
+
+void keep_own_piece(Batch& batch, const SequenceSplit& split) {
+  if (split.ranks() == 1) return;
+  batch.split = split;
+  batch.ids = slice(batch.ids, 1, ceil_div(batch.ids.size(1), split.ranks()));
+  batch.predicted = ceil_div(batch.predicted, split.ranks());
 }
 
 Slot make_head_loss(CausalLm& model, const Job& job) {

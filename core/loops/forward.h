@@ -9,6 +9,8 @@ Shape batch_shape(const Rows& rows, int64_t batch_size);
 
 // Brings one to the card.
 Batch fetch_batch(const Job& job, const Rows& rows, int64_t batch_size, Runtime& runtime);
+// Cuts the rows down to this rank's tokens. `fetch_batch` does that for all but a GRPO job's prompts.
+void keep_own_piece(Batch& batch, const SequenceSplit& split);
 
 // The module that follows the body in place of the bare head, if the job has one.
 Slot make_head_loss(CausalLm& model, const Job& job);

@@ -49,6 +49,7 @@ struct Grpo {
   // To the host, while the engine starts and while it generates.
   bool offloads_model = false;
   bool offloads_optimizer = false;
+  int64_t sync_groups = 0;  // in which ZeRO-3 gathers the weights for the engine; 0 for one parameter at a time
 
   Reference reference = Reference::none;
   bool scores_old_policy = false;

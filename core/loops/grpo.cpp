@@ -72,6 +72,7 @@ Pass GrpoLoop::pass_over(const Batch& batch, int64_t rows) const {
   pass.batch.ids = slice(batch.ids, 0, rows);
   if (batch.pixels) pass.batch.pixels = slice(batch.pixels, 0, rows);
   pass.batch.predicted = rows * grpo_.rollout.new_tokens;
+  keep_own_piece(pass.batch, job_.sequence);
   if (!grpo_.logits_cover_prompt) pass.logits_to_keep = grpo_.rollout.new_tokens + 1;
   return pass;
 }

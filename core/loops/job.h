@@ -119,6 +119,7 @@ struct Job {
   ModelCode code;
   CudaSetup cuda;
   Parallelism parallelism;
+  SequenceSplit sequence;
   Loading loading;
   std::optional<Lora> lora;
   std::optional<std::vector<std::string>>

@@ -27,8 +27,8 @@ class Stage {
   // Builds it on the card. A reference has no adapters, gradients or optimizer.
   Stage(const Job& job, Process& process, LoadedModel::Role role, bool folds = true);
 
-  // The schedule of one step. Returns the work of one micro batch. `reference` runs before each forward pass, as in DPO.
-  // It may be this stage, whose adapters are then off.
+  // The schedule of one step. Returns the work of one micro batch. `reference` runs before each forward pass, as in
+  // DPO. It may be this stage, whose adapters are then off.
   Work train(const MicroBatches& batches, Stage* reference = nullptr);
   Work step();
   void save() const;

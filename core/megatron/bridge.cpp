@@ -78,8 +78,9 @@ double match_layers(Architecture& model, Options& options) {
   options.gated =
       has_experts ? model.experts.has_gate : weights.has("gate_proj.weight") || weights.has("gate_up_proj.weight");
   options.rms_norm = weights.has("norm.weight") && !weights.has("norm.bias");
-  options.normalizes_outputs = weights.has("input_layernorm.weight") && (weights.has("post_mlp_layernorm.weight") ||
-                                                                         weights.has("post_feedforward_layernorm.weight"));
+  options.normalizes_outputs =
+      weights.has("input_layernorm.weight") &&
+      (weights.has("post_mlp_layernorm.weight") || weights.has("post_feedforward_layernorm.weight"));
   options.routing.shared_intermediate = model.experts.shared;
   options.routing.gates_shared = weights.has("shared_expert_gate.weight");
   model.mlp_bias |= weights.has("experts.down_proj_bias");

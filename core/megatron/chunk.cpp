@@ -123,7 +123,8 @@ Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
     return add_parameter(rank.runtime, name, {{rows, model.hidden}, rank.options.dtype}, Parameter::Kind::embedding);
   };
   if (span.is_first && model.vision) add_tower(*model.vision);
-  if (span.is_first || (span.is_last && rank.options.draft_layers > 0)) words_ = add_table("embedding.word_embeddings.weight", vocabulary);
+  if (span.is_first || (span.is_last && rank.options.draft_layers > 0))
+    words_ = add_table("embedding.word_embeddings.weight", vocabulary);
   if (span.is_first && model.positions > 0 && model.rotary_width == 0)
     positions_ = add_table("embedding.position_embeddings.weight", model.positions);
   for (int64_t layer = span.first_layer; layer < span.first_layer + span.layers; ++layer) {

@@ -21,10 +21,10 @@ class Linear final : public Module {
     int64_t out = 0;
     Split split = Split::none;
     bool has_bias = false;
-    bool has_norm = false;  // before the product
-    bool is_head = false;   // always Megatron's own layer, and never in FP8
+    bool has_norm = false;    // before the product
+    bool is_head = false;     // always Megatron's own layer, and never in FP8
     bool is_adapter = false;  // never in FP8
-    int64_t experts = 0;    // a weight for each
+    int64_t experts = 0;      // a weight for each
   };
 
   // A head may be given the embedding's weight.

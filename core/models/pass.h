@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "models/sequence_split.h"
 #include "tensor/tensor.h"
 
 namespace willfit {
@@ -21,6 +22,7 @@ struct Batch {
   bool packed = false;             // positions mark where each document starts, and there is no attention mask
   bool has_own_positions = false;  // each row, as `generate` makes them from the mask
   bool padded = false;             // some row is shorter than the others
+  SequenceSplit split;             // `ids` is then this rank's piece
 };
 
 // What a model hands down to its layers in one forward pass, and what they hand back besides their result.

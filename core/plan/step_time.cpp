@@ -30,7 +30,8 @@ double seconds_to_roll_out(const Job& job, const Grpo& grpo, const Outcome& outc
 }  // namespace
 
 int64_t samples_in_step(const Job& job) {
-  return job.batch_size * job.accumulation * (job.megatron ? job.megatron->degrees.data : job.parallelism.ranks);
+  return job.batch_size * job.accumulation *
+         (job.megatron ? job.megatron->degrees.data : job.parallelism.ranks / job.sequence.ranks());
 }
 
 double seconds_for_sample(const Reading& reading, const Outcome& outcome) {

@@ -60,7 +60,8 @@ bool satisfies(Version version, const std::string& clause) {
 
 bool bears_on(std::string_view package, std::string_view framework) {
   if (package == "nemo-toolkit") return framework == "nemo";
-  if (has_word("megatron-core transformer-engine", package)) return has_word("nemo megatron-lm ms-swift nemo-rl verl", framework);
+  if (has_word("megatron-core transformer-engine", package))
+    return has_word("nemo megatron-lm ms-swift nemo-rl verl", framework);
   const std::string_view owner = package.substr(0, package.find('_'));  // unsloth_zoo comes with unsloth
   return !pins_others(owner) || owner == framework;
 }

@@ -91,7 +91,8 @@ void read_megatron_routing(Reader& reader, megatron::Options& options) {
       settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
   routing.gathers_tokens = dispatcher.empty() || dispatcher == "allgather";
   if (dispatcher == "flex") reader.out.unmodelled.emplace_back("DeepEP's own buffers, outside the allocator");
-  routing.scores_in_float = !has_word("none", lower(settings.spelling("moe_router_dtype"))) && settings.is_on("moe_router_dtype");
+  routing.scores_in_float =
+      !has_word("none", lower(settings.spelling("moe_router_dtype"))) && settings.is_on("moe_router_dtype");
   if (const auto capacity = settings.number("moe_expert_capacity_factor"); capacity && *capacity > 0) {
     routing.capacity = std::min(*capacity, static_cast<double>(count));
   }

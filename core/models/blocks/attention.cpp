@@ -3,6 +3,7 @@
 #include "models/blocks/attention_kernels.h"
 #include "models/blocks/cache.h"
 #include "models/blocks/positions.h"
+#include "models/blocks/split_attention.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -41,7 +42,7 @@ class Attention : public Module {
       const auto part = counted_as(plan.runtime, Part::attention);
       mask = masked_fill(mask, plan.runtime.empty({mask.shape(), DType::boolean}, "window"));
     }
-    const Tensor output = attend(plan, heads, mask, stored_mask, pass);
+    const Tensor output = attend_across_ranks(plan, heads, mask, stored_mask, pass);
     return contiguous(reshape(output, {output.size(0), output.size(1), query_width}));
   }
 

@@ -5,6 +5,7 @@
 #include "models/blocks/linear.h"
 #include "models/blocks/norm.h"
 #include "models/blocks/positions.h"
+#include "models/blocks/split_attention.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -50,7 +51,7 @@ class Gemma4Attention : public Module {
       (*pass.shared_heads)[place + 1] = heads.value;
       if (plan_.runtime.in_backward) cut_from_graph(*pass.shared_heads);
     }
-    Tensor y = attend(plan_, heads, positions.mask, {}, pass);
+    Tensor y = attend_across_ranks(plan_, heads, positions.mask, {}, pass);
     y = contiguous(reshape(y, x.shape().with(2, y.size(2) * y.size(3))));
     return (**output_)(y, pass);
   }

@@ -22,6 +22,7 @@ Tensor rotate_whole(const Tensor& x, const Pass::Positions& positions) {
 bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
   if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
   const Batch& batch = pass.batch;
+  if (batch.split.ring > 1) return false;
   const bool images_look_ahead = batch.pixels && plan.model.vision && plan.model.vision->tokens_see_each_other;
   return batch.padded || plan.code.masks_in_every_layer || (batch.packed && plan.code.boolean_masks) ||
          (pass.cache_length > 0 && (pass.past > 0 || plan.code.masks_fixed_cache_in_prefill)) || images_look_ahead ||
@@ -29,7 +30,7 @@ bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
 }
 
 Tensor make_mask(const Blueprint& plan, const Tensor& embedded, const Pass& pass, bool windowed) {
-  const int64_t tokens = embedded.size(1);
+  const int64_t tokens = embedded.size(1) * pass.batch.split.ulysses;
   const int64_t keys = keys_read(plan, pass, windowed, tokens);
   const DType dtype = plan.code.boolean_masks ? DType::boolean : embedded.dtype();
   const auto part = counted_as(plan.runtime, Part::attention);
