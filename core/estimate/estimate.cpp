@@ -85,8 +85,9 @@ void check_job(Estimate& estimate, double doubt, Depth depth) {
         text("Tokens are spread evenly over the experts. The range allows a rank {} times its share; early in training "
              "it can get more.",
              megatron::busy_load));
-  } else if (job.architecture.experts.count > 0 && !job.megatron) {
-    estimate.reading.assumptions.emplace_back("Tokens are spread evenly over the experts.");
+  } else if (job.architecture.experts.count > 0 && !job.megatron && job.code.experts == ModelCode::Experts::looped) {
+    estimate.reading.assumptions.emplace_back(
+        "Where experts run in a loop, tokens are spread evenly. The range allows one expert to get every token.");
   }
   if (const auto* map = job.parallelism.as<DeviceMap>()) estimate.card_index = static_cast<int64_t>(map->watched);
   estimate.summary = describe_job(estimate.reading);

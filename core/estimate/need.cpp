@@ -79,6 +79,7 @@ int64_t maybe_unpacked(const Job& job, const Outcome& outcome) {
 Job with_other_luck(Job job) {
   job.cuda.prefers_oldest_segment = !job.cuda.prefers_oldest_segment;
   job.rows.uneven = job.rows.may_differ && (!job.generation || job.generation->rows > 1);
+  job.code.has_busy_expert = true;
   return with_engine_luck(megatron::with_busy_experts(job), Luck::high);
 }
 

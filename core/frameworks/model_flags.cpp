@@ -121,12 +121,17 @@ void read_attention(Reader& reader, const TrainerHabits& habits) {
     kind = name == "eager" ? AttentionKind::eager : AttentionKind::sdpa;
   }
   if (name == "flash_attention_2" && !habits.code.has_flash) {
-    reader.refuse(setting, text("FlashAttention-2 cannot run {}.", reader.job.architecture.type), "Use sdpa.");
+    reader.refuse(setting, text("FlashAttention-2 cannot run {}.", reader.job.architecture.type),
+                  text("Use {}.", habits.attention));
   }
   if (kind == AttentionKind::sdpa && !habits.has_sdpa) {
     reader.out.refused.push_back(
         {setting, text("This release of transformers refuses SDPA for {}.", reader.job.architecture.type),
-         "Use eager or flash_attention_2."});
+         habits.code.has_flash ? "Use eager or flash_attention_2." : "Use eager."});
+  }
+  if (habits.flash_needs_sinks) {
+    reader.out.flash_name =
+        reader.out.gpu.compute_capability == 90 ? "kernels-community/vllm-flash-attn3" : "flex_attention";
   }
 }
 

@@ -44,6 +44,10 @@ constexpr auto first_releases = std::to_array<FirstRelease>({
     {{5, 8}, "deepseek_v4"},
 });
 
+// Of these types, the code of only one release is followed.
+constexpr std::string_view rewritten_types = "deepseek_v4 glm_moe_dsa";
+constexpr Version rewritten_types_followed{5, 27};
+
 Version first_release_with(std::string_view type) {
   const auto* row =
       std::ranges::find_if(first_releases, [&](const FirstRelease& one) { return has_word(one.types, type); });
@@ -97,6 +101,10 @@ void check_model_release(Reader& reader) {
   if (reader.raised_release_from) {
     reader.assume(text("transformers was upgraded from {}, since {} needs {} or later.",
                        reader.raised_release_from->str(), type, first.str()));
+  }
+  if (has_word(rewritten_types, type) && reader.version("transformers") < rewritten_types_followed) {
+    reader.assume(text("{} was taken to run as in transformers {}.", type, rewritten_types_followed.str()));
+    reader.out.untraced_paths.emplace_back("an earlier form of the model");
   }
   if (first == Version{} || reader.version("transformers") >= first) return;
   const std::string fact =

@@ -54,7 +54,7 @@ class Wrapper {
     if (const auto* plain = dynamic_cast<Linear*>(slot.get())) {
       const bool is_head = &slot == &model_.head;
       const bool bare = plain->form == Linear::Form::bare;
-      if (bare && options_.fused_experts == Lora::FusedExperts::skipped) return;
+      if (bare && !options_.knows_old_expert_names) return;
       const bool in_all =
           !is_head && plain->form != Linear::Form::convolution && (!bare || options_.all_linear_covers_fused_experts);
       if (!is_target(path) && !(options_.all_linear && in_all)) return;
@@ -95,7 +95,7 @@ class Wrapper {
       ++coverage.fused_experts;
       return;
     }
-    if (options_.fused_experts == Lora::FusedExperts::skipped) return;
+    if (!options_.knows_old_expert_names) return;
     const bool gate_up = names(path, "gate_up_proj");
     const auto old_name = [&](const std::string& target) {
       return has_word(gate_up ? "gate_proj up_proj w1 w3" : "down_proj w2", target);

@@ -41,6 +41,7 @@ struct Lora {
   Kernels kernels;
   bool adapters_in_float = true;  // otherwise in the dtype of an unquantised base
   FusedExperts fused_experts = FusedExperts::skipped;
+  bool knows_old_expert_names = false;  // of this model type; otherwise only `target_parameters` reaches them
   bool all_linear_covers_fused_experts = false;
 };
 

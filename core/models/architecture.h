@@ -47,10 +47,11 @@ struct Architecture {
     bool returns_router_logits = false;
     bool come_before_router = false;  // among the parameters, once they are grouped
     std::vector<bool> in_layer;
-    int64_t shared = 0;         // the width of the experts that every token passes, together
-    int64_t latent = 0;         // the width that routed experts read and write, where it is not the hidden size
-    bool has_gate = true;       // otherwise an expert is down(act(up(x)))
-    bool always_fused = false;  // one parameter for all experts, even before transformers 5
+    int64_t shared = 0;              // the width of the experts that every token passes, together
+    int64_t latent = 0;              // the width that routed experts read and write, where it is not the hidden size
+    bool has_gate = true;            // otherwise an expert is down(act(up(x)))
+    bool always_fused = false;       // one parameter for all experts, even before transformers 5
+    bool has_balancing_loss = true;  // DeepSeek balances by a bias instead
   };
 
   // A tower and its projector. They are loaded also for a job that has no images.
@@ -208,6 +209,7 @@ struct ModelCode {
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
   Batching batches_experts = Batching::never;
+  bool has_busy_expert = false;        // one that every token chooses; otherwise they are dealt out evenly
   bool routers_stay_in_float = false;  // DeepSeek's, whatever the model's dtype
   bool caches_latents = false;         // otherwise latent attention caches every head's keys and values
   bool rotates_pairs_apart = false;    // otherwise an interleaved rotation first copies its pairs into halves

@@ -38,7 +38,7 @@ def attention(
         raise NotImplementedError("CUDA pads this head width, and that is not reproduced")
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, 0.0, torch.scalar_tensor(-math.inf, dtype=query.dtype))
-    if mask is None and query.dtype in HALF and query.shape[-1] <= 256:
+    if mask is None and query.dtype in HALF and query.shape[-1] == value.shape[-1] <= 256:
         return aten._scaled_dot_product_flash_attention(query, key, value, p, is_causal, scale=scale)[0]
     if query.shape[1] != key.shape[1]:
         return aten._scaled_dot_product_attention_math(
@@ -69,9 +69,10 @@ def flash_attention_2(
         raise NotImplementedError("flash-attn's removal of padding is not reproduced")
     if query.dtype not in HALF:
         query, key, value = (x.bfloat16() for x in (query, key, value))
-    return aten._scaled_dot_product_flash_attention(query, key, value, dropout, True, scale=scaling)[0].transpose(
-        1, 2
-    ), None
+    spare = query.shape[-1] - value.shape[-1]  # latent attention's values are narrower
+    padded = torch.nn.functional.pad(value.transpose(1, 2), (0, spare)).transpose(1, 2) if spare else value
+    output = aten._scaled_dot_product_flash_attention(query, key, padded, dropout, True, scale=scaling)[0]
+    return output.transpose(1, 2)[..., : value.shape[-1]], None
 
 
 def autocast_rule(name: str) -> Callable[..., Any]:

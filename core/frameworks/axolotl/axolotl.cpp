@@ -34,7 +34,7 @@ constexpr std::string_view harmless =
     "cls_model_config comet_* cosine_* cpo_alpha curriculum_sampling ddp default_system_message dpo_beta "
     "dpo_label_smoothing "
     "early_stopping_patience embedding_lr* eot_tokens eta_min eval_max_new_tokens eval_sample_packing eval_table_size "
-    "evals_per_epoch excess_length_strategy experimental_skip_move_to_device flash_attn_cross_entropy "
+    "evals_per_epoch excess_length_strategy flash_attn_cross_entropy "
     "flash_attn_rms_norm flex_attn_compile_kwargs.* gc_steps gradio_* hf_* "
     "is_* jagged_restart_* kto_* lora_fan_in_fan_out loraplus_* loss_watchdog_* lr_* max_prompt_len "
     "min_sample_len "
@@ -104,6 +104,17 @@ void read_offloading(Reader& reader, const AxolotlHabits& habits) {
   reader.job.offloads = everything ? Job::Offloads::saved_tensors : Job::Offloads::checkpoints;
 }
 
+// To offload, Axolotl turns Trainer's checkpointing off and wraps the layers itself. An adapter's loader turns
+// transformers' own on again, inside those wrappers. Later releases offload an adapter's activations instead.
+void settle_offloaded_checkpoints(Job& job, const AxolotlHabits& habits) {
+  if (job.offloads != Job::Offloads::saved_tensors) return;
+  if (!job.lora) {
+    job.checkpointing = Checkpointing::non_reentrant;
+  } else if (habits.offloading_replaces_checkpoints) {
+    job.checkpointing = Checkpointing::off;
+  }
+}
+
 void read_evaluation(Reader& reader, bool in_eights) {
   Settings& settings = reader.settings;
   const bool has_data = settings.number("val_set_size").value_or(0) > 0 || settings.is_on("test_datasets");
@@ -125,8 +136,9 @@ void read_casts(Reader& reader, const AxolotlHabits& habits, const TrainerHabits
   const auto* zero = job.parallelism.as<Zero>();
   const bool fsdp = job.parallelism.as<Fsdp>() != nullptr;
   loading.empties_cache_at_end = true;
-  if (fsdp && loading.place == Loading::Place::host && habits.loads_to_card_under_fsdp)
-    loading.place = Loading::Place::card;
+  const bool stays =
+      reader.settings.flag("experimental_skip_move_to_device").value_or(!habits.loads_to_card_under_fsdp);
+  if (fsdp && loading.place == Loading::Place::host && !stays) loading.place = Loading::Place::card;
   if (loading.place == Loading::Place::shards) return;
 
   loading.narrows_them_again = job.lora || fsdp || job.code.attention == AttentionKind::flash;
@@ -244,8 +256,7 @@ void read(Reader& reader, const Command& command) {
   }
   read_cuda_setup(reader, trainer);
   default_allocator(reader, habits);
-  // The adapters' own small activations are offloaded instead of being computed again.
-  if (job.offloads == Job::Offloads::saved_tensors && job.lora) job.checkpointing = Checkpointing::off;
+  settle_offloaded_checkpoints(job, habits);
   if (auto* fsdp = std::get_if<Fsdp>(&job.parallelism.kind); fsdp && job.lora) fsdp->wraps_adapters = true;
   read_evaluation(reader, habits.evaluates_rl_in_eights && settings.is_on("rl"));
   read_casts(reader, habits, trainer);

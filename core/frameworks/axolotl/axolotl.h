@@ -10,8 +10,9 @@ struct AxolotlHabits {
   bool quantizes_plain_lora = true;  // `adapter: lora` with load_in_4bit
   bool widens_when_it_will_narrow = true;
   bool rounds_allocations = true;
-  bool reentrant = true;                // for SFT; otherwise only under ZeRO-3
-  bool offloads_saved_tensors = false;  // otherwise `offload` moves the checkpoints' inputs
+  bool reentrant = true;                         // for SFT; otherwise only under ZeRO-3
+  bool offloads_saved_tensors = false;           // otherwise `offload` moves the checkpoints' inputs
+  bool offloading_replaces_checkpoints = false;  // under LoRA
   bool empties_cache_in_dpo = true;
   bool loads_to_card_under_fsdp = true;
   bool merges_file_by_file = false;

@@ -22,6 +22,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"torch",   {2, 9},    [](H& h) { h.rounds_allocations = false; }},
     {"axolotl", {0, 16},   [](H& h) { h.kernels_take_dropout = h.merges_file_by_file = true; }},
     {"axolotl", {0, 16},   [](H& h) { h.kernels_refuse_rl = false; }},
+    {"axolotl", {0, 18},   [](H& h) { h.offloading_replaces_checkpoints = true; }},
     {"axolotl", {0, 20},   [](H& h) { h.widens_when_it_will_narrow = false; }},
     {"axolotl", {0, 21},   [](H& h) { h.reentrant = h.empties_cache_in_dpo = h.kernels_break_dpo = false; }},
 });

@@ -99,6 +99,10 @@ void read_lora(Reader& reader, const TrainerHabits& trainer, bool has_adapter) {
   lora.all_linear = settings.flag("lora_target_linear").value_or(false);
   lora.modules_to_save = settings.words("lora_modules_to_save");
   lora.target_parameters = settings.words("lora_target_parameters");
+  for (std::string& name : lora.target_parameters) {  // with activation_offloading, names pass through its wrappers
+    constexpr std::string_view wrapper = "_checkpoint_wrapped_module.";
+    if (const size_t place = name.find(wrapper); place != std::string::npos) name.erase(place, wrapper.size());
+  }
   const std::vector<std::string> targets = settings.words("lora_target_modules");
   settings.skip("lora_model_dir");
   if (!has_adapter) return;

@@ -37,7 +37,11 @@ void offer_axolotl_attention(Offer& offer) {
     }
     return move;
   };
-  offer_attention(offer, only("sdp_attention"), only("flash_attention"));
+  const std::string_view kernel = offer.reader.out.flash_name;
+  const Move flash = kernel == "flex_attention"       ? only("flex_attention")
+                     : kernel.starts_with("kernels-") ? move_to("attn_implementation", kernel)
+                                                      : only("flash_attention");
+  offer_attention(offer, only("sdp_attention"), flash);
 }
 
 Move lora_kernels(bool on) {

@@ -157,6 +157,17 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.caches_in_training = false; }, "granitemoehybrid"},
     {"transformers", {5, 5},  [](H& h) { h.caches_in_training = true; }, "granitemoehybrid"},
 
+    // gpt-oss, DeepSeek, GLM and Llama 4. The change in rotation came with 5.10 or 5.11.
+    {"transformers", {5, 11}, [](H& h) { h.code.rotates_pairs_apart = true; }},
+    {"transformers", {5, 15}, [](H& h) { h.code.caches_latents = true; }},
+    {"transformers", {5, 24}, [](H& h) { h.code.routers_stay_in_float = true; }},
+    {"transformers", {},      [](H& h) { h.attention = "eager"; h.has_sdpa = false; }, "gpt_oss deepseek_v4"},
+    {"transformers", {},      [](H& h) { h.flash_needs_sinks = true; }, "gpt_oss"},
+    {"transformers", {},      [](H& h) { h.code.has_flash = false; }, "deepseek_v4 glm_moe_dsa llama4 llama4_text"},
+    {"transformers", {},      [](H& h) { h.code.head_name = "language_model.lm_head"; h.config_sets_cache = true; }, "llama4"},
+    {"transformers", {},      [](H& h) { h.loss.widening = Widening::never; h.loss.masks_logits = true; }, "llama4"},
+    {"transformers", {5, 17}, [](H& h) { h.loss.widening = Widening::in_loss; h.loss.masks_logits = false; }, "llama4"},
+
     // Loading and checkpointing: modeling_utils.py.
     {"transformers", {4, 50}, [](H& h) { h.warm_up = {.share_of_free = 0.95}; }},
     {"transformers", {4, 51}, [](H& h) { h.warm_up = {.divisor = 2, .share_of_free = 0.95}; }},
@@ -206,6 +217,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"peft", {0, 19}, [](H& h) { h.has_default_lora_targets = true; }, "gemma4"},
     {"peft", {0, 14}, [](H& h) { h.lora.reuses_base_result = true; }},
     {"peft", {0, 19}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::delta_then_sum; }},
+    {"peft", {0, 19}, [](H& h) { h.lora.knows_old_expert_names = true; },
+                      "mixtral qwen2_moe qwen3_moe qwen3_next olmoe deepseek_v2 deepseek_v3 glm4_moe glm4_moe_lite glm_moe_dsa"},
     {"peft", {0, 20}, [](H& h) { h.lora.all_linear_covers_fused_experts = true; }},
     {"peft", {0, 21}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::one_product; }},
     {"peft", {0, 20}, [](H& h) { h.upcast_empties_cache = true; }},

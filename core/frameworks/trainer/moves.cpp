@@ -101,8 +101,11 @@ void offer_attention(Offer& offer, const Move& sdpa, const Move& flash) {
   std::vector<Move> ladder;
   // SDPA leaves out the cap on scores, which changes the model.
   if (job.code.attention == AttentionKind::eager && !job.architecture.caps_scores) ladder.push_back(sdpa);
+  const std::string_view kernel = offer.reader.out.flash_name;
   if (job.code.attention != AttentionKind::flash && has_flash && job.code.has_flash) {
-    ladder.push_back(noting(flash, "It needs the package flash-attn."));
+    const char* package =
+        kernel.starts_with("kernels-") ? "It needs the package kernels." : "It needs the package flash-attn.";
+    ladder.push_back(kernel == "flex_attention" ? flash : noting(flash, package));
   }
   offer.save("leaner attention", ladder);
   offer.moves.repairs.push_back(sdpa);

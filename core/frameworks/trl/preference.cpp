@@ -134,7 +134,8 @@ void read_trl_preference(Reader& reader, const TrlHabits& habits, PreferenceMeth
   if (habits.straight_to_card && job.parallelism.as<Replicas>()) job.loading.place = Loading::Place::card;
   // The older trainers prepare only a model that they wrap themselves.
   read_preference_trainer(reader, method, !settings.is_on("get_peft_model") || !habits_of(reader).upcasts);
-  if (habits.balances_experts && job.architecture.experts.count > 0 && settings.number("router_aux_loss_coef") != 0.0) {
+  if (habits.balances_experts && job.architecture.experts.count > 0 && job.architecture.experts.has_balancing_loss &&
+      settings.number("router_aux_loss_coef") != 0.0) {
     job.loss.balancing = habits.trainer.balancing;
   }
 

@@ -30,7 +30,8 @@ void read_loss(Reader& reader, const TrlHabits& habits) {
     job.loss.kind = type == "nll" ? Loss::Kind::whole_logits : Loss::Kind::token_chunks;
   }
   if (!is_fused) job.metrics = habits.metrics;
-  const bool weighs_balance = reader.settings.number("router_aux_loss_coef") != 0.0;
+  const bool weighs_balance =
+      reader.settings.number("router_aux_loss_coef") != 0.0 && job.architecture.experts.has_balancing_loss;
   if (habits.balances_experts && job.architecture.experts.count > 0) {
     job.loss.balancing = weighs_balance ? habits.trainer.balancing : Loss::Balancing::off;
   }

@@ -35,14 +35,18 @@ class Attention : public Module {
   // Rotates, caches and attends. `heads` is rebound, as the locals of the original are.
   Tensor mix(Heads& heads, Pass& pass) const {
     const Pass::Positions& positions = windowed_ ? pass.windowed : pass.full;
-    if (positions.cos && rotates_) rotate_both(heads, pick_axes(positions));
+    if (own_rotation) {
+      own_rotation(heads, positions);
+    } else if (positions.cos && rotates_) {
+      rotate_both(heads, pick_axes(positions));
+    }
     if (pass.cache) update_cache(plan, pass, layer_, heads);
     Tensor mask = positions.mask;
     if (mask && windowed_ && plan.code.masks_in_every_layer) {
       const auto part = counted_as(plan.runtime, Part::attention);
       mask = masked_fill(mask, plan.runtime.empty({mask.shape(), DType::boolean}, "window"));
     }
-    const Tensor output = attend_across_ranks(plan, heads, mask, stored_mask, pass);
+    const Tensor output = attend_across_ranks(plan, heads, mask, stored_mask, pass, *sinks);
     return contiguous(reshape(output, {output.size(0), output.size(1), query_width}));
   }
 
@@ -50,6 +54,8 @@ class Attention : public Module {
   const int64_t query_width;
   const int64_t key_width;
   Tensor stored_mask;
+  const Tensor* sinks = &absent;
+  std::function<void(Heads&, const Pass::Positions&)> own_rotation;
 
  private:
   void rotate_both(Heads& heads, const Pass::Positions& rotation) const {
@@ -77,7 +83,11 @@ class SeparateAttention : public Attention {
         output_(
             add_child(parts.output_name, make_linear(plan, query_width, plan.model.hidden, plan.model.output_bias))),
         query_norm_(add_norm("q_norm", query_width)),
-        key_norm_(add_norm("k_norm", key_width)) {}
+        key_norm_(add_norm("k_norm", key_width)) {
+    own_rotation = parts.own_rotation;
+    if (parts.has_sinks)
+      sinks = &add_parameter(plan.runtime, "sinks", {{plan.model.heads}, plan.dtype}, Parameter::Kind::vector);
+  }
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "models/blocks/attention_kernels.h"
 #include "models/blocks/linear.h"
 #include "models/blocks/norm.h"
 
@@ -13,6 +14,8 @@ struct AttentionParts {
   bool rotates = true;
   bool gates_output = false;  // by a second half of q_proj
   const char* output_name = "o_proj";
+  bool has_sinks = false;
+  std::function<void(Heads&, const Pass::Positions&)> own_rotation = nullptr;  // of the queries and keys
 };
 
 // Attention with q_proj, k_proj, v_proj and o_proj.

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/ops.h"
+#include "tensor/scan_ops.h"
 
 namespace willfit {
 namespace {
@@ -12,6 +12,27 @@ Heads with_repeated_heads(const Heads& heads) {
   repeated.key = repeat_heads(heads.key, heads.query.size(1));
   repeated.value = repeat_heads(heads.value, heads.query.size(1));
   return repeated;
+}
+
+// Each head's sink joins the softmax as one more key, and is then dropped.
+Tensor eager_with_sinks(const Blueprint& plan, const Heads& given, const Tensor& mask, const Tensor& sinks,
+                        Pass& pass) {
+  const Heads heads = with_repeated_heads(given);
+  Tensor combined;
+  Tensor probabilities;
+  {
+    const auto part = counted_as(plan.runtime, Part::attention);
+    Tensor scores = matmul(heads.query, transpose(heads.key, 2, 3));
+    scores = mul_scalar(scores);
+    if (mask) scores = add(scores, mask);
+    combined = cat(
+        scores, expand(reshape(first(sinks, 0, scores.size(1)), {scores.size(1), 1, 1}), scores.shape().with(3, 1)), 3);
+    combined = sub(combined, topk(combined, 1).first);
+    probabilities = softmax(combined, combined.dtype());
+    const Tensor kept = dropout(slice(probabilities, 3, scores.size(3)), plan.model.attention_dropout && pass.training);
+    pass.scores = to(kept, heads.value.dtype());
+  }
+  return contiguous(transpose(matmul(pass.scores, heads.value), 1, 2));
 }
 
 Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, const Tensor& stored_mask, Pass& pass) {
@@ -88,9 +109,11 @@ Tensor flash(const Blueprint& plan, const Heads& given, const Pass& pass) {
 
 }  // namespace
 
-Tensor attend(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask, Pass& pass) {
+Tensor attend(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask, Pass& pass,
+              const Tensor& sinks) {
   switch (plan.code.attention) {
-    case AttentionKind::eager: return eager(plan, heads, mask, stored_mask, pass);
+    case AttentionKind::eager:
+      return sinks ? eager_with_sinks(plan, heads, mask, sinks, pass) : eager(plan, heads, mask, stored_mask, pass);
     case AttentionKind::sdpa: return sdpa(plan, heads, mask, pass);
     case AttentionKind::flash: break;
   }

@@ -12,7 +12,8 @@ struct Heads {
 };
 
 // transformers' attention interface: eager, SDPA or FlashAttention-2. The result is [rows, tokens, heads, width].
-// `stored_mask` is GPT-2's own causal buffer, and may be undefined.
-Tensor attend(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask, Pass& pass);
+// `stored_mask` is GPT-2's own causal buffer, and `sinks` a learned score for each head. Both may be undefined.
+Tensor attend(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask, Pass& pass,
+              const Tensor& sinks = {});
 
 }  // namespace willfit

@@ -42,16 +42,21 @@ void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& hea
   const auto part = counted_as(plan.runtime, Part::kv_cache);
   std::vector<Tensor>& cache = *pass.cache;
   const bool windowed = plan.model.window_in_layer[layer];
+  const size_t entry = first_entry(plan.model, layer);
+  const auto place = [&] { return cache.begin() + static_cast<std::ptrdiff_t>(std::min(entry, cache.size())); };
   if (pass.past == 0 && pass.cache_length == 0) {
     start_growing(plan, heads);
-    cache.insert(cache.end(), {heads.key, heads.value});
+    cache.insert(place(), {heads.key, heads.value});
     return;
   }
-  for (int i = 0; pass.past == 0 && i < 2; ++i) {
-    cache.push_back(with_length(heads.key, fixed_length(plan, pass, windowed), heads.key.dtype()));
+  if (pass.past == 0) {
+    const auto fixed = [&](const Tensor& x) {
+      return with_length(x, fixed_length(plan, pass, windowed), heads.key.dtype());
+    };
+    cache.insert(place(), {fixed(heads.key), fixed(heads.value)});
   }
-  Tensor& keys = cache[first_entry(plan.model, layer)];
-  Tensor& values = cache[first_entry(plan.model, layer) + 1];
+  Tensor& keys = cache[entry];
+  Tensor& values = cache[entry + 1];
   if (pass.cache_length == 0) {
     const int64_t length = keys_read(plan, pass, windowed, heads.key.size(2));
     keys = with_length(keys, length, keys.dtype());
@@ -63,6 +68,14 @@ void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& hea
   const int64_t length = is_trimmed ? heads.key.size(2) : keys.size(2);
   heads.key = slice(keys, 2, length);
   heads.value = slice(values, 2, length);
+}
+
+Tensor update_side_cache(const Blueprint& plan, const Pass& pass, int64_t number, const Tensor& states,
+                         int64_t length) {
+  const auto part = counted_as(plan.runtime, Part::kv_cache);
+  Tensor& kept = pass.past == 0 ? pass.cache->emplace_back(states) : (*pass.cache)[2 * plan.model.layers + number];
+  if (kept.size(1) < length) kept = plan.runtime.empty({kept.shape().with(1, length), kept.dtype()}, "cache");
+  return kept;
 }
 
 }  // namespace willfit

@@ -115,6 +115,7 @@ class RotaryBody : public Module {
         scales_afterwards_(parts.scales_embedding && !plan.code.scales_inside_embedding),
         windows_rotate_apart_(parts.windows_rotate_apart),
         multiplies_(parts.multiplies_embedding),
+        makes_masks_(parts.makes_masks),
         embedding_(add_child(
             parts.names[0],
             std::make_unique<Embedding>(plan, plan.model.vocabulary, parts.scales_embedding && !scales_afterwards_))),
@@ -127,7 +128,7 @@ class RotaryBody : public Module {
     Tensor embedded = (*embedding_)(ids, pass);
     const ImageInputs images(plan_.code, embedded, pass);
     if (multiplies_) embedded = mul_scalar(embedded);
-    make_masks(plan_, embedded, pass);
+    if (makes_masks_) make_masks(plan_, embedded, pass);
     make_rotation(plan_, embedded, pass.batch, pass.full);
     if (windows_rotate_apart_) {
       make_rotation(plan_, embedded, pass.batch, pass.windowed);
@@ -145,6 +146,7 @@ class RotaryBody : public Module {
   bool scales_afterwards_;
   bool windows_rotate_apart_;
   bool multiplies_;
+  bool makes_masks_;
   Slot& embedding_;
   Slot& layers_;
   Slot& norm_;

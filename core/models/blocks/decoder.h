@@ -38,6 +38,7 @@ struct BodyParts {
   bool windows_rotate_apart = false;  // windowed layers have a rotary embedding of their own
   bool multiplies_embedding = false;  // Granite's scaling, which lets go of the unscaled tensor
   std::array<const char*, 3> names{"embed_tokens", "layers", "norm"};
+  bool makes_masks = true;  // sparse attention makes its own
 };
 
 // An embedding, layers and a norm, with rotary positions if the model has any.

@@ -13,26 +13,33 @@ Tensor token_indexes(Runtime& runtime, const Shape& shape) {
   return runtime.empty({shape, DType::int64}, "token indexes");
 }
 
-// The tokens of one expert. It has none if there are fewer choices than experts.
-int64_t share_of(int64_t expert, const Architecture::Experts& experts, int64_t choices) {
-  return ceil_div(choices - expert, experts.count);
+// How many tokens each expert gets, for those that get any. A busy one comes last, when a loop holds the most.
+std::vector<int64_t> deal_tokens(const Blueprint& plan, int64_t tokens) {
+  const Architecture::Experts& experts = plan.model.experts;
+  const int64_t busy = plan.code.has_busy_expert ? 1 : 0;
+  const int64_t others = experts.count - busy;
+  const int64_t choices = tokens * (experts.chosen - busy);
+  std::vector<int64_t> shares;
+  for (int64_t i = 0; i < std::min(others, choices); ++i) shares.push_back(ceil_div(choices - i, others));
+  if (busy > 0) shares.push_back(tokens);
+  return shares;
 }
 
 // Gathers each expert's tokens, and adds what `run` makes of them to the result.
 template <typename Run>
-Tensor loop_over_experts(const Architecture::Experts& experts, const Tensor& x, const Tensor& weights, DType dtype,
-                         const Run& run) {
+Tensor loop_over_experts(const Blueprint& plan, const Tensor& x, const Tensor& weights, DType dtype, const Run& run) {
+  const Architecture::Experts& experts = plan.model.experts;
   Runtime& runtime = x.runtime();
   Tensor result = runtime.empty({x.shape(), dtype}, "zeros");
   const Tensor one_hot = runtime.empty({{x.size(0), experts.chosen, experts.count}, DType::int64}, "one_hot");
   const int64_t choices = weights.elements();
   Tensor rows;
   Tensor output;
-  for (int64_t i = 0; i < std::min(experts.count, choices); ++i) {
-    const Tensor index = token_indexes(runtime, {share_of(i, experts, choices), 2});
+  for (int64_t i = 0; const int64_t share : deal_tokens(plan, x.size(0))) {
+    const Tensor index = token_indexes(runtime, {share, 2});
     rows = index_rows(reshape(x, x.shape()), index);
     {
-      const Tensor unweighted = run(i, rows);
+      const Tensor unweighted = run(i++, rows);
       output = mul(unweighted, index_rows(reshape(weights, {choices, 1}), index));
     }
     result = index_add(result, index, to(output, dtype));
@@ -44,7 +51,7 @@ Tensor loop_over_experts(const Architecture::Experts& experts, const Tensor& x, 
 class ExpertList : public ModuleList {
  public:
   ExpertList(const Blueprint& plan, const ExpertParts& parts)
-      : experts_(plan.model.experts), sorts_(parts.sorts_tokens) {
+      : plan_(plan), experts_(plan.model.experts), sorts_(parts.sorts_tokens) {
     for (int64_t i = 0; i < experts_.count; ++i) {
       each_.push_back(&append(parts.one ? parts.one() : gated_mlp(plan, experts_.intermediate)));
     }
@@ -54,7 +61,7 @@ class ExpertList : public ModuleList {
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Tensor weights = pass.routing_weights;
     if (sorts_) return in_order(x, weights, pass);
-    return loop_over_experts(experts_, x, weights, weights.dtype(),
+    return loop_over_experts(plan_, x, weights, weights.dtype(),
                              [&](int64_t i, const Tensor& rows) { return (**each_[i])(rows, pass); });
   }
 
@@ -65,8 +72,8 @@ class ExpertList : public ModuleList {
     const Tensor order = token_indexes(x.runtime(), {choices});
     const Tensor sorted = index_rows(x, token_indexes(x.runtime(), {choices}));
     std::vector<Tensor> outputs;
-    for (int64_t i = 0; i < std::min(experts_.count, choices); ++i) {
-      outputs.push_back((**each_[i])(slice(sorted, 0, share_of(i, experts_, choices)), pass));
+    for (const int64_t share : deal_tokens(plan_, x.size(0))) {
+      outputs.push_back((**each_[outputs.size()])(slice(sorted, 0, share), pass));
     }
     const Tensor joined = cat(outputs, 0);
     const Tensor unsorted = scatter_rows(joined, order, choices);
@@ -77,6 +84,7 @@ class ExpertList : public ModuleList {
     return to(y, unsorted.dtype());
   }
 
+  const Blueprint& plan_;
   const Architecture::Experts& experts_;
   bool sorts_;
   std::vector<Slot*> each_;
@@ -122,7 +130,8 @@ bool batching_is_faster(const Architecture::Experts& experts, int64_t tokens, co
 class ExpertBank : public Module {
  public:
   ExpertBank(const Blueprint& plan, const ExpertParts& parts)
-      : code_(plan.code),
+      : plan_(plan),
+        code_(plan.code),
         model_(plan.model),
         experts_(model_.experts),
         gate_(parts.gate),
@@ -179,7 +188,7 @@ class ExpertBank : public Module {
       const Tensor y = linear(rows, reshape(slice(all, 0, 1), {all.size(1), all.size(2)}), {});
       return biases ? add(y, slice(biases, 0, 1)) : y;
     };
-    return loop_over_experts(experts_, x, weights, x.dtype(), [&](int64_t, const Tensor& rows) {
+    return loop_over_experts(plan_, x, weights, x.dtype(), [&](int64_t, const Tensor& rows) {
       const Tensor both = project(rows, made.up, up_bias_);
       return project(activated(both), made.down, down_bias_);
     });
@@ -287,6 +296,7 @@ class ExpertBank : public Module {
     return to(sum(reshape(y, {x.size(0), experts_.chosen, width_}), 1), x.dtype());
   }
 
+  const Blueprint& plan_;
   const ModelCode& code_;
   const Architecture& model_;
   const Architecture::Experts& experts_;

@@ -39,7 +39,7 @@ struct ExpertParts {
   std::function<Slot()> one = nullptr;  // an expert where each is a module; by default a gated MLP
 };
 
-// Tokens are dealt out evenly. Run the module through `call_experts`.
+// Run the module through `call_experts`.
 Slot routed_experts(const Blueprint& plan, const ExpertParts& parts = {});
 
 // `x` is [tokens, width] and `weights` [tokens, chosen].

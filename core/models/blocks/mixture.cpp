@@ -44,6 +44,10 @@ class Mixture : public Module {
         router_(add_child(routing_.name, make_router(plan, routing_))),
         routed_(add_child("experts", routed_experts(plan, parts.experts))) {
     if (experts_.come_before_router && (!is_looped_ || routing_.in_float)) children.reverse();
+    if (routing_.has_table) {
+      add_parameter(plan.runtime, "gate.tid2eid", {{plan.model.vocabulary, experts_.chosen}, DType::int64},
+                    Parameter::Kind::buffer);
+    }
     if (parts.shared) {
       shared_ = &add_child(parts.gates_shared ? "shared_expert" : "shared_experts", std::move(parts.shared));
     }
@@ -74,6 +78,10 @@ class Mixture : public Module {
     if (pass.router_logits) pass.router_logits->push_back(logits);
     if (routing_.scores == Routing::Scores::softmax_of_chosen) {
       return softmax(topk(logits, experts_.chosen).first, logits.dtype());
+    }
+    if (routing_.scores == Routing::Scores::root_of_softplus) {
+      const Tensor scores = exp(silu(logits));  // they save, and are widened, as softplus and its root
+      return normalize(chosen_with_correction(scores, experts_.chosen));
     }
     Tensor weights = routing_.scores == Routing::Scores::sigmoid
                          ? chosen_with_correction(sigmoid(logits), experts_.chosen)

@@ -10,12 +10,14 @@ struct Routing {
     softmax,            // over all experts, in fp32
     softmax_of_chosen,  // gpt-oss and Granite
     sigmoid,            // DeepSeek-V3's, which chooses by the scores plus a correction bias, within the best groups
+    root_of_softplus,   // DeepSeek-V4's, which autocast widens
   };
 
   Scores scores = Scores::softmax;
   const char* name = "gate";
   bool biased = false;
-  bool in_float = false;  // it widens its input and its weight, and its routing weights are never cast back
+  bool in_float = false;   // it widens its input and its weight, and its routing weights are never cast back
+  bool has_table = false;  // of each token id's experts, so that the scores only weigh them
 };
 
 struct MixtureParts {

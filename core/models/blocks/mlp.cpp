@@ -26,8 +26,9 @@ Tensor quick_gelu(const Tensor& x) {
 
 class GatedMlp : public Module {
  public:
-  GatedMlp(const Blueprint& plan, int64_t width, const MlpNames& names)
+  GatedMlp(const Blueprint& plan, int64_t width, const MlpNames& names, bool clamps = false)
       : activation_(plan.model.activation),
+        clamps_(clamps),
         fused_(plan.code.fuses_gate),
         gate_(add_child(names[0], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
         up_(add_child(names[1], make_linear(plan, plan.model.hidden, width, plan.model.mlp_bias))),
@@ -36,6 +37,11 @@ class GatedMlp : public Module {
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     Tensor y = (*gate_)(x, pass);
+    if (clamps_) {
+      y = clamp(y);
+      const Tensor up = clamp((*up_)(x, pass));
+      return (*down_)(mul(activate(activation_, y), up), pass);
+    }
     if (!fused_) y = activate(activation_, y);
     y = (fused_ ? fused_gate : mul)(y, (*up_)(x, pass));
     return (*down_)(y, pass);
@@ -43,6 +49,7 @@ class GatedMlp : public Module {
 
  private:
   Activation activation_;
+  bool clamps_;
   bool fused_;
   Slot& gate_;
   Slot& up_;
@@ -112,6 +119,10 @@ Tensor activate(Activation activation, const Tensor& x) {
 
 Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& names) {
   return std::make_unique<GatedMlp>(plan, intermediate, names);
+}
+
+Slot clamped_gated_mlp(const Blueprint& plan, int64_t intermediate) {
+  return std::make_unique<GatedMlp>(plan, intermediate, usual_mlp_names, true);
 }
 
 Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate, const std::array<const char*, 2>& names) {

@@ -15,7 +15,10 @@ inline constexpr MlpNames usual_mlp_names{"gate_proj", "up_proj", "down_proj"};
 // down(act(gate(x)) * up(x))
 Slot gated_mlp(const Blueprint& plan, int64_t intermediate, const MlpNames& names = usual_mlp_names);
 
-// The same with one projection for gate and up, as in Phi-3.
+// DeepSeek-V4 limits both projections first.
+Slot clamped_gated_mlp(const Blueprint& plan, int64_t intermediate);
+
+// With one projection for gate and up, as in Phi-3.
 Slot fused_gated_mlp(const Blueprint& plan, int64_t intermediate,
                      const std::array<const char*, 2>& names = {"gate_up_proj", "down_proj"});
 

@@ -136,11 +136,11 @@ Tensor ring_attention(const Heads& heads, const SequenceSplit& split) {
 }  // namespace
 
 Tensor attend_across_ranks(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask,
-                           Pass& pass) {
+                           Pass& pass, const Tensor& sinks) {
   const SequenceSplit& split = pass.batch.split;
-  if (split.ranks() == 1) return attend(plan, heads, mask, stored_mask, pass);
+  if (split.ranks() == 1) return attend(plan, heads, mask, stored_mask, pass, sinks);
   const Heads own = split.ulysses > 1 ? scatter_heads(heads, split.ulysses) : heads;
-  const Tensor output = split.ring > 1 ? ring_attention(own, split) : attend(plan, own, mask, stored_mask, pass);
+  const Tensor output = split.ring > 1 ? ring_attention(own, split) : attend(plan, own, mask, stored_mask, pass, sinks);
   if (split.ulysses == 1) return output;
   return trade(output, output.shape().with(1, heads.query.size(2)).with(2, heads.query.size(1)), split.ulysses);
 }

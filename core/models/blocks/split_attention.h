@@ -7,6 +7,6 @@ namespace willfit {
 
 // `attend` for a language model's layer, whose batch may hold only this rank's piece of each row.
 Tensor attend_across_ranks(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask,
-                           Pass& pass);
+                           Pass& pass, const Tensor& sinks = {});
 
 }  // namespace willfit

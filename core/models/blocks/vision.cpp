@@ -98,8 +98,9 @@ Tensor ImageInputs::deepened(const Tensor& x, size_t layer, const Pass& pass) {
 }
 
 bool is_vision(std::string_view path) {
-  constexpr std::array parts{"model.visual",       "model.vision_",     "model.multi_modal_projector",
-                             "model.embed_vision", "model.audio_tower", "model.embed_audio"};
+  constexpr std::array parts{"model.visual",       "model.vision_",        "model.multi_modal_projector",
+                             "model.embed_vision", "model.audio_tower",    "model.embed_audio",
+                             "vision_model",       "multi_modal_projector"};
   return std::ranges::any_of(parts, [&](const char* part) { return path.starts_with(part); });
 }
 

@@ -13,6 +13,7 @@ Architecture::Vision read_gemma4_tower(const ModelConfig& config);
 Architecture::Vision read_llava_tower(const ModelConfig& config);
 Architecture::Vision read_mistral3_tower(const ModelConfig& config);
 Architecture::Vision read_mllama_tower(const ModelConfig& config);
+Architecture::Vision read_llama4_tower(const ModelConfig& config);
 
 // Makes a language model part of one that takes images. The outer config decides whether the head is tied.
 Architecture with_tower(Architecture text, const ModelConfig& config, Architecture::Vision vision);
