@@ -101,9 +101,15 @@ def test_mxfp4_needs_its_kernels_and_cannot_train(check):
 
     packed, plain = run(f"--with kernels {GENERATE}"), run(GENERATE)
     assert weights(plain) - weights(packed) == pytest.approx(2 * 4 * MLP * (16 - 4.25) / 8, rel=0.001)
-    assert "--with kernels" in messages(plain, "unpacked-checkpoint")
+    assert "package kernels" in messages(plain, "unpacked-checkpoint")
     assert "7.5" in messages(run(f"--with kernels {GENERATE}", "V100-32GB"), "unpacked-checkpoint")
     assert "no backward pass" in messages(run(f"--with kernels {LORA}"), "refused-setting")
+
+
+def test_unpacking_is_named_as_the_cause(check_files):
+    line = "--model openai/gpt-oss-20b --gpus RTX4090 --with transformers==4.57.1"
+    assert check_files(line)["why"] == "unpacked-checkpoint"
+    assert check_files(f"{line} --with kernels")["verdict"] == "fits"
 
 
 def test_a_script_can_ask_for_unpacked_weights(check):

@@ -111,3 +111,15 @@ def test_a_plan_may_load_the_four_bit_upload(willfit):
     settings = "--set load_in_4bit=false --set max_seq_length=512 --set per_device_train_batch_size=1 --set r=16"
     run = willfit(f"plan --framework unsloth --model Qwen/Qwen2.5-7B-Instruct {settings} --gpus T4 --json")
     assert run.json["plans"][0]["changes"] == {"load_in_4bit": True}
+
+
+def test_gpt_oss_in_four_bits_packs_its_experts(check):
+    answer = check(
+        SFT,
+        f"--gpus T4 {VERSIONS}",
+        model="openai/gpt-oss-20b",
+        peft="target_modules=['q_proj', 'k_proj', 'v_proj', 'o_proj']",
+    )
+    embeddings = 2 * 201_088 * 2880
+    packed = (answer["model"]["parameters"] - embeddings) * 4.127 / 8
+    assert answer["gpu"]["parts"]["weights"] == pytest.approx(2 * embeddings + packed, rel=0.01)

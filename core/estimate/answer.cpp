@@ -127,6 +127,8 @@ Value leading_cause(const Estimate& estimate) {
   const std::string_view limit = limits(estimate).front();
   const std::string_view on_node = limit == "host" ? "host-ram loader-ram spawned-workers" : "small-shm";
   for (const Finding& finding : estimate.findings) {
+    const bool is_unpacked = finding.code == "unpacked-checkpoint" && estimate.peak.largest_part() == Part::weights;
+    if (is_unpacked && limit == "gpu") return finding.code;
     if (has_word(limit == "gpu" ? on_card : on_node, finding.code)) return finding.code;
   }
   return {};

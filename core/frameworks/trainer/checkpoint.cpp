@@ -111,13 +111,13 @@ class CheckpointReader {
     } else if (is_asked_to_unpack()) {
       unpack(request_.where.empty() ? reader_.out.framework + " asks for that" : "");
     } else if (reader_.settings.flag("use_kernels").value_or(false) && habits_.other_kernels_unpack_mxfp4) {
-      unpack("use_kernels is on");
+      unpack("use_kernels is on", "Turn that off.");
     } else if (card_ < 75) {
       unpack("its kernels need compute capability 7.5");
     } else if (!habits_.has_triton_for_mxfp4) {
-      unpack("its kernels need Triton 3.4, which comes with torch 2.8");
+      unpack("its kernels need Triton 3.4", "Upgrade torch to 2.8, which brings it.");
     } else if (!has_kernels()) {
-      unpack("it needs the package kernels. If you have that, add --with kernels");
+      unpack("its kernels need the package kernels", "Install it, and add --with kernels.");
     } else if (job_.trains) {
       refuse(place_, "Trainer refuses MXFP4 weights, whose kernels have no backward pass.",
              "Load the model with Mxfp4Config(dequantize=True).");
@@ -151,7 +151,7 @@ class CheckpointReader {
     if (is_asked) {
       unpack("");
     } else if (!may_keep) {
-      unpack("compressed-tensors does that at the first forward pass. vLLM and SGLang keep them packed");
+      unpack("compressed-tensors does that at the first forward pass", "Use vLLM or SGLang, which keep them packed.");
       loading_.weights = PackedLoading::Weights::unpacked_on_first_use;
       loading_.keeps_packed_copy = habits_.keeps_packed_copy;
       if (packing_.usual_format().activation_bits < 16) {
@@ -176,15 +176,17 @@ class CheckpointReader {
     return habits_.brings_kernels || reader_.out.framework == "axolotl" || is_installed;
   }
 
-  // With no reason where the user asked for it.
-  void unpack(const std::string& reason) {
+  // With no reason where the user asked for it. Training has the same fix for any reason.
+  void unpack(const std::string& reason, std::string fix = "Use a newer card, or check a GGUF of it under llama.cpp.") {
     loading_.weights = PackedLoading::Weights::unpacked;
     if (reason.empty()) return;
-    reader_.report({.code = "unpacked-checkpoint",
-                    .severity = job_.trains ? Severity::note : Severity::warning,
-                    .settings = {place_},
-                    .message = text("The {} weights become {}: {}.", packing_.description(),
-                                    name_of(job_.loading.dtype), reason)});
+    reader_.report(
+        {.code = "unpacked-checkpoint",
+         .severity = job_.trains ? Severity::note : Severity::warning,
+         .settings = {place_},
+         .message = text("The {} weights become {}: {}.", packing_.description(), name_of(job_.loading.dtype), reason),
+         .fix = job_.trains ? "To train over 4 bits, use Unsloth, or bitsandbytes on the model in 16 bits."
+                            : std::move(fix)});
   }
 
   void refuse(const Named& setting, const std::string& reason, std::string fix) {
