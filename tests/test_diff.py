@@ -89,6 +89,14 @@ def test_bad_input(willfit, tmp_path, content, message):
     assert (run.status, message in run.err) == (2, True)
 
 
+def test_a_saved_check_that_was_edited_has_no_negative_part(willfit, save_check, tmp_path):
+    save_check("a.json")
+    saved = json.loads((tmp_path / "a.json").read_text())
+    saved["gpu"]["peak_reserved_bytes"] = 0
+    (tmp_path / "b.json").write_text(json.dumps(saved))
+    assert willfit("diff a.json b.json --json").json["gpu"]["parts"]["cached"][1] == 0
+
+
 def test_one_file_is_not_enough(willfit, tmp_path):
     write_recording(tmp_path / "a.rec")
     assert "Give two or more files" in willfit("diff a.rec").err

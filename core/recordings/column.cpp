@@ -29,8 +29,8 @@ std::optional<Column::Memory> checked_gpu(const Fields& gpu) {
   if (!memory) return memory;
   const int64_t reserved = gpu.count("peak_reserved_bytes");
   const int64_t in_use = gpu.count("in_use_bytes");
-  memory->parts.push_back({"cached", reserved - gpu.count("peak_allocated_bytes")});
-  memory->parts.push_back({"outside_torch", memory->peak - reserved});
+  memory->parts.push_back({"cached", std::max<int64_t>(reserved - gpu.count("peak_allocated_bytes"), 0)});
+  memory->parts.push_back({"outside_torch", std::max<int64_t>(memory->peak - reserved, 0)});
   memory->parts.push_back({"other_programs", in_use});
   memory->peak += in_use;
   return memory;

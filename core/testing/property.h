@@ -3,9 +3,16 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <cstdlib>
 #include <sstream>
 
 namespace willfit::testing {
+
+// The sanitizers make a case ten times slower, so scripts/sanitize sets WILLFIT_CASES_PERCENT.
+inline int share_of(int cases) {
+  const char* percent = std::getenv("WILLFIT_CASES_PERCENT");
+  return percent ? 1 + cases * std::stoi(percent) / 100 : cases;
+}
 
 // Checks a property on the same cases in every run, and shrinks one that fails.
 template <typename Property>
@@ -13,7 +20,7 @@ void for_all(int cases, Property property) {
   const rc::detail::TestParams parameters = [&] {
     rc::detail::TestParams seeded;
     seeded.seed = 20240101;
-    seeded.maxSuccess = cases;
+    seeded.maxSuccess = share_of(cases);
     return seeded;
   }();
   const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), parameters);

@@ -12,7 +12,7 @@ import yaml
 
 from validation.fuzz import grammars, jobs
 from validation.fuzz.damage import ROOT, core_text, core_words, damaged_document, damaged_text, odd_value
-from willfit.inputs import models
+from validation.model_types import config_of, model_types
 
 GIB = 2**30
 READ = r'\.(flag|is_on|count|number|word|words|choice|loose_choice|spelling)\(\s*"([\w.-]+)"(?:,\s*"([^"]+)")?'
@@ -46,35 +46,31 @@ def random_change(rng: Random, job: jobs.Job) -> str:
     return f"--set {shlex.quote(f'{prefix}{key}={json.dumps(value)}')}"
 
 
+def any_model(rng: Random) -> dict[str, Any]:
+    config = config_of(rng.choice(list(model_types())), rng)
+    return config | {"quantization_config": rng.choice(jobs.PACKINGS)} if rng.random() < 0.25 else config
+
+
 def settings(rng: Random) -> Cases:
     """A walk from a sound job. A change that is answered stays, so that odd values come to meet."""
-    files = jobs.FILES | {"nemo.yaml": example("nemo.yaml")}
     while True:
         job, kept = rng.choice(jobs.JOBS), ""
-        for _ in range(20):
+        model = any_model(rng) if rng.random() < 0.6 else jobs.MODEL
+        files = jobs.FILES | {"config.json": json.dumps(model).encode()}
+        own, cut, launch = job.line.partition(" -- ")
+        if not (yield command(rng, "check", job.line, files)):
+            continue
+        for _ in range(12):
             changes = " ".join([kept, *(random_change(rng, job) for _ in range(3))])
-            own, cut, launch = job.line.partition(" -- ")
             if (yield command(rng, "check", f"{own} {changes}{cut}{launch}", files)):
                 kept = changes
 
 
-def shrunk(config: Any) -> Any:
-    """With four layers and few experts, for speed."""
-    if not isinstance(config, dict):
-        return config[:4] if isinstance(config, list) else config
-    small = {key: shrunk(value) for key, value in config.items()}
-    for key, value in small.items():
-        if isinstance(value, int) and re.search(r"(hidden_layers|n_layer|depth|experts)$", key):
-            small[key] = min(value, 8 if key.endswith("experts") else 4)
-    return small
-
-
 def model_configs(rng: Random) -> Cases:
-    by_type = {config["model_type"]: shrunk(config) for config in models.known().values() if len(config) > 3}
     words = core_words("models/*", "models/families/*")
-    lines = [job.line for job in jobs.JOBS if "./config.json" in job.line]
+    lines = [job.line for job in jobs.JOBS if "./config.json" in job.line] + ["axolotl.yaml --gpus 2xL4"]
     while True:
-        config = damaged_document(rng, rng.choice(list(by_type.values())), words)
+        config = damaged_document(rng, any_model(rng), words)
         yield command(rng, "check", rng.choice(lines), jobs.FILES | {"config.json": json.dumps(config).encode()})
 
 

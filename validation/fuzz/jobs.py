@@ -3,8 +3,18 @@
 import json
 from typing import NamedTuple
 
+from validation.fuzz.damage import ROOT
+
 MODEL = {"model_type": "llama", "vocab_size": 8192, "hidden_size": 256, "intermediate_size": 512}
 MODEL |= {"num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512, "torch_dtype": "bfloat16"}
+PACKINGS = [
+    {"quant_method": "gptq", "bits": 4, "group_size": 32},
+    {"quant_method": "awq", "bits": 4, "group_size": 32},
+    {"quant_method": "fp8", "weight_block_size": [32, 32]},
+    {"quant_method": "bitsandbytes", "load_in_4bit": True},
+    {"quant_method": "mxfp4"},
+    {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights": {"num_bits": 4, "group_size": 32}}}},
+]
 FLAGS = "--model_name_or_path ./config.json --max_length 64"
 UNSLOTH = """from unsloth import FastLanguageModel
 from trl import *
@@ -16,6 +26,7 @@ FILES = {
     "config.json": json.dumps(MODEL).encode(),
     "axolotl.yaml": b"base_model: ./config.json\nsequence_len: 64\nmicro_batch_size: 1\nlora_r: 8\n",
     "factory.yaml": b"model_name_or_path: ./config.json\nfinetuning_type: lora\ncutoff_len: 64\ndo_train: true\n",
+    "nemo.yaml": (ROOT / "examples" / "nemo.yaml").read_bytes(),
     "ds.json": b'{"zero_optimization": {"stage": 3}}',
     "sft.py": UNSLOTH.format("SFT", False).encode(),
     "grpo.py": UNSLOTH.format("GRPO", True).encode(),
@@ -48,6 +59,7 @@ JOBS = [
     Job("grpo.py --gpus L4", ("unsloth/*", "trl/grpo*")),
     Job("--gpus L4 --model ./config.json", ("generate/*", "model_flags")),
     Job("--gpus 2xL4 --model ./config.json -- vllm serve a --max-num-seqs 4", ("vllm/*", "engine_options")),
+    Job("--gpus 2xL4 -- python -m sglang.launch_server --model-path ./config.json", ("sglang/*",)),
     Job("--gpus 2xL4 --model ./config.json -- llama-server -m a.gguf", ("llama_cpp/*", "ggml*")),
     Job("--gpus 2xL4 --model ./config.json -- ollama run a", ("ollama/*",), ("", "env.")),
     Job("--gpus 2xL4 --model ./config.json --framework exllamav2 --set bits=4", ("exllama/*",)),
