@@ -149,7 +149,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub = command(
         "examples", lambda options: examples.run(options.folder, options.versions), "read a framework's examples", False
     )
-    sub.add_argument("folder", type=Path, help="a checkout of Axolotl or LLaMA-Factory")
+    sub.add_argument("folder", type=Path, help="a checkout of a framework, such as Axolotl or verl")
     sub.add_argument("--with", dest="versions", action="append", default=[], metavar="axolotl==0.18.0")
 
     sub = command(

@@ -12,23 +12,30 @@ from willfit.inputs.documents import Document
 from willfit.request import Request
 
 MODEL_KEY = re.compile(r"^(base_model|model_name_or_path):", re.M)
+SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_")
+# Fine-tuned models, and one of the same shapes.
+BASES = {r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B", r"qwen3-4b-thinking": "Qwen/Qwen3-4B"}
 
 
 class MirroringSources(OfflineSources):
     """Examples often name a mirror of a model, or its instruct twin. A known model of the same name stands in."""
 
-    def hub_model(self, name: str) -> Document:
+    def local_model(self, name: str) -> Document | None:
         def plain(model: str) -> str:
-            return re.sub(
-                r"^meta-|-(instruct|chat|it|hf|fp16)\b|-(v0\.\d|25\d\d)$", "", model.lower().rpartition("/")[2]
-            )
+            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16)\b|-(v0\.\d|25\d\d)$"
+            return re.sub(variants, "", model.lower().rstrip("/").rpartition("/")[2])
 
         twins = [known for known in self.known_models() if plain(known) == plain(name)]
-        return (twins and self.known_model(twins[0])) or super().hub_model(name)
+        twins += [base for pattern, base in BASES.items() if re.search(pattern, name.lower())]
+        found = super().local_model(name)
+        return found or (super().local_model(twins[0]) or self.known_model(twins[0]) if twins else None)
 
 
 def outcome_of(path: Path, versions: list[str]) -> tuple[str, str]:
     request = Request(files=[str(path)], gpus="8xH100", versions=versions, longest_row=64, use_environment=False)
+    if path.suffix == ".sh":  # some take the count of GPUs and a folder, and many keep their models under $HOME
+        arguments = ["8", "out"] if "nproc_per_node=$1" in path.read_text() else []
+        request = request._replace(files=[], command=["HOME=/home", "bash", str(path), *arguments])
     try:
         answer = _core.check(request, MirroringSources())
     except NotModelledError as error:
@@ -43,8 +50,8 @@ def run(folder: Path, versions: list[str]) -> bool:
     """Paths in the examples start at `folder`, the root of the framework's repository. A crash is an exception."""
     counts: collections.Counter[str] = collections.Counter()
     os.chdir(folder)
-    for path in sorted(Path("examples").rglob("*.y*ml")):
-        if MODEL_KEY.search(path.read_text()):
+    for path in sorted([*Path("examples").rglob("*.y*ml"), *Path("examples").rglob("*.sh")]):
+        if (SCRIPT_JOB if path.suffix == ".sh" else MODEL_KEY).search(path.read_text()):
             outcome, detail = outcome_of(path, versions)
             counts[outcome] += 1
             print(f"{outcome}: {path}: {detail[:110]}")

@@ -119,7 +119,7 @@ std::vector<std::string_view> limits(const Estimate& estimate) {
 Value leading_cause(const Estimate& estimate) {
   constexpr std::string_view on_card =
       "unquantized-experts kbit-upcast float32-weights engine-share standby-never-sleeps unquantized-weights "
-      "large-grpo-batch large-images checkpointing-off large-rollout "
+      "large-micro-batch idle-state large-grpo-batch large-images checkpointing-off large-rollout "
       "unsharded-gradients quadratic-attention unsharded-optimizer recomputation-off "
       "evaluation-peak fragmentation known-memory-fault vllm-pool-too-small vllm-share-not-free "
       "vllm-no-room-beside-pool buffers-too-large sglang-pool-too-small sglang-no-room-beside-pool";

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "estimate/findings.h"
 #include "estimate/host_use.h"
+#include "estimate/turns.h"
 #include "estimate/wording.h"
 
 namespace willfit {
@@ -65,6 +66,7 @@ void check_server(Estimate& estimate, double doubt) {
 
 void check_job(Estimate& estimate, double doubt, Depth depth) {
   watch_fullest_card(estimate.reading);
+  watch_fullest_roles(estimate.reading);
   estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);
   const Job& job = estimate.reading.job;
   const Gpu& gpu = estimate.reading.gpu;

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "estimate/stages.h"
+#include "estimate/turns.h"
 #include "frameworks/server.h"
 
 namespace willfit {
@@ -114,6 +115,7 @@ std::string path(std::string_view prefix, std::initializer_list<std::string_view
 }
 
 std::string loss_path(const Job& job) {
+  if (job.policy) return path("policy", {"with whole logits", "in chunks", "in a kernel"}, job.policy->kind);
   if (job.grpo)
     return path("GRPO", {"with whole logits", "in tiles", "of Liger", "of Unsloth", "of Unsloth"}, job.grpo->head);
   const auto& preference = job.preference;
@@ -216,6 +218,7 @@ std::span<const Evidence> evidence_table() { return table; }
 
 std::vector<std::string> paths_of(const Reading& reading) {
   std::vector<std::string> paths = paths_through(reading);
+  if (const auto& turns = reading.job.turns) std::ranges::copy(turn_paths(reading.job, *turns), std::back_inserter(paths));
   if (reading.job.architecture.is_stand_in()) paths.emplace_back("unknown architecture");
   return paths;
 }

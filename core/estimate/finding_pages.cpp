@@ -155,6 +155,12 @@ constexpr auto reader_pages = std::to_array<FindingPage>({
      .what = "SGLang's pool holds fewer tokens than the context allows.",
      .why = "Unlike vLLM it starts all the same, and turns away a request that its pool cannot hold.",
      .fix = "Give the longest request with --longest-row, to see what it takes."},
+    {.code = "short-token-budget",
+     .severities = "error, warning",
+     .what = "A token budget for micro batches is smaller than one row.",
+     .why = "verl never cuts a row to fit. Before 0.8 it compares the budget with the padded length, and stops at once. "
+            "Later releases stop at the first row that is too long.",
+     .fix = "Raise the budget to the prompt's and the completion's caps together, or split rows over more cards."},
     {.code = "standby-never-sleeps",
      .severities = "warning",
      .what = "Unsloth's standby is on, and the engine never sleeps.",

@@ -7,11 +7,16 @@
 #include "engines/vllm_options.h"
 #include "estimate/evidence.h"
 #include "loops/pretrain.h"
+#include "loops/turn_engine.h"
 
 namespace willfit {
 namespace {
 
 constexpr int most_attempts = 4;
+
+// No run or trace of that loop has been compared, and Inductor's kernels were not seen. Twice that of other paths that
+// are known from source is a judgement.
+constexpr double doubt_of_turns = 0.1;
 
 int64_t usable(const Gpu& gpu) { return std::max<int64_t>(gpu.capacity - gpu.in_use, 0); }
 
@@ -52,6 +57,7 @@ Squeeze squeeze(const Job& job, const Gpu& gpu, const std::function<Outcome()>& 
 }
 
 Job with_engine_luck(Job job, Luck luck) {
+  if (job.turns) job.turns->luck = luck;
   if (!job.grpo || !job.grpo->engine) return job;
   Vllm engine = *job.grpo->engine;
   engine.luck = luck;
@@ -61,10 +67,10 @@ Job with_engine_luck(Job job, Luck luck) {
 
 // An engine refuses to start unless its share holds one sequence. 0 if it does so on the given card.
 int64_t capacity_for_engine(const Job& job, const Outcome& outcome) {
-  if (!job.grpo || !job.grpo->engine || !outcome.engine) return 0;
-  const Vllm& engine = *job.grpo->engine;
-  const auto least = static_cast<int64_t>(static_cast<double>(outcome.engine->least_share) / engine.utilization);
-  return least > engine.card_capacity ? least : 0;
+  const auto engine = engine_share_of(job);
+  if (!engine || !outcome.engine) return 0;
+  const auto least = static_cast<int64_t>(static_cast<double>(outcome.engine->least_share) / engine->share);
+  return least > engine->card_capacity ? least : 0;
 }
 
 // A 16-bit weight takes a byte and a half more than a packed one.
@@ -84,6 +90,7 @@ Job with_other_luck(Job job) {
 }
 
 int64_t margin(const Job& job, const Outcome& outcome, double doubt) {
+  if (job.turns) doubt = std::max(doubt, doubt_of_turns);
   const auto passing = static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0));
   return static_cast<int64_t>(doubt * passing +
                               job.architecture.doubt_in_weights * static_cast<double>(outcome.resident));

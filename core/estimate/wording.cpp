@@ -1,6 +1,7 @@
 #include "estimate/wording.h"
 
 #include "base/text.h"
+#include "estimate/turns.h"
 #include "loops/forward.h"
 #include "models/packing.h"
 
@@ -109,6 +110,7 @@ std::string_view describe_copies(const Job& job) {
 
 std::string describe_job(const Reading& reading) {
   const Job& job = reading.job;
+  if (job.turns) return describe_turns(job, *job.turns);
   if (job.megatron) return describe_megatron(job);
   constexpr std::array attention{"eager attention", "SDPA", "FlashAttention"};
   if (job.generation) {
@@ -134,6 +136,7 @@ std::string describe_job(const Reading& reading) {
 
 std::string describe_part(const Estimate& estimate, Part part) {
   const Job& job = estimate.reading.job;
+  if (auto own = job.turns ? describe_turn_part(estimate, *job.turns, part) : std::nullopt) return *own;
   if (job.megatron) return describe_megatron_part(job, estimate.outcome.model, part);
   const Architecture& model = job.architecture;
   const bool evaluating = job.evaluation && estimate.outcome.peaks.phase == Phase::eval;

@@ -30,8 +30,6 @@ constexpr std::array foreign_jobs{
             "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
     Foreign{"torchtune", "torchtune", "model._component_"},
     Foreign{"torchtitan", "torchtitan", "model.flavor"},
-    Foreign{"verl", "verl", "actor_rollout_ref"},
-    Foreign{"OpenRLHF", "openrlhf", "micro_train_batch_size"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
@@ -89,6 +87,9 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
+  for (const Framework* framework : {&verl, &openrlhf}) {  // their programs' names would pass for foreign ones
+    if (framework->recognises(command, script, settings)) return *framework;
+  }
   if (nemo.recognises(command, script, settings)) return nemo;
   if (!is_read && megatron_lm.recognises(command, script, settings)) return megatron_lm;
   if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);

@@ -12,7 +12,7 @@ constexpr int64_t most_prefetched = int64_t{1} << 20;
 
 // Ids, labels, a mask or positions, and pixels. GRPO's loader hands on plain lists of prompts.
 std::vector<int64_t> batch_tensors(const Job& job, int64_t batch_size, DType pixel_dtype) {
-  if (job.grpo) return {0};
+  if (job.new_tokens() > 0) return {0};
   const int64_t rows = job.rows_of(batch_size);
   const int64_t ids = Layout(batch_shape(job.rows, rows), DType::int64).bytes();
   const auto& vision = job.architecture.vision;

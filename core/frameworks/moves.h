@@ -61,6 +61,7 @@ struct FlagStyle {
   bool has_dashes = false;            // --max-model-len
   bool has_switches = false;          // a bare flag is true, and takes no value
   bool has_dotted_overrides = false;  // a.b=1
+  bool has_dotted_flags = false;      // --a.b 1
   std::string_view adding_mark = {};  // before one of those that the config may lack: Hydra's ++
 };
 

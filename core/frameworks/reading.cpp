@@ -12,6 +12,7 @@
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer/trainer.h"
+#include "loops/turn_engine.h"
 
 namespace willfit {
 namespace {
@@ -51,6 +52,7 @@ void note_versions(Reading& reading) {
 }
 
 void drop_unused_packages(Reading& reading) {
+  const auto engine = engine_share_of(reading.job);
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
     if (has_word("nemo megatron-lm", reading.framework)) {
@@ -58,10 +60,10 @@ void drop_unused_packages(Reading& reading) {
     }
     if (has_word("megatron-core transformer-engine", package.name)) return !reading.job.megatron;
     const OptimizerKind optimizer = reading.job.optimizer.kind;
+    if (package.name == "trl" && reading.job.policy) return true;
     if (package.name == "trl")
       return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
-    if (package.name == "sglang") return true;
-    if (package.name == "vllm") return !reading.job.grpo || !reading.job.grpo->engine;
+    if (has_word("vllm sglang", package.name)) return !engine || lower(engine->engine) != package.name;
     if (package.name == "accelerate") return !reading.job.trains && reading.job.generation;
     if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
     if (package.name == "peft") return !reading.job.lora;

@@ -61,6 +61,14 @@ struct Reading {
     Named workers;
   };
 
+  // The same for one of the roles that take turns. A name is empty where the role has no such setting.
+  struct RoleNames {
+    Named scoring;  // the rows or the token budget of a micro batch
+    Named training;
+    Named parks_weights;
+    Named parks_optimizer;
+  };
+
   Job job;
   std::shared_ptr<const Server> server;  // in place of all of the job but its model, cards and CUDA set-up
   Gpu gpu;                               // the one that is judged
@@ -74,6 +82,7 @@ struct Reading {
   std::string framework;
   std::string model;
   Names names;
+  std::array<RoleNames, willfit::role_names.size()> role_names;
   bool asks_for_checkpointing = false;
   std::string_view flash_name = "flash_attention_2";  // the value of its setting
   std::string way_to_fork;  // where the loaders' workers are not forked: what to change so that they are

@@ -92,6 +92,7 @@ void keep_own_piece(Batch& batch, const SequenceSplit& split) {
 }
 
 Slot make_head_loss(CausalLm& model, const Job& job) {
+  if (job.policy) return make_fused_policy_head(model, *job.policy);
   if (job.generation || (job.grpo && job.grpo->head == Grpo::Head::whole_logits)) return nullptr;
   if (job.grpo) {
     model.loss_reads_head = true;

@@ -7,7 +7,9 @@
 #include "device/context.h"
 #include "host/loaders.h"
 #include "loops/generation.h"
+#include "loops/turns.h"
 #include "methods/log_probs.h"
+#include "methods/policy_head.h"
 #include "methods/lora.h"
 #include "methods/losses.h"
 #include "methods/optimizer.h"
@@ -127,6 +129,8 @@ struct Job {
   bool freezes_vision = false;
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;
+  std::optional<Turns> turns;        // in place of Trainer. A rank's rows in one update are then the accumulation
+  std::optional<PolicyHead> policy;  // of a role, in place of the loss
   std::optional<Generation> generation;  // in place of training
   // In place of transformers' model and Trainer. Only the architecture, the rows and the batches count beside it.
   std::shared_ptr<const megatron::Options> megatron;
@@ -172,6 +176,7 @@ struct Job {
   }
   int64_t new_tokens() const {
     if (grpo) return grpo->rollout.new_tokens;
+    if (turns) return turns->new_tokens;
     return generation ? generation->new_tokens : 0;
   }
 

@@ -24,7 +24,7 @@ void train_only(CausalLm& model, const std::vector<std::string>& paths) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
+LoadedModel::LoadedModel(const Job& job, Process& process, Role role, std::string_view prefix)
     : plan{job.architecture, job.code, job.loading.dtype, process.runtime},
       model(plan),
       strategy(make_strategy(job.parallelism, model, process)),
@@ -32,7 +32,6 @@ LoadedModel::LoadedModel(const Job& job, Process& process, Role role)
       loading_(job.loading),
       process_(process) {
   Trace* trace = process.watched().trace();
-  const std::string_view prefix = role == Role::reference ? "reference " : "";
   if (loading_.quantization) quantize(model, *loading_.quantization);
   if (loading_.packed) load_packed(model, *loading_.packed);
   for (const Parameter* parameter : parameters_of(model)) summary.parameters += parameter->count;

@@ -21,7 +21,8 @@ class LoadedModel {
  public:
   enum class Role : uint8_t { trained, reference };
 
-  LoadedModel(const Job& job, Process& process, Role role);
+  // `prefix` starts its names in a trace.
+  LoadedModel(const Job& job, Process& process, Role role, std::string_view prefix = {});
 
   const Blueprint plan;
   CausalLm model;

@@ -58,6 +58,7 @@ class Scorer {
     Outputs outputs = call_model(model, job_, pass);
     if (outputs.loss) return {.log_probs = outputs.loss, .outputs = outputs};
     const auto part = counted_as(runtime_, Part::logits);
+    if (job_.policy) return {.log_probs = policy_loss(outputs.logits, *job_.policy, 0, false)};
     if (preference_.widens_logits) outputs.logits = to(outputs.logits, DType::float32);
     const Tensor& logits = outputs.logits;
 

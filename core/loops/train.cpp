@@ -7,6 +7,7 @@
 #include "loops/grpo.h"
 #include "loops/preference.h"
 #include "loops/pretrain.h"
+#include "loops/take_turns.h"
 
 namespace willfit {
 namespace {
@@ -60,7 +61,7 @@ class Trainer {
   void prepare() {
     const auto& preference = job_.preference;
     if (job_.has_second_model()) {
-      reference_ = std::make_unique<LoadedModel>(job_, process_, LoadedModel::Role::reference);
+      reference_ = std::make_unique<LoadedModel>(job_, process_, LoadedModel::Role::reference, "reference ");
       const auto* zero = job_.parallelism.as<Zero>();
       reference_->strategy->prepare(zero && zero->reference_has_optimizer ? &job_.optimizer : nullptr);
     }
@@ -212,6 +213,7 @@ class Trainer {
 }  // namespace
 
 Outcome train(const Job& job, Device& device, const RunOptions& options) {
+  if (job.turns) return take_turns(job, *job.turns, device, options);
   if (job.megatron) return megatron::pretrain(job, device, options);
   Trainer trainer(job, device, options);
   trainer.run();

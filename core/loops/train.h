@@ -29,6 +29,7 @@ struct Outcome {
   HostPeaks host;
   std::optional<Failure> failure;
   std::optional<EngineFigures> engine;
+  Role::Kind peak_role = Role::Kind::actor;  // where roles take turns
   Work micro_batch;  // forward and backward
   Work update;
 };

@@ -49,6 +49,18 @@ void Optimizer::drop_gradients() const {
   }
 }
 
+std::vector<Tensor> Optimizer::state() const {
+  std::vector<Tensor> all;
+  for (const Group& group : groups_) {
+    for (const Entry& entry : group) {
+      for (const Tensor& state : entry.state) {
+        if (state) all.push_back(state);
+      }
+    }
+  }
+  return all;
+}
+
 void Optimizer::step() {
   for (Group& group : groups_) {
     for (Entry& entry : group) {

@@ -57,6 +57,7 @@ class Optimizer {
   int64_t load_state();
   // `zero_grad(set_to_none=True)`
   void drop_gradients() const;
+  std::vector<Tensor> state() const;
 
  private:
   struct Entry {

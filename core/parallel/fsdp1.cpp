@@ -38,6 +38,16 @@ class Fsdp1 : public FsdpBase {
     hooked_.clear();
   }
 
+  void reshard() override {
+    for (const Unit& unit : units_) unit.whole.release_memory();
+  }
+
+  std::vector<Tensor> weight_shards() const override {
+    std::vector<Tensor> all(units_.size());
+    std::ranges::transform(units_, all.begin(), &Unit::shard);
+    return all;
+  }
+
  private:
   // A FlatParameter. The modules' own parameters stand for views of it, and have no memory.
   struct Unit : FsdpUnit {
@@ -168,6 +178,7 @@ class Fsdp1 : public FsdpBase {
       return;
     }
     const auto stream = runtime.context().on_stream(reduce_stream);
+    if (fsdp.reduces_in_float && is_half(gradient.dtype())) gradient = flat(gradient.elements(), DType::float32, label);
     count_collective(gradient.layout().bytes(), shards);
     if (process.ranks > shards) count_collective(2 * gradient.layout().bytes() / shards, process.ranks / shards);
     Tensor piece = shards > 1 ? flat(unit.shard.elements(), gradient.dtype(), label) : gradient;

@@ -43,6 +43,16 @@ class Fsdp2 : public FsdpBase {
     last_reduced_.reset();
   }
 
+  void reshard() override {
+    for (Unit& unit : units_) release(unit);
+  }
+
+  std::vector<Tensor> weight_shards() const override {
+    std::vector<Tensor> all;
+    for (const Unit& unit : units_) all.insert(all.end(), unit.pieces.begin(), unit.pieces.end());
+    return all;
+  }
+
  private:
   struct Unit : FsdpUnit {
     std::vector<Tensor> pieces;  // a shard of each parameter
@@ -134,7 +144,7 @@ class Fsdp2 : public FsdpBase {
     if (ready.empty()) return;
 
     const int32_t owner = unit.module->trace_name;
-    const DType dtype = unit.parameters[ready.front()]->tensor.dtype();
+    const DType dtype = fsdp.reduces_in_float ? DType::float32 : unit.parameters[ready.front()]->tensor.dtype();
     last_reduced_.reset();
     last_reduced_ =
         flat(elements * shards, dtype, {.op = "reduce buffer", .owner = owner, .part = Part::communication});

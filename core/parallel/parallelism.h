@@ -61,6 +61,7 @@ struct Fsdp {
   bool wraps_checkpoints = false;  // a layer's checkpoint lies inside its unit
   bool shards = true;              // otherwise NO_SHARD
   bool within_node = false;        // HYBRID_SHARD
+  int64_t group = 0;               // the same over this many ranks
   bool reshards = true;            // after forward
   bool reshards_root = false;
   bool frees_last_gather_first = false;  // in forward, before the next is copied out
@@ -68,6 +69,7 @@ struct Fsdp {
   bool forward_prefetch = false;
   std::optional<DType> compute_dtype;  // mixed precision
   bool widens_trained = false;         // their shards are kept in fp32
+  bool reduces_in_float = false;
   bool reduces_every_micro_batch = false;
   bool offloads = false;
   bool saves_whole = true;  // FULL_STATE_DICT

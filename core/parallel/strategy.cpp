@@ -23,7 +23,8 @@ ModuleHooks& hooks_of(Module& module) {
 std::unique_ptr<Strategy> make_strategy(const Parallelism& parallelism, CausalLm& model, Process& process) {
   if (const auto* zero = parallelism.as<Zero>()) return (zero->stage == 3 ? zero3 : zero1_or_2)(*zero, model, process);
   if (const auto* fsdp = parallelism.as<Fsdp>()) {
-    const int64_t group = fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
+    const int64_t usual = fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
+    const int64_t group = fsdp->group > 0 ? fsdp->group : usual;
     return (fsdp->version == 1 ? fsdp1 : fsdp2)(*fsdp, fsdp->shards ? group : 1, model, process);
   }
   if (const auto* map = parallelism.as<DeviceMap>()) return spread_over_cards(*map, model, process);

@@ -33,6 +33,13 @@ class Strategy {
   virtual void gather_all() {}
   virtual void release_all() {}
 
+  // Frees what a pass without a graph has left gathered.
+  virtual void reshard() {}
+
+  // This rank's part of each, for a job that moves them to the host while others use the card.
+  virtual std::vector<Tensor> weight_shards() const { return {}; }
+  virtual std::vector<Tensor> optimizer_state() const { return {}; }
+
   // Whether the last micro batch of a step differs from the others.
   virtual bool reduces_only_last() const { return false; }
   virtual void backward(const Tensor& loss, bool is_last) = 0;

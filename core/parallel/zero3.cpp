@@ -48,6 +48,13 @@ class Zero3 : public ZeroBase {
   void gather_all() override { fetcher_.hold(parameters_); }
   void release_all() override { fetcher_.let_go(parameters_); }
 
+  // `offload_states` takes the gradients' shards and their bucket too.
+  std::vector<Tensor> optimizer_state() const override {
+    std::vector<Tensor> all = ZeroBase::optimizer_state();
+    std::ranges::copy_if(kept_, std::back_inserter(all), [](const Tensor& one) { return one.label().part != Part::weights; });
+    return all;
+  }
+
   bool reduces_only_last() const override { return zero.offloads_optimizer; }
 
   void backward(const Tensor& loss, bool is_last) override {

@@ -1,5 +1,8 @@
 #include "parallel/zero_base.h"
 
+#include <algorithm>
+#include <iterator>
+
 namespace willfit {
 
 Memory& ZeroBase::optimizer_memory() const {
@@ -42,6 +45,15 @@ void ZeroBase::update(Master& master) const {
   } else {
     master.optimizer.drop_gradients();
   }
+}
+
+std::vector<Tensor> ZeroBase::optimizer_state() const {
+  std::vector<Tensor> all;
+  for (const Master& master : masters) {
+    all.push_back(master.weights);
+    std::ranges::copy(master.optimizer.state(), std::back_inserter(all));
+  }
+  return all;
 }
 
 // Each rank reads its own file of master weights and state to the host.

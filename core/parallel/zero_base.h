@@ -12,6 +12,7 @@ class ZeroBase : public Strategy {
   ZeroBase(const Zero& options, CausalLm& spread, Process& rank) : Strategy(spread, rank), zero(options) {}
 
   void resume() override;
+  std::vector<Tensor> optimizer_state() const override;
 
  protected:
   struct Master {

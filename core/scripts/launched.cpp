@@ -107,7 +107,7 @@ std::optional<Launch> run_typed(const Launch& typed, Surroundings& surroundings)
     return word.text != "sudo" && word.text.find('=') == std::string::npos;
   };
   const std::vector<Word> words(std::ranges::find_if(typed.words, is_program), typed.words.end());
-  if (!has_word("srun salloc sbatch docker podman nerdctl bash sh", program_of(words))) return std::nullopt;
+  if (!has_word("srun salloc sbatch docker podman nerdctl ray bash sh", program_of(words))) return std::nullopt;
   Shell shell(surroundings);
   shell.run_line(typed);
   if (const Launch* launch = choose_launch(shell.launches(), surroundings)) return *launch;

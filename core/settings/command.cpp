@@ -24,6 +24,12 @@ Value::Entry make_flag(std::string name, Value::List values) {
   return {name, true};
 }
 
+// "{wandb_token}", as examples leave it for the user to fill in.
+bool is_placeholder(const std::string& word) {
+  const auto in_name = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
+  return word.size() > 2 && word.ends_with('}') && std::ranges::all_of(word.substr(1, word.size() - 2), in_name);
+}
+
 // "-ngl", and not "-1".
 bool is_short_flag(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && std::isalpha(static_cast<unsigned char>(word[1]));
@@ -88,7 +94,7 @@ void add_command(Settings& settings, const Command& command, Sources& sources) {
   for (const Value::Entry& flag : command.flags) {
     const Provenance provenance = provenance_of(command, flag.key);
     const auto* string = flag.value.get<std::string>();
-    const bool is_json = provenance.known && string && trim(*string).starts_with('{');
+    const bool is_json = provenance.known && string && trim(*string).starts_with('{') && !is_placeholder(*string);
     settings.add_written(flag.key, is_json ? sources.parse_json(*string, "--" + flag.key) : flag.value, provenance);
   }
 }

@@ -17,6 +17,13 @@ struct History {
 
 // From the packages' published metadata, since the start of 2024.
 constexpr std::array histories{
+    History{"verl",
+            "0.3.0@250330 0.4.0@250606 0.4.1@250626 0.5.0@250723 0.6.0@251015 0.6.1@251114 0.7.0@260105 0.7.1@260316 "
+            "0.8.0@260601 0.9.0@260814 0.9.1@260920 "},
+    History{"openrlhf",
+            "0.7.0@250414 0.7.5@250507 0.8.0@250518 0.8.5@250616 0.8.9@250806 0.8.10@250827 0.8.11@250922 0.9.0@251031 "
+            "0.9.1@260105 0.9.2@260203 0.9.3@260205 0.9.5@260308 0.9.7@260324 0.9.9@260329 0.9.10@260404 0.10.0@260411 "
+            "0.10.1@260414 0.10.2@260419 0.10.3@260503 0.10.4@260608 0.11.0@260813 0.11.1@260910 0.11.2@260914 "},
     // From 3.0, NeMo no longer trains language models.
     History{"nemo-toolkit",
             "1.22.0@240110 1.23.0@240228 2.0.0@241114 2.1.0@250103 2.2.0@250312 2.2.1@250331 2.3.0@250508 "
@@ -218,6 +225,9 @@ struct Compatibility {
 };
 
 constexpr std::array requirements{
+    Compatibility{"verl", {0, 9, 1}, "vllm", {}, {0, 25}},
+    Compatibility{"verl", {0, 9, 1}, "sglang", {}, {0, 5, 13}},
+    Compatibility{"verl", {0, 9, 1}, "torch", {}, {2, 12}},
     Compatibility{"trl", {0, 11}, "transformers", {4, 40}},
     Compatibility{"trl", {0, 12}, "transformers", {4, 46}},
     Compatibility{"trl", {0, 12, 2}, "transformers", {}, {4, 47}, {0, 13}},

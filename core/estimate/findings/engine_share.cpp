@@ -5,26 +5,20 @@
 #include "base/text.h"
 #include "engines/vllm_options.h"
 #include "estimate/findings.h"
+#include "loops/turn_engine.h"
 
 namespace willfit {
 namespace {
 
-std::string with_share(const Estimate& estimate, const Grpo& grpo, double share) {
-  Vllm engine = *grpo.engine;
-  engine.utilization = share;
-  Grpo then = grpo;
-  then.engine = std::make_shared<Vllm>(engine);
-  Job changed = estimate.reading.job;
-  changed.grpo = then;
-  return estimate.describe_change(changed);
+std::string with_share(const Estimate& estimate, double share) {
+  return estimate.describe_change(with_engine_share(estimate.reading.job, share));
 }
 
-std::string why_it_is_close(const Reading& reading, const Grpo& grpo) {
-  const auto share = static_cast<int64_t>(grpo.engine->utilization * static_cast<double>(reading.gpu.capacity));
-  const std::string sizes = text("vLLM takes {} and leaves {}", format_bytes(share),
+std::string why_it_is_close(const Reading& reading, const EngineShare& engine) {
+  const auto share = static_cast<int64_t>(engine.share * static_cast<double>(reading.gpu.capacity));
+  const std::string sizes = text("{} takes {} and leaves {}", engine.engine, format_bytes(share),
                                  format_bytes(reading.gpu.capacity - reading.gpu.in_use - share));
-  if (grpo.sleep == Grpo::Sleep::never)
-    return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
+  if (!engine.sleeps) return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
   return sizes +
          " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and "
          "length, "
@@ -35,19 +29,20 @@ std::string why_it_is_close(const Reading& reading, const Grpo& grpo) {
 void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const auto& grpo = reading.job.grpo;
+  const auto engine = engine_share_of(reading.job);
   const auto& figures = estimate.outcome.engine;
-  if (!grpo || !grpo->engine || !figures || estimate.gpu_verdict == Verdict::fits) return;
+  if (!engine || !figures || estimate.gpu_verdict == Verdict::fits) return;
   if (std::ranges::count(reading.findings, "standby-never-sleeps", &Finding::code) > 0) return;
   const Named& setting = reading.names.utilization;
   const auto capacity = static_cast<double>(reading.gpu.capacity);
-  const double now = grpo->engine->utilization;
+  const double now = engine->share;
   const double least = std::ceil((20 * static_cast<double>(figures->least_share) / capacity) + 0.2) / 20;
   Finding finding{.code = "engine-share", .severity = Severity::warning, .settings = {setting}};
   if (static_cast<double>(figures->least_share) > now * capacity) {
     finding.message =
-        text("vLLM's share of the card does not hold its weights and one sequence of {} tokens, which take {}.",
-             with_commas(grpo->engine->max_model_len), format_bytes(figures->least_share));
-    finding.fix = least < 1 ? text("Set {} to {}: {}.", setting.name, least, with_share(estimate, *grpo, least))
+        text("{}'s share of the card does not hold its weights and one sequence of {} tokens, which take {}.",
+             engine->engine, with_commas(engine->tokens), format_bytes(figures->least_share));
+    finding.fix = least < 1 ? text("Set {} to {}: {}.", setting.name, least, with_share(estimate, least))
                             : "Shorten the engine's length, or take a smaller model.";
     found.push_back(finding);
     return;
@@ -56,14 +51,14 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const double lower = std::floor((20 * (now - over)) - 0.5) / 20;
   const Phase phase = estimate.outcome.peaks.phase;
   const bool is_awake =
-      grpo->sleep == Grpo::Sleep::never || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
+      !engine->sleeps || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
   if (!is_awake || lower < least) return;
-  finding.message = why_it_is_close(reading, *grpo);
+  finding.message = why_it_is_close(reading, *engine);
   finding.fix = text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,
-                     grpo->engine_shares_weights && grpo->engine->sleep_mode
+                     grpo && grpo->engine_shares_weights && grpo->engine->sleep_mode
                          ? ", with UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE=1 (unsloth_zoo 2025.11.4 or later)"
                          : "",
-                     with_share(estimate, *grpo, lower));
+                     with_share(estimate, lower));
   found.push_back(finding);
 }
 

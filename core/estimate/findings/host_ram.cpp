@@ -21,6 +21,9 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
             zero ? "Under stage 3, turn stage3_gather_16bit_weights_on_model_save off and convert the shards later."
                  : "Under FSDP use SHARDED_STATE_DICT. save_only_model leaves out the optimizer."};
   }
+  if (job.new_tokens() > 0 && job.turns && peaks.pinned > 0) {
+    return {"What waits for its turn lies in RAM, much of it pinned, which rounds sizes up", "Offload less, or add nodes."};
+  }
   if (offloads) {
     return {"Offloaded state lies in RAM",
             peaks.pinned > 0

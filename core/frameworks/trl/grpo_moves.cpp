@@ -1,9 +1,9 @@
 // GRPO's own moves: how much is generated at a time, and the engine that does it.
-#include <cmath>
 #include <numeric>
 
 #include "base/text.h"
 #include "engines/vllm_options.h"
+#include "frameworks/roles.h"
 #include "frameworks/trainer/moves.h"
 #include "frameworks/trl/grpo.h"
 #include "frameworks/unsloth/unsloth.h"
@@ -45,19 +45,7 @@ void offer_engine(Offer& offer, const Grpo& grpo) {
   if (grpo.sleep == Grpo::Sleep::never && can_sleep && offer.has("trl", {0, 23})) {
     offer.save(move_to("vllm_enable_sleep_mode", true));
   }
-  // In twentieths of the card. The engine's start is not certain just above the least that it takes.
-  const auto needed = static_cast<double>(offer.outcome.engine.value_or(EngineFigures{}).least_share);
-  const auto least = static_cast<int>(std::ceil(20 * needed / static_cast<double>(offer.reader.out.gpu.capacity))) + 1;
-  const double now = 20 * grpo.engine->utilization;
-  const Value::Map keeping = keeping_share(offer, grpo);
-  std::vector<Move> ladder;
-  const auto add = [&](int twentieths) {
-    ladder.push_back(move_to(offer.names.utilization.name, twentieths / 20.0));
-    ladder.back().changes.insert(ladder.back().changes.end(), keeping.begin(), keeping.end());
-  };
-  for (auto share = static_cast<int>(std::ceil(now - 0.5)) - 1; share >= least; --share) add(share);
-  if (now < least && least < 20) add(least);
-  offer.save("another share for the engine", ladder);
+  offer_engine_share(offer, keeping_share(offer, grpo));
 }
 
 }  // namespace

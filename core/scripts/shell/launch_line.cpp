@@ -28,7 +28,7 @@ int rank_of_python(const std::vector<Word>& words) {
     return std::ranges::any_of(parts, [&](const std::string& part) { return has_word(hints, part); });
   };
   if (is_module && names("pip venv ipykernel http pytest spacy nltk wandb tensorboard preprocess")) return 0;
-  if (is_module && names("distributed accelerate vllm sglang")) return 4;
+  if (is_module && names("distributed accelerate vllm sglang ppo")) return 4;
   if (names("merge convert download prepare preprocess export eval evaluate")) return 1;
   const auto is_trainers = [](const Word& word) { return word.text.starts_with("--per_device_train_batch_size"); };
   return names("train pretrain pretraining finetune sft dpo grpo") || std::ranges::any_of(words, is_trainers) ? 4 : 2;

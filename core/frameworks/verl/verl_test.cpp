@@ -1,0 +1,117 @@
+#include <gmock/gmock.h>
+
+#include "testing/fake_sources.h"
+
+namespace willfit {
+namespace {
+
+using testing::allocated_in;
+using testing::conflicts;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using testing::gib;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::ThrowsMessage;
+
+// A. stands for actor_rollout_ref.
+std::string verl_command(std::string_view overrides) {
+  std::string line = text(
+      "python3 -m verl.trainer.main_ppo algorithm.adv_estimator=grpo A.model.path=8b A.actor.use_dynamic_bsz=True "
+      "A.model.use_remove_padding=True A.rollout.max_model_len=1024 {}",
+      overrides);
+  for (size_t at = line.find("A."); at != std::string::npos; at = line.find("A.")) line.replace(at, 1, "actor_rollout_ref");
+  return line;
+}
+
+Reading read_verl(std::string_view overrides, std::string_view version = "verl==0.9.1") {
+  return testing::read(verl_command(overrides), version, "8xH100");
+}
+
+Outcome run_verl(std::string_view overrides, std::string_view version = "verl==0.9.1") {
+  return testing::simulate(verl_command(overrides), version, "8xH100");
+}
+
+double gib_in(std::string_view overrides, Phase phase, std::string_view version = "verl==0.9.1") {
+  return gib(allocated_in(run_verl(overrides, version), phase));
+}
+
+std::vector<std::string_view> roles_of(const Reading& reading) {
+  std::vector<std::string_view> names;
+  for (const Role& role : reading.job.turns.value().roles) names.push_back(name_of(role.kind));
+  return names;
+}
+
+constexpr double shard_gib = 8.03e9 * 4 / 8 / GiB;               // of fp32 weights
+constexpr double logits_gib = 16384.0 * 128256 * 2 / GiB;  // of the default budget
+
+TEST(Verl, TheAlgorithmDecidesTheRoles) {
+  EXPECT_THAT(roles_of(read_verl("")), ElementsAre("actor"));
+  EXPECT_THAT(roles_of(read_verl("A.actor.use_kl_loss=True algorithm.adv_estimator=gae critic.model.path=8b")),
+              ElementsAre("critic", "reference", "actor"));
+  const std::string reward = "reward_model.enable=True reward_model.model.path=8b";
+  EXPECT_THAT(roles_of(read_verl(reward, "verl==0.6.1")), ElementsAre("reward model", "actor"));
+  EXPECT_TRUE(read_verl(reward).job.turns.value().reward_engine);
+  EXPECT_EQ(read_verl("A.actor.use_kl_loss=True A.model.lora_rank=8").job.turns.value().count_roles(), 1);
+}
+
+TEST(Verl, TheEngineWakesBesideWhatIsNotOffloaded) {
+  const double whole = gib_in("", Phase::rollout);
+  const std::string optimizer = "A.actor.fsdp_config.optimizer_offload=True";
+  EXPECT_NEAR(whole - gib_in(optimizer, Phase::rollout), 2 * shard_gib, 0.05);
+  const Outcome parked = run_verl(optimizer + " A.actor.fsdp_config.param_offload=True");
+  EXPECT_NEAR(whole - gib(allocated_in(parked, Phase::rollout)), 3 * shard_gib, 0.05);
+  EXPECT_GT(gib(parked.host.pinned), 8 * 3 * shard_gib);
+}
+
+TEST(Verl, AnEngineThatNeverSleepsStaysThroughTraining) {
+  EXPECT_NEAR(gib_in("A.rollout.free_cache_engine=False", Phase::optimizer) - gib_in("", Phase::optimizer), 36, 3);
+}
+
+TEST(Verl, DividingAViewInPlaceMakesFourCopiesOfTheLogits) {
+  const std::string fused = "A.model.use_fused_kernels=True A.model.fused_kernel_options.impl_backend=triton";
+  const auto at_peak = [](std::string_view overrides, std::string_view version) {
+    return gib(testing::check(verl_command(text("A.rollout.gpu_memory_utilization=0.2 A.actor.fsdp_config.optimizer_offload=True {}", overrides)),
+                              version, "8xH100").peak[Part::logits]);
+  };
+  EXPECT_NEAR(at_peak("", "verl==0.6.1"), 4 * logits_gib, 0.05);
+  EXPECT_LT(at_peak(fused, "verl==0.6.1"), 0.5);
+}
+
+TEST(Verl, ABudgetIsReachedHoweverShortTheRows) {
+  EXPECT_NEAR(gib_in("data.max_response_length=64", Phase::backward), gib_in("", Phase::backward), 0.1);
+  EXPECT_GT(gib_in("A.actor.ppo_max_token_len_per_gpu=32768", Phase::backward) - gib_in("", Phase::backward), logits_gib);
+}
+
+TEST(Verl, SettingsThatStopIt) {
+  EXPECT_THAT(conflicts(read_verl("")), IsEmpty());
+  for (const char* overrides : {"A.actor.use_dynamic_bsz=False", "A.rollout.tensor_model_parallel_size=3", "data.train_batch_size=8",
+                                "A.actor.ulysses_sequence_parallel_size=2 A.model.use_remove_padding=False"}) {
+    EXPECT_THAT(conflicts(read_verl(overrides)), Contains("refused-setting:error")) << overrides;
+  }
+  const std::string small = "A.actor.ppo_max_token_len_per_gpu=512";
+  EXPECT_THAT(conflicts(read_verl(small, "verl==0.6.1")), Contains("short-token-budget:error"));
+  EXPECT_THAT(conflicts(read_verl(small)), Contains("short-token-budget:warning"));
+  EXPECT_THAT(conflicts(read_verl(small + " A.actor.ulysses_sequence_parallel_size=2")), IsEmpty());
+}
+
+TEST(Verl, WhatIsNotModelledIsSaid) {
+  EXPECT_THAT(read_verl("A.actor.optim.lr=1e-6 trainer.logger=[console]").unmodelled, IsEmpty());
+  EXPECT_THAT(read_verl("A.model.tiled_mlp.enabled=True").unmodelled, ElementsAre(HasSubstr("tiled_mlp")));
+  EXPECT_THROW(read_verl("A.rollout.name=trtllm"), NotModelled);
+  EXPECT_THROW(read_verl("model_engine=veomni"), NotModelled);
+  EXPECT_THAT([] { read_verl("algorithm.adv_estimator=gae"); }, ThrowsMessage<BadInput>(HasSubstr("--set critic.model.path=")));
+}
+
+TEST(Verl, FoldingLeavesThePeakAsItIs) {
+  for (const char* backend : {"fsdp", "fsdp2"}) {
+    const Reading reading = read_verl(text("A.model.path=small/llama A.actor.strategy={} A.actor.ppo_max_token_len_per_gpu=4096 "
+                                           "A.actor.use_kl_loss=True A.rollout.name=sglang A.rollout.gpu_memory_utilization=0.01", backend));
+    Device folded(reading.gpu.capacity);
+    Device whole(reading.gpu.capacity);
+    EXPECT_EQ(train(reading.job, folded).peaks.requested, train(reading.job, whole, {.folds = false, .steps = 4}).peaks.requested);
+  }
+}
+
+}  // namespace
+}  // namespace willfit
