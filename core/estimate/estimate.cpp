@@ -11,7 +11,7 @@ namespace willfit {
 namespace {
 
 void require_adapters(const Reading& reading, const ModelSummary& model) {
-  if (!reading.job.lora || model.lora.linears + model.lora.fused_experts > 0) return;
+  if (!reading.job.lora || reading.job.megatron || model.lora.linears + model.lora.fused_experts > 0) return;
   throw BadInput(
       text("no linear layer of this {} model is named {}. Separate names by spaces or as a list, or write all-linear",
            reading.job.architecture.type,

@@ -23,6 +23,16 @@ bool is_selective(const Recompute& recompute) {
 
 bool is_full(const Recompute& recompute) { return recompute.layers != Recompute::Layers::none && recompute.count > 0; }
 
+std::string describe_state(const Options& options) {
+  const int64_t shares = options.degrees.data * options.degrees.context / options.update.instances;
+  const std::string name = options.update.is_sgd ? "SGD" : "Adam";
+  if (options.update.kind == Update::Kind::whole) return name + ", whole on each data rank";
+  return shares > 1 ? text("{}, split over {} ranks", name, with_commas(shares))
+                    : name + ": no data rank to share it with";
+}
+
+}  // namespace
+
 std::string describe_degrees(const megatron::Degrees& degrees) {
   const std::array<std::pair<const char*, int64_t>, 3> factors{
       {{"tensor", degrees.tensor}, {"pipeline", degrees.pipeline}, {"context", degrees.context}}};
@@ -33,16 +43,6 @@ std::string describe_degrees(const megatron::Degrees& degrees) {
   if (degrees.chunks > 1) words += text(", {} virtual stages", degrees.chunks);
   return words + (degrees.splits_sequence ? ", sequence parallel" : "");
 }
-
-std::string describe_state(const Options& options) {
-  const int64_t shares = options.degrees.data * options.degrees.context / options.update.instances;
-  const std::string name = options.update.is_sgd ? "SGD" : "Adam";
-  if (options.update.kind == Update::Kind::whole) return name + ", whole on each data rank";
-  return shares > 1 ? text("{}, split over {} ranks", name, with_commas(shares))
-                    : name + ": no data rank to share it with";
-}
-
-}  // namespace
 
 std::vector<StageUse> watch_fullest_stage(Job& job, const Gpu& gpu) {
   std::vector<StageUse> stages;

@@ -6,6 +6,7 @@
 
 #include "frameworks/reading.h"
 #include "loops/pretrain.h"
+#include "megatron/options.h"
 
 namespace willfit {
 
@@ -19,6 +20,7 @@ struct StageUse {
 // Simulates each distinct stage, and makes the fullest the job's.
 std::vector<StageUse> watch_fullest_stage(Job& job, const Gpu& gpu);
 
+std::string describe_degrees(const megatron::Degrees& degrees);
 std::string describe_megatron(const Job& job);
 std::string describe_megatron_part(const Job& job, const ModelSummary& model, Part part);
 

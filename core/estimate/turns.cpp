@@ -5,15 +5,16 @@
 #include "base/text.h"
 #include "loops/turn_engine.h"
 #include "loops/worker.h"
+#include "megatron/options.h"
 
 namespace willfit {
 namespace {
 
 std::string describe_micro_batch(const Job& job, const Role& role, const MicroBatch& size, int64_t rows) {
   const Batches batches = batches_of(job, role, size, rows);
-  const std::string split = role.sequence_shares > 1 ? text(" over {} cards", role.sequence_shares) : "";
+  const std::string split = shares_of_row(job, role) > 1 ? text(" over {} cards", shares_of_row(job, role)) : "";
   if (size.token_budget > 0 && model_of(job, role).rows.packed) {
-    return text("{} tokens{}", with_commas(std::min(batches.rows * (batches.tokens + 1), size.token_budget * role.sequence_shares)), split);
+    return text("{} tokens{}", with_commas(std::min(batches.rows * (batches.tokens + 1), size.token_budget * shares_of_row(job, role))), split);
   }
   return text("{} row{} x {} tokens{}", batches.rows, batches.rows == 1 ? "" : "s", with_commas(batches.tokens), split);
 }
@@ -28,7 +29,7 @@ std::string list_roles(const Turns& turns) {
 }
 
 std::string describe_spread(const Job& job) {
-  if (job.megatron) return "Megatron";
+  if (job.megatron) return text("Megatron as {},", describe_degrees(job.megatron->degrees));
   if (const auto* zero = job.parallelism.as<Zero>()) return text("ZeRO-{}", zero->stage);
   const auto* fsdp = job.parallelism.as<Fsdp>();
   return fsdp ? text("FSDP{}", fsdp->version) : "whole copies";

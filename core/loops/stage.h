@@ -34,6 +34,8 @@ class Stage {
   void save() const;
   // One micro batch without a graph, in the caller's phase.
   void score(const MicroBatches& batches, bool adapters_on);
+  // For the passes from now on.
+  void score_with(Scoring scoring) { options_.scoring = scoring; }
 
   // To the host and back. Gradients are dropped, and made anew. Neither empties the allocator's cache.
   void offload(Held what);

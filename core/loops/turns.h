@@ -30,7 +30,6 @@ struct Role {
   std::optional<MicroBatch> scoring;
   std::optional<MicroBatch> training;
   int64_t rows_in_update = 1;   // of all its ranks
-  int64_t sequence_shares = 1;  // ranks that split each row
   int cards = 0;                // roles with the same number share theirs
 
   // On the host, between its turns.

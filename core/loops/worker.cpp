@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "loops/forward.h"
+#include "megatron/options.h"
 #include "tensor/autocast.h"
 
 namespace willfit {
@@ -100,7 +101,7 @@ class TransformersWorker final : public Worker {
   Tensor forward(const Batches& batches, Pass pass, bool with_entropy) {
     Rows rows = rows_;
     rows.packed = rows.flattened = job_.rows.packed;
-    rows.tokens = ceil_div(batches.tokens, role_.sequence_shares);
+    rows.tokens = batches.tokens;
     pass.batch = fetch_batch(job_, rows, batches.rows, runtime_);
     pass.bypasses_wrapper = true;
     const Autocast autocast(runtime_, job_.autocast);
@@ -108,7 +109,7 @@ class TransformersWorker final : public Worker {
     if (outputs.loss) return outputs.loss;
     if (job_.architecture.scores > 0) return total(outputs.logits);
     const Scoped owner(runtime_.scope.owner, loaded_.model.head->trace_name);
-    const int64_t predicted = new_tokens_ > 0 ? std::min(new_tokens_, rows.tokens) : rows.tokens;
+    const int64_t predicted = new_tokens_ > 0 ? std::min(new_tokens_, outputs.logits.size(1)) : outputs.logits.size(1);
     Tensor loss = policy_loss(outputs.logits, head_, predicted, with_entropy);
     if (role_.keeps_logits && pass.training) last_logits_ = outputs.logits;
     return loss;
@@ -132,16 +133,21 @@ class TransformersWorker final : public Worker {
 
 const Job& model_of(const Job& job, const Role& role) { return role.model ? *role.model : job; }
 
+int64_t shares_of_row(const Job& job, const Role& role) {
+  const Job& model = model_of(job, role);
+  return model.megatron ? model.megatron->degrees.context : model.sequence.ranks();
+}
+
 // Rows of any length fill a budget, so it is reached however short they are.
 Batches batches_of(const Job& job, const Role& role, const MicroBatch& size, int64_t rows) {
   const Job& model = model_of(job, role);
   const int64_t tokens = job.rows.tokens + job.new_tokens();
-  const int64_t own_rows = ceil_div(rows, std::max<int64_t>(model.parallelism.ranks / role.sequence_shares, 1));
+  const int64_t own_rows = ceil_div(rows, model.megatron ? model.megatron->degrees.data : model.parallelism.ranks / shares_of_row(job, role));
   if (size.token_budget == 0) {
     return {.count = ceil_div(own_rows, size.rows), .rows = std::min(size.rows, own_rows), .tokens = tokens};
   }
   const int64_t all = checked_product(own_rows, tokens);
-  const int64_t budget = std::min(std::max(size.token_budget * role.sequence_shares, tokens), all);
+  const int64_t budget = std::min(std::max(size.token_budget * shares_of_row(job, role), tokens), all);
   const int64_t most = ceil_div(budget, tokens);
   const bool overshoots = job.turns && job.turns->overshoots_budget && job.turns->luck == Luck::high;
   if (overshoots) return {.count = ceil_div(all, budget), .rows = most, .tokens = tokens};
@@ -150,7 +156,7 @@ Batches batches_of(const Job& job, const Role& role, const MicroBatch& size, int
 }
 
 MicroBatch halved(const Job& job, const Role& role, MicroBatch size) {
-  const int64_t row = ceil_div(job.rows.tokens + job.new_tokens(), role.sequence_shares);
+  const int64_t row = ceil_div(job.rows.tokens + job.new_tokens(), shares_of_row(job, role));
   if (size.token_budget > 0) return {.token_budget = std::min(std::max(size.token_budget / 2, row), size.token_budget)};
   int64_t rows = std::max<int64_t>(size.rows / 2, 1);
   while (size.rows % rows != 0) --rows;  // it must still divide the update
@@ -158,6 +164,7 @@ MicroBatch halved(const Job& job, const Role& role, MicroBatch size) {
 }
 
 std::unique_ptr<Worker> make_worker(const Job& job, const Role& role, Process& process, bool folds) {
+  if (model_of(job, role).megatron) return make_megatron_worker(job, role, process, folds);
   return std::make_unique<TransformersWorker>(job, role, process, folds);
 }
 

@@ -21,6 +21,8 @@ MicroBatch halved(const Job& job, const Role& role, MicroBatch size);
 
 // How a role's model is loaded and run.
 const Job& model_of(const Job& job, const Role& role);
+// The ranks that split each of its rows.
+int64_t shares_of_row(const Job& job, const Role& role);
 
 // One role's model on one rank, whichever library runs it.
 class Worker {
@@ -52,5 +54,6 @@ class Worker {
 
 // Loads it. The job, the role and the process must outlive it.
 std::unique_ptr<Worker> make_worker(const Job& job, const Role& role, Process& process, bool folds);
+std::unique_ptr<Worker> make_megatron_worker(const Job& job, const Role& role, Process& process, bool folds);
 
 }  // namespace willfit

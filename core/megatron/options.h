@@ -121,8 +121,9 @@ struct Adapters {
   bool shared_by_experts = false;          // one for all of a rank's experts, as in Megatron-Bridge
 };
 
-// What the last stage makes of the logits. For the latter two the model returns them, in fp32.
-enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy };
+// What the last stage makes of the logits. For log-probabilities the model returns them, in fp32. verl's fused kernel
+// never makes them.
+enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, fused };
 
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {

@@ -38,22 +38,6 @@ Tensor policy_in_chunks(const Tensor& hidden, const Tensor& weight) {
   });
 }
 
-// It keeps three sums for each 1,024 words, and backward makes the gradient of 9,504 words at a time.
-Tensor policy_in_kernel(const Tensor& hidden, const Tensor& weight) {
-  const int64_t tokens = hidden.size(0);
-  const double product = 2 * static_cast<double>(hidden.elements()) * static_cast<double>(weight.size(0));
-  Op op("linear cross_entropy", hidden, weight);
-  op.count(product);
-  op.save(hidden);
-  op.empty(wide_rows(tokens, 3 * ceil_div(weight.size(0), 1024)));
-  return op.finish(op.empty({{}, DType::float32}), [tokens, product](Backward& step) {
-    step.make(0);
-    step.make(1);
-    step.runtime.work.flops += 3 * product;
-    step.temporary({{tokens, 9504}, DType::bfloat16});
-  });
-}
-
 class FusedPolicyHead : public Module {
  public:
   FusedPolicyHead(const CausalLm& model, PolicyHead::Kind kind) : model_(model), kind_(kind) {}
@@ -105,6 +89,22 @@ Tensor entropy_of(const Tensor& logits, const PolicyHead& head) {
 }
 
 }  // namespace
+
+// It keeps three sums for each 1,024 words, and backward makes the gradient of 9,504 words at a time.
+Tensor policy_in_kernel(const Tensor& hidden, const Tensor& weight) {
+  const int64_t tokens = hidden.size(0);
+  const double product = 2 * static_cast<double>(hidden.elements()) * static_cast<double>(weight.size(0));
+  Op op("linear cross_entropy", hidden, weight);
+  op.count(product);
+  op.save(hidden);
+  op.empty(wide_rows(tokens, 3 * ceil_div(weight.size(0), 1024)));
+  return op.finish(op.empty({{}, DType::float32}), [tokens, product](Backward& step) {
+    step.make(0);
+    step.make(1);
+    step.runtime.work.flops += 3 * product;
+    step.temporary({{tokens, 9504}, DType::bfloat16});
+  });
+}
 
 Slot make_fused_policy_head(CausalLm& model, const PolicyHead& head) {
   if (head.kind == PolicyHead::Kind::whole_logits || model.architecture.scores > 0) return nullptr;

@@ -29,6 +29,9 @@ struct PolicyHead {
   bool overwrites = false;  // them with their gradient, unless the entropy needs them
 };
 
+// verl's Triton kernel, from [tokens, hidden] and the head's weight to a scalar.
+Tensor policy_in_kernel(const Tensor& hidden, const Tensor& weight);
+
 // The module that follows the body in place of the head. Null where whole logits are made.
 Slot make_fused_policy_head(CausalLm& model, const PolicyHead& head);
 

@@ -6,6 +6,8 @@
 
 namespace willfit {
 
+class Offer;
+
 // Reads the fields of Megatron-Core's TransformerConfig, OptimizerConfig and DistributedDataParallelConfig, under their
 // bare names and with its defaults. A reader first points them at its own with `Settings::translate`, and adds its own
 // defaults. These are read too:
@@ -30,5 +32,8 @@ void set_megatron_default(Settings& settings, std::string_view key, const Value&
 
 // Makes it the job, once the reader has changed what its framework does differently.
 void use_megatron(Reader& reader, const megatron::Options& options);
+
+// Recomputation and other degrees, for a framework that has its own moves for batches.
+void offer_megatron_layout(Offer& offer);
 
 }  // namespace willfit

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "frameworks/megatron/megatron.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/trainer/moves.h"
 #include "megatron/options.h"
@@ -22,7 +23,7 @@ std::vector<int64_t> multiples_dividing(int64_t least, int64_t whole, int64_t mo
 
 // Without one, the global batch follows the micro batch and the data ranks.
 void pin_global_batch(const Offer& offer, Value::Map& changes) {
-  if (offer.settings.has("global_batch_size")) return;
+  if (offer.settings.has("global_batch_size") || offer.job.turns) return;
   changes.push_back({offer.name("global_batch_size"), offer.job.batch_size * offer.job.megatron->degrees.data});
 }
 
@@ -151,6 +152,11 @@ void offer_megatron(Offer& offer, const Move& narrow) {
 }
 
 }  // namespace
+
+void offer_megatron_layout(Offer& offer) {
+  offer_recomputation(offer);
+  offer_degrees(offer);
+}
 
 void offer_nemo(Offer& offer) {
   const bool is_second = is_nemo2(offer.command);

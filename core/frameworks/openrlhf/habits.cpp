@@ -34,7 +34,7 @@ constexpr std::string_view flat_names =
     "train.max_tokens_per_gpu=train_max_tokens_per_gpu train.micro_batch_size=micro_train_batch_size "
     "vllm.enable_prefix_caching vllm.enable_sleep=vllm_enable_sleep vllm.enforce_eager "
     "vllm.gpu_memory_utilization=vllm_gpu_memory_utilization vllm.num_engines=vllm_num_engines "
-    "vllm.tensor_parallel_size=vllm_tensor_parallel_size";
+    "vllm.tensor_parallel_size=vllm_tensor_parallel_size ds.ring_attn_head_stride=ring_head_stride";
 
 }  // namespace
 

@@ -14,7 +14,7 @@ constexpr std::string_view harmless_in_openrlhf =
     // Of 0.10.2 and later.
     "actor.adam.* actor.aux_loss_coef actor.dual_clip actor.eps_clip* actor.loss_agg_mode actor.lr_* actor.max_norm "
     "actor.min_lr_ratio actor.policy_loss_type adam.* algo.* ckpt.* critic.adam.* critic.freezing_steps critic.lr_* "
-    "critic.max_norm critic.save_value_network critic.value_clip data.* ds.lora.alpha ds.ring_attn_head_stride "
+    "critic.max_norm critic.save_value_network critic.value_clip data.* ds.lora.alpha "
     "ds.use_universal_ckpt ds.value_head_prefix eval.* logger.* model.aux_loss_coef model.beta model.compute_fp32_loss_enable "
     "model.ipo_enable model.label_smoothing model.loss_type model.margin_loss_enable model.nll_loss_coef "
     "model.pretrain_mode_enable reward.clip_range reward.normalize_enable reward.overlong_* reward.stop_properly_penalty_coef "
@@ -26,7 +26,7 @@ constexpr std::string_view harmless_in_openrlhf =
     "enable_vllm_is_correction eps_clip* eval_* freezing_actor_steps gamma input_* ipo kl_* l2 label_* lambd "
     "load_checkpoint loss lr_* margin_loss max_ckpt_* max_epochs max_norm max_samples min_lr_ratio multiturn nll_loss_coef "
     "normalize_reward num_episodes output_key overlong_* partial_rollout perf policy_loss_type pretrain_mode prompt_data* "
-    "prompt_key prompt_split rejected_key reward_clip_range ring_head_stride stop_properly_penalty_coef "
+    "prompt_key prompt_split rejected_key reward_clip_range stop_properly_penalty_coef "
     "tokenizer_chat_template train_split use_ds_universal_ckpt use_kl_* use_ms use_tensorboard use_wandb value_* "
     "vllm_generate_batch_size vllm_is_* vllm_sync_*";
 
@@ -76,6 +76,17 @@ void read_openrlhf_zero(Reader& reader, const TrainerHabits& library) {
   }
 }
 
+void read_ring(Reader& reader) {
+  const Named setting = reader.settings.named("ds.ring_attn_size");
+  const int64_t ring = reader.settings.count(setting.name, 1, 1 << 10).value_or(1);
+  const int64_t heads = reader.settings.count("ds.ring_attn_head_stride", 1, 1 << 10).value_or(1);
+  if (reader.job.parallelism.ranks % ring != 0) {
+    reader.refuse(setting, text("{} must divide the {} GPUs.", setting.name, reader.job.parallelism.ranks), "Lower it.");
+    return;
+  }
+  reader.job.sequence = {.ring = ring, .kind = SequenceSplit::Ring::gathered_by_head, .heads_at_once = heads};
+}
+
 void read_offline(Reader& reader, const OpenrlhfHabits& habits, const std::string& method) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -83,7 +94,7 @@ void read_offline(Reader& reader, const OpenrlhfHabits& habits, const std::strin
   const Named size = reader.out.names.batch_size = settings.named("train.micro_batch_size");
   job.batch_size = settings.count(size.name, 1, most_rows).value_or(method == "train_rm" ? 1 : 8);
   const int64_t update = settings.count("train.batch_size", 1, most_rows).value_or(128);
-  const int64_t ring = method == "train_sft" ? read_ring(reader) : 1;
+  const int64_t ring = job.sequence.ranks();
   const int64_t at_once = job.batch_size * std::max<int64_t>(job.parallelism.ranks / ring, 1);
   if (update % at_once != 0) {
     reader.refuse(size, text("DeepSpeed needs the batch of {} to be a multiple of the {} rows that the GPUs take at once.", update, at_once),
@@ -103,7 +114,7 @@ void read_offline(Reader& reader, const OpenrlhfHabits& habits, const std::strin
   read_row_length(reader, settings.named("data.max_len"),
                   settings.count("data.max_len", 1, most_tokens).value_or(method == "train_sft" ? 2048 : 512));
   if (method != "train_sft") return;
-  const Role actor{.training = MicroBatch{.rows = job.batch_size}, .rows_in_update = update, .sequence_shares = ring, .keeps_logits = true};
+  const Role actor{.training = MicroBatch{.rows = job.batch_size}, .rows_in_update = update, .keeps_logits = true};
   names_of(reader, actor.kind).training = size;
   use_turns(reader, {.roles = {actor}, .method = "SFT", .saves = true});
 }
@@ -141,14 +152,6 @@ void read(Reader& reader, const Command& command) {
 
 }  // namespace
 
-int64_t read_ring(Reader& reader) {
-  const Named setting = reader.settings.named("ds.ring_attn_size");
-  const int64_t ring = reader.settings.count(setting.name, 1, 1 << 10).value_or(1);
-  if (reader.job.parallelism.ranks % ring == 0) return ring;
-  reader.refuse(setting, text("{} must divide the {} GPUs.", setting.name, reader.job.parallelism.ranks), "Lower it.");
-  return 1;
-}
-
 void read_openrlhf_model(Reader& reader, const OpenrlhfHabits& habits, const std::string& role) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -158,7 +161,8 @@ void read_openrlhf_model(Reader& reader, const OpenrlhfHabits& habits, const std
   const Named optimizer = settings.named(text("optim {}optim", role));
   if (settings.choice(optimizer.name, "adam muon") == "muon") throw NotModelled("Muon is not modelled yet", optimizer.where);
   TrainerHabits library = trainer_habits(reader.out.stack, job.architecture.type);
-  job.rows.packed = is_set(reader, "ds.packing_samples") || settings.is_on("train.dynamic_batch_enable");
+  read_ring(reader);
+  job.rows.packed = is_set(reader, "ds.packing_samples") || job.sequence.ring > 1 || settings.is_on("train.dynamic_batch_enable");
   const bool flashes = is_set(reader, "flash_attn") || habits.flash_by_default || job.rows.packed;
   library.attention = flashes ? "flash_attention_2" : "eager";
   job.code = library.code;

@@ -22,8 +22,6 @@ void translate_flat_flags(Reader& reader, bool is_ppo);
 
 // Fills the reader's job with the model that `role` names, as in "model." or "actor.", under DeepSpeed.
 void read_openrlhf_model(Reader& reader, const OpenrlhfHabits& habits, const std::string& role);
-// The ranks of ring attention, which split each row.
-int64_t read_ring(Reader& reader);
 
 void read_openrlhf_ppo(Reader& reader, const OpenrlhfHabits& habits);
 

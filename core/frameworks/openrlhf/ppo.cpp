@@ -87,7 +87,6 @@ class PpoReader {
                .training = MicroBatch{.rows = settings_.count("train.micro_batch_size", 1, most_rows).value_or(habits_.training_rows),
                                       .token_budget = is_dynamic ? budget : 0},
                .rows_in_update = settings_.count("train.batch_size", 1, most_rows).value_or(128),
-               .sequence_shares = read_ring(reader_),
                .parks_optimizer = is_on("ds.enable_sleep")};
     turns_.overshoots_budget = true;
     Reading::RoleNames& names = names_of(reader_, actor.kind);
@@ -129,7 +128,7 @@ class PpoReader {
                      "Give it the same nodes and GPUs as the actor.");
     }
     if (!is_with_actor) {
-      parallelism.ranks = ranks;
+      parallelism.ranks = round_up(ranks, job_.sequence.ranks());
       parallelism.ranks_on_node = on_node;
     }
     auto* zero = std::get_if<Zero>(&parallelism.kind);

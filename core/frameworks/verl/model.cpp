@@ -162,7 +162,7 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   role.parks_weights = parks_weights && !fsdp.offloads;
   role.parks_optimizer = parks_optimizer && !fsdp.offloads;
   role.reshards_after_scoring = !habits.runs_engine_workers || settings.count(at + "fsdp_size", -1, 1 << 20) > 1;
-  role.sequence_shares = read_sequence_shares(reader, habits, keys, role.kind);
+  job.sequence = {.ulysses = read_sequence_shares(reader, habits, keys, role.kind)};
   if (!fsdp.offloads) {
     names_of(reader, role.kind).parks_weights = settings.named(at + "param_offload");
     names_of(reader, role.kind).parks_optimizer = settings.named(at + "optimizer_offload");

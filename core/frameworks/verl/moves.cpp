@@ -4,6 +4,7 @@
 #include "engines/rank_weights.h"
 #include "engines/sglang_options.h"
 #include "engines/vllm_options.h"
+#include "frameworks/megatron/megatron.h"
 #include "frameworks/verl/verl.h"
 
 namespace willfit {
@@ -34,7 +35,7 @@ void offer_fsdp_levers(Offer& offer, const Turns& turns, const std::string& mode
   const Job& job = offer.job;
   if (offer.has("verl", {0, 4})) offer.save(slowing(move_to(model + "enable_activation_offload", true), "Checkpoints then wait in host RAM."));
   std::vector<Move> ladder;
-  const int64_t now = turns.actor().sequence_shares;
+  const int64_t now = job.sequence.ranks();
   const int64_t budget = turns.actor().training.value_or(MicroBatch{}).token_budget;
   for (int64_t cards = 2 * now; job.rows.packed && job.parallelism.ranks_on_node % cards == 0 && job.architecture.heads % cards == 0; cards *= 2) {
     Move move = slowing(move_to(own + "ulysses_sequence_parallel_size", cards), "Attention then exchanges heads between the cards.");
@@ -52,6 +53,23 @@ void offer_fsdp_levers(Offer& offer, const Turns& turns, const std::string& mode
   offer.save("rows split over cards", ladder);
 }
 
+// The roles share one layout, so a degree that the job repeats for the others changes there too.
+void mirror_degrees(Offer& offer) {
+  const std::string own = verl_actor + "megatron.";
+  for (Dial& dial : offer.moves.savings) {
+    for (Move& move : dial.moves) {
+      const Value::Map given = move.changes;
+      for (const Value::Entry& change : given) {
+        if (!change.key.starts_with(own) || !change.key.ends_with("parallel_size")) continue;
+        for (const std::string other : {"actor_rollout_ref.ref.megatron.", "critic.megatron."}) {
+          const std::string key = other + change.key.substr(own.size());
+          if (offer.settings.has(key)) move.changes.push_back({key, change.value});
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void offer_verl(Offer& offer) {
@@ -60,13 +78,16 @@ void offer_verl(Offer& offer) {
   if (!job.turns) return;
   const Turns& turns = *job.turns;
   const std::string model = turns.engine ? verl_model : "model.";
-  if (!job.rows.packed) offer.save(move_to(model + "use_remove_padding", true));
+  if (!job.rows.packed && !job.megatron) offer.save(move_to(model + "use_remove_padding", true));
   if (job.policy && job.policy->kind == PolicyHead::Kind::whole_logits && offer.has("verl", {0, 4})) {
     offer.save(move_to(model + "use_fused_kernels", true));
   }
   offer_turns(offer);
   if (turns.engine) offer_engine_settings(offer, turns, *turns.engine);
-  if (!job.megatron) {
+  if (job.megatron) {
+    offer_megatron_layout(offer);
+    mirror_degrees(offer);
+  } else {
     offer_checkpointing(offer);
     offer_fsdp_levers(offer, turns, model, turns.engine ? verl_actor : "engine.");
     offer_half_weights(offer);

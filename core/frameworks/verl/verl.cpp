@@ -10,6 +10,7 @@
 #include "frameworks/nemo/hydra.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/trainer/trainer.h"
+#include "loops/worker.h"
 #include "scripts/shell/shell_text.h"
 #include "settings/interpolation.h"
 
@@ -58,7 +59,7 @@ class VerlReader {
     turns_.saves = settings_.spelling("trainer.save_freq") != "-1" && settings_.is_on("trainer.save_freq");
     is_supervised(command_) ? read_supervised() : read_reinforced();
     reader_.out.asks_for_checkpointing = job_.checkpointing != Checkpointing::off;
-    reader_.out.checkpointing_if_on = Checkpointing::non_reentrant;
+    if (!job_.megatron) reader_.out.checkpointing_if_on = Checkpointing::non_reentrant;
     use_turns(reader_, turns_);
     skip_harmless_in_verl(settings_);
   }
@@ -69,7 +70,7 @@ class VerlReader {
     std::string name = settings_.word(setting.name).value_or(usual);
     for (const std::string& key : split(keys, " ")) settings_.skip(key);
     if (name == "dp") name = "fsdp";
-    if (has_word("fsdp fsdp2", name)) return name;
+    if (has_word("fsdp fsdp2 megatron", name)) return name;
     throw NotModelled(text("verl's backend {} is not modelled yet", name), setting.where);
   }
 
@@ -82,6 +83,11 @@ class VerlReader {
   }
 
   void read_backend(const VerlKeys& keys, const std::string& strategy, Role& role, double temperature) {
+    if (role.kind == Role::Kind::actor) actor_shapes_ = job_.architecture;
+    if (strategy == "megatron" || job_.megatron) {
+      read_verl_megatron(reader_, {keys.model, keys.own, keys.own == "data." ? keys.backend : keys.own + "megatron."}, actor_shapes_, role);
+      return;
+    }
     read_verl_model(reader_, habits_, keys, role.kind == Role::Kind::actor || role.kind == Role::Kind::critic);
     read_verl_fsdp(reader_, habits_, keys, strategy, role);
     read_verl_head(reader_, habits_, keys, temperature);
@@ -96,7 +102,7 @@ class VerlReader {
     setting = settings_.named(is_dynamic ? keys.budget : keys.rows);
     if (is_dynamic) {
       const int64_t tokens = budget.value_or(usual.token_budget > 0 ? usual.token_budget : 16384);
-      check_token_budget(reader_, setting, tokens * role.sequence_shares,
+      check_token_budget(reader_, setting, tokens * shares_of_row(job_, role),
                          habits_.runs_engine_workers ? job_.rows.tokens + turns_.new_tokens : padded_tokens_,
                          habits_.runs_engine_workers ? Severity::warning : Severity::error);
       return {.token_budget = tokens};
@@ -105,7 +111,7 @@ class VerlReader {
       reader_.refuse(settings_.named(for_all), text("verl refuses {} beside {}.", for_all, keys.rows), "Remove it.");
     } else if (rows_of_all) {
       setting = {};
-      return {.rows = ceil_div(*rows_of_all * role.sequence_shares, job_.parallelism.ranks)};
+      return {.rows = ceil_div(*rows_of_all * shares_of_row(job_, role), job_.parallelism.ranks)};
     } else if (!rows && usual.rows == 0) {
       reader_.refuse(setting, text("verl needs {}, or else {}. One row was counted.", keys.rows, keys.dynamic), "Set one of them.");
     }
@@ -293,6 +299,7 @@ class VerlReader {
   const Command& command_;
   VerlHabits habits_;
   Turns turns_;
+  Architecture actor_shapes_;
   int64_t prompts_ = 1;        // in a rollout
   int64_t padded_tokens_ = 0;  // of a prompt and its completion, at their caps
 };

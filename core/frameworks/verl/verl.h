@@ -51,6 +51,8 @@ void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& k
 void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy, Role& role);
 // How it makes log-probabilities.
 void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, double temperature);
+// All three, under Megatron. The actor comes first.
+void read_verl_megatron(Reader& reader, const VerlKeys& keys, const Architecture& actors, Role& role);
 
 // The engine whose settings lie below `prefix`.
 TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std::string& prefix,

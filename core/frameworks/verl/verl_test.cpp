@@ -103,6 +103,23 @@ TEST(Verl, WhatIsNotModelledIsSaid) {
   EXPECT_THAT([] { read_verl("algorithm.adv_estimator=gae"); }, ThrowsMessage<BadInput>(HasSubstr("--set critic.model.path=")));
 }
 
+TEST(Verl, MegatronOffloadsItsBuffersBetweenTurns) {
+  const std::string megatron =
+      "model_engine=megatron A.actor.megatron.tensor_model_parallel_size=4 A.actor.ppo_max_token_len_per_gpu=4096 "
+      "A.actor.use_kl_loss=True A.rollout.gpu_memory_utilization=0.3 ";
+  const Reading reading = read_verl(megatron);
+  EXPECT_EQ(reading.job.megatron->degrees.data, 2);
+  EXPECT_THAT(reading.unmodelled, IsEmpty());
+  const auto saved_by = [&](const std::string& setting) {
+    return gib_in(megatron, Phase::rollout) - gib_in(megatron + setting + "=True", Phase::rollout);
+  };
+  constexpr double share = 8.03e9 / 4 / GiB;
+  EXPECT_NEAR(saved_by("A.actor.megatron.param_offload"), 6 * share, 0.1);  // with the fp32 gradients
+  EXPECT_NEAR(saved_by("A.actor.megatron.optimizer_offload"), 12 * share / 2, 0.1);
+  EXPECT_NEAR(saved_by("A.ref.megatron.param_offload"), 2 * share, 0.1);
+  EXPECT_LT(gib_in(megatron + "A.model.use_fused_kernels=True", Phase::score), gib_in(megatron, Phase::score) - 1);
+}
+
 TEST(Verl, FoldingLeavesThePeakAsItIs) {
   for (const char* backend : {"fsdp", "fsdp2"}) {
     const Reading reading = read_verl(text("A.model.path=small/llama A.actor.strategy={} A.actor.ppo_max_token_len_per_gpu=4096 "
