@@ -2,7 +2,8 @@ import pytest
 
 VERL = """
     #!/bin/bash
-    ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True actor_rollout_ref.actor.ppo_max_token_len_per_gpu=${BUDGET:-8192})
+    ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True
+           actor_rollout_ref.actor.ppo_max_token_len_per_gpu=${BUDGET:-8192})
     ray job submit --no-wait --runtime-env=env.yaml -- python3 -m verl.trainer.main_ppo \\
         algorithm.adv_estimator=grpo "${ACTOR[@]}" \\
         actor_rollout_ref.model.path=Qwen/Qwen3-1.7B actor_rollout_ref.rollout.name=vllm \\
@@ -24,7 +25,9 @@ def test_verl_fails_as_its_engine_wakes_beside_the_optimizer(check_files):
 
 
 @pytest.mark.parametrize(
-    ("script", "options"), [(VERL, "--with verl==0.6.1"), (OPENRLHF, "--with openrlhf==0.11.0")], ids=["verl", "openrlhf"]
+    ("script", "options"),
+    [(VERL, "--with verl==0.6.1"), (OPENRLHF, "--with openrlhf==0.11.0")],
+    ids=["verl", "openrlhf"],
 )
 def test_a_written_plan_fits(willfit, check_files, script, options):
     machine = f"--gpus 2xA100-40GB {options}"

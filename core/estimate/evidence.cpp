@@ -218,7 +218,8 @@ std::span<const Evidence> evidence_table() { return table; }
 
 std::vector<std::string> paths_of(const Reading& reading) {
   std::vector<std::string> paths = paths_through(reading);
-  if (const auto& turns = reading.job.turns) std::ranges::copy(turn_paths(reading.job, *turns), std::back_inserter(paths));
+  if (const auto& turns = reading.job.turns)
+    std::ranges::copy(turn_paths(reading.job, *turns), std::back_inserter(paths));
   if (reading.job.architecture.is_stand_in()) paths.emplace_back("unknown architecture");
   return paths;
 }

@@ -158,8 +158,9 @@ constexpr auto reader_pages = std::to_array<FindingPage>({
     {.code = "short-token-budget",
      .severities = "error, warning",
      .what = "A token budget for micro batches is smaller than one row.",
-     .why = "verl never cuts a row to fit. Before 0.8 it compares the budget with the padded length, and stops at once. "
-            "Later releases stop at the first row that is too long.",
+     .why =
+         "verl never cuts a row to fit. Before 0.8 it compares the budget with the padded length, and stops at once. "
+         "Later releases stop at the first row that is too long.",
      .fix = "Raise the budget to the prompt's and the completion's caps together, or split rows over more cards."},
     {.code = "standby-never-sleeps",
      .severities = "warning",

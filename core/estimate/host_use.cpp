@@ -33,7 +33,8 @@ int64_t rewritten_after_fork(const Job& job, const HostPeaks& tensors) {
 }  // namespace
 
 std::vector<HostMoment> host_moments(const Job& job, const HostPeaks& tensors, Guess guess) {
-  const int64_t processes = job.parallelism.ranks_on_node * (job.turns ? job.turns->count_processes() : 1) * from_gib(process_gib.at(static_cast<size_t>(guess)));
+  const int64_t processes = job.parallelism.ranks_on_node * (job.turns ? job.turns->count_processes() : 1) *
+                            from_gib(process_gib.at(static_cast<size_t>(guess)));
   const auto tensors_in = [&](Phase phase) {
     const int64_t bytes = tensors.phases[static_cast<size_t>(phase)].value_or(0);
     return with_doubt(phase == tensors.phase ? std::max(bytes, tensors.bytes) : bytes, guess);

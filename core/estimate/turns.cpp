@@ -14,7 +14,10 @@ std::string describe_micro_batch(const Job& job, const Role& role, const MicroBa
   const Batches batches = batches_of(job, role, size, rows);
   const std::string split = shares_of_row(job, role) > 1 ? text(" over {} cards", shares_of_row(job, role)) : "";
   if (size.token_budget > 0 && model_of(job, role).rows.packed) {
-    return text("{} tokens{}", with_commas(std::min(batches.rows * (batches.tokens + 1), size.token_budget * shares_of_row(job, role))), split);
+    return text(
+        "{} tokens{}",
+        with_commas(std::min(batches.rows * (batches.tokens + 1), size.token_budget * shares_of_row(job, role))),
+        split);
   }
   return text("{} row{} x {} tokens{}", batches.rows, batches.rows == 1 ? "" : "s", with_commas(batches.tokens), split);
 }
@@ -47,8 +50,8 @@ void watch_fullest_roles(Reading& reading) {
     peaks.push_back(turns.count_roles() > 0 ? run_on(reading.job, reading.gpu).peaks.allocated : 0);
   }
   turns.watched = static_cast<int>(std::ranges::max_element(peaks) - peaks.begin());
-  reading.assumptions.push_back(text("The roles have cards of their own. The answer is for the fullest, which hold: {}.",
-                                     list_roles(turns)));
+  reading.assumptions.push_back(
+      text("The roles have cards of their own. The answer is for the fullest, which hold: {}.", list_roles(turns)));
 }
 
 const Role* role_at_peak(const Estimate& estimate) {
@@ -65,7 +68,8 @@ std::string describe_turns(const Job& job, const Turns& turns) {
       std::string(turns.method),
       text("{} {} weights", job.lora ? text("LoRA of rank {} on", job.lora->rank) : "full training of",
            job.loading.quantization ? "4-bit" : name_of(job.loading.dtype)),
-      "micro batches of " + describe_micro_batch(job, actor, actor.training.value_or(MicroBatch{}), actor.rows_in_update)};
+      "micro batches of " +
+          describe_micro_batch(job, actor, actor.training.value_or(MicroBatch{}), actor.rows_in_update)};
   std::string roles = list_roles(turns);
   if (const auto engine = engine_share_of(job); engine && turns.count_engines() > 0) {
     roles += text(" and {} at {:.2f} of the card", engine->engine, engine->share);
@@ -91,9 +95,11 @@ std::optional<std::string> describe_turn_part(const Estimate& estimate, const Tu
       if (turns.new_tokens == 0) return std::nullopt;
       return engine && (!role || !engine->sleeps) ? text("{}'s, and all that is not offloaded", engine->engine)
                                                   : "of all roles that are not offloaded";
-    case Part::weight_copies: return estimate.outcome.peaks.phase == Phase::wake ? "on their way to the engine" : "gathered or cast";
+    case Part::weight_copies:
+      return estimate.outcome.peaks.phase == Phase::wake ? "on their way to the engine" : "gathered or cast";
     case Part::gradients:
-    case Part::optimizer: return turns.new_tokens > 0 ? std::optional<std::string>("of what trains and is not offloaded") : std::nullopt;
+    case Part::optimizer:
+      return turns.new_tokens > 0 ? std::optional<std::string>("of what trains and is not offloaded") : std::nullopt;
     case Part::activations:
     case Part::attention: return batch;
     case Part::logits: return text("{} x {} vocabulary", batch, with_commas(job.architecture.vocabulary));

@@ -32,7 +32,8 @@ void offer_halving(Offer& offer, std::vector<Role> roles, std::optional<MicroBat
       const MicroBatch half = halved(offer.job, roles[i], *now);
       has_changed = has_changed || written_size(half) < written_size(*now);
       now = half;
-      if (written_size(half) < written_size((given[i].*size).value_or(half))) add_change(move, name, written_size(half));
+      if (written_size(half) < written_size((given[i].*size).value_or(half)))
+        add_change(move, name, written_size(half));
     }
     if (has_changed) ladder.push_back(move);
   }
@@ -64,19 +65,23 @@ void offer_turns(Offer& offer) {
   if (turns.new_tokens > 0) offer_parking(offer, turns);
   const MicroBatch size = turns.actor().training.value_or(MicroBatch{});
   const std::string& name = names_of(offer.reader, Role::Kind::actor).training.name;
-  offer.vary(size.token_budget > 0 ? length_of(name, size.token_budget, 131072) : count_of(name, size.rows, "row", 256));
+  offer.vary(size.token_budget > 0 ? length_of(name, size.token_budget, 131072)
+                                   : count_of(name, size.rows, "row", 256));
 }
 
 // In twentieths of the card. The engine's start is not certain just above the least that it takes.
 void offer_engine_share(Offer& offer, const Value::Map& beside) {
   const auto engine = engine_share_of(offer.job);
   if (!engine || !offer.outcome.engine) return;
-  const auto needed = static_cast<double>(offer.outcome.engine->least_share) / static_cast<double>(engine->card_capacity);
+  const auto needed =
+      static_cast<double>(offer.outcome.engine->least_share) / static_cast<double>(engine->card_capacity);
   const int least = static_cast<int>(std::ceil(20 * std::min(needed, 1.0))) + 1;
   const double now = 20 * engine->share;
   std::vector<Move> ladder;
-  const auto add = [&](int twentieths) { ladder.push_back(move_to(offer.names.utilization.name, twentieths / 20.0));
- std::ranges::copy(beside, std::back_inserter(ladder.back().changes)); };
+  const auto add = [&](int twentieths) {
+    ladder.push_back(move_to(offer.names.utilization.name, twentieths / 20.0));
+    std::ranges::copy(beside, std::back_inserter(ladder.back().changes));
+  };
   for (auto share = static_cast<int>(std::ceil(now - 0.5)) - 1; share >= least; --share) add(share);
   if (now < least && least < 20) add(least);
   offer.save("another share for the engine", ladder);

@@ -50,7 +50,8 @@ std::shared_ptr<const Job> read_other_model(Reader& reader, const std::function<
 
 void note_packed_checkpoint(Reader& reader) {
   if (reader.job.architecture.packing) {
-    reader.out.unmodelled.emplace_back("the checkpoint's quantisation, since its weights are counted unpacked in training");
+    reader.out.unmodelled.emplace_back(
+        "the checkpoint's quantisation, since its weights are counted unpacked in training");
   }
 }
 
@@ -59,18 +60,20 @@ void check_token_budget(Reader& reader, const Named& setting, int64_t tokens_hel
     return other.code == "short-token-budget" && other.settings.front().name == setting.name;
   };
   if (tokens_held >= row || std::ranges::any_of(reader.out.findings, repeats)) return;
-  reader.report({.code = "short-token-budget",
-                 .severity = severity,
-                 .settings = {setting},
-                 .message = text("A micro batch may hold {} tokens, and one row has up to {}. The job stops at an assertion{}.",
-                                 with_commas(tokens_held), with_commas(row),
-                                 severity == Severity::error ? "" : " when it meets a longer row"),
-                 .fix = text("Raise {}, or split each row over more cards.", setting.name)});
+  reader.report(
+      {.code = "short-token-budget",
+       .severity = severity,
+       .settings = {setting},
+       .message = text("A micro batch may hold {} tokens, and one row has up to {}. The job stops at an assertion{}.",
+                       with_commas(tokens_held), with_commas(row),
+                       severity == Severity::error ? "" : " when it meets a longer row"),
+       .fix = text("Raise {}, or split each row over more cards.", setting.name)});
 }
 
 void check_engine_sleep(Reader& reader, const TurnEngine& engine) {
   const bool sleeps = engine.vllm && engine.sleep != TurnEngine::Sleep::never;
-  if (!sleeps || !reader.job.cuda.allocator.expandable_segments || !vllm_sleep_needs_plain_segments(reader.out.stack)) return;
+  if (!sleeps || !reader.job.cuda.allocator.expandable_segments || !vllm_sleep_needs_plain_segments(reader.out.stack))
+    return;
   reader.refuse(reader.settings.named("env.PYTORCH_CUDA_ALLOC_CONF env.PYTORCH_ALLOC_CONF"),
                 "This release of vLLM cannot sleep under expandable_segments, and stops at an assertion.",
                 "Take expandable_segments out of the allocator's options.");
@@ -81,7 +84,9 @@ void use_turns(Reader& reader, Turns turns) {
   Job& job = reader.job;
   const Gpu& gpu = reader.out.gpu;
   const ContextSize& own = gpu.context;
-  const ContextSize nccl = job.parallelism.ranks == 1 ? ContextSize{} : job.parallelism.ranks_on_node > 1 ? gpu.nccl : pcie_nccl;
+  const ContextSize nccl = job.parallelism.ranks == 1          ? ContextSize{}
+                           : job.parallelism.ranks_on_node > 1 ? gpu.nccl
+                                                               : pcie_nccl;
   turns.role_context_gib = {own.low, own.usual, own.high};
   turns.engine_context_gib = {own.low - nccl.low, own.usual - nccl.usual, own.high - nccl.high};
   job.batch_size = 1;

@@ -9,11 +9,11 @@
 #include "loops/generation.h"
 #include "loops/turns.h"
 #include "methods/log_probs.h"
-#include "methods/policy_head.h"
 #include "methods/lora.h"
 #include "methods/losses.h"
 #include "methods/optimizer.h"
 #include "methods/packed_layers.h"
+#include "methods/policy_head.h"
 #include "methods/precision.h"
 #include "methods/quantization.h"
 #include "methods/token_metrics.h"
@@ -129,8 +129,8 @@ struct Job {
   bool freezes_vision = false;
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;
-  std::optional<Turns> turns;        // in place of Trainer. A rank's rows in one update are then the accumulation
-  std::optional<PolicyHead> policy;  // of a role, in place of the loss
+  std::optional<Turns> turns;            // in place of Trainer. A rank's rows in one update are then the accumulation
+  std::optional<PolicyHead> policy;      // of a role, in place of the loss
   std::optional<Generation> generation;  // in place of training
   // In place of transformers' model and Trainer. Only the architecture, the rows and the batches count beside it.
   std::shared_ptr<const megatron::Options> megatron;

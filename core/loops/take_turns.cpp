@@ -153,7 +153,8 @@ class TurnTaker {
       park_at(Parks::before_sending);
       const auto part = counted_as(runtime_, Part::weight_copies);
       const Tensor bucket = runtime_.empty({{way.bucket_bytes}, DType::uint8}, "bucket of weights for the engine");
-      if (process_.ranks > 1 && !job_.lora) runtime_.scratch(actor_->largest_weight_bytes(), "a whole weight for the engine");
+      if (process_.ranks > 1 && !job_.lora)
+        runtime_.scratch(actor_->largest_weight_bytes(), "a whole weight for the engine");
     }
     park_at(Parks::after_sending);
     card_.empty_cache();
@@ -183,7 +184,8 @@ class TurnTaker {
     runtime_.work = {};
     if (scores) worker.score(batches, role.kind == Role::Kind::reference);
     const Work work = scores ? runtime_.work : worker.train(batches);
-    add_work(outcome_.micro_batch, work, static_cast<double>(batches.count * process_.ranks) / static_cast<double>(rows));
+    add_work(outcome_.micro_batch, work,
+             static_cast<double>(batches.count * process_.ranks) / static_cast<double>(rows));
     runtime_.work = {};
     if (!scores) {
       process_.enter(Phase::optimizer);

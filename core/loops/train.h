@@ -30,7 +30,7 @@ struct Outcome {
   std::optional<Failure> failure;
   std::optional<EngineFigures> engine;
   Role::Kind peak_role = Role::Kind::actor;  // where roles take turns
-  Work micro_batch;  // forward and backward
+  Work micro_batch;                          // forward and backward
   Work update;
 };
 

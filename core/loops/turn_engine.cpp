@@ -18,8 +18,10 @@ EngineFigures figures_of(const VllmEngine& engine, const Vllm& /*options*/, int6
 // Its fraction is of what it found free, and the least share is of the whole card.
 EngineFigures figures_of(const SglangEngine& engine, const Sglang& options, int64_t tokens) {
   const SglangEngine::Accounts& accounts = engine.accounts();
-  const double free = static_cast<double>(std::max(accounts.free_at_start, GiB)) / static_cast<double>(options.card_capacity);
-  const auto least = static_cast<double>(accounts.spent + std::min(engine.pools().bytes_for(tokens), options.card_capacity));
+  const double free =
+      static_cast<double>(std::max(accounts.free_at_start, GiB)) / static_cast<double>(options.card_capacity);
+  const auto least =
+      static_cast<double>(accounts.spent + std::min(engine.pools().bytes_for(tokens), options.card_capacity));
   return {.kv_tokens = engine.sizes().tokens, .least_share = static_cast<int64_t>(least / free)};
 }
 

@@ -29,8 +29,8 @@ struct Role {
   std::shared_ptr<const Job> model;
   std::optional<MicroBatch> scoring;
   std::optional<MicroBatch> training;
-  int64_t rows_in_update = 1;   // of all its ranks
-  int cards = 0;                // roles with the same number share theirs
+  int64_t rows_in_update = 1;  // of all its ranks
+  int cards = 0;               // roles with the same number share theirs
 
   // On the host, between its turns.
   bool parks_weights = false;

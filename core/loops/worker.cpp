@@ -61,7 +61,8 @@ class TransformersWorker final : public Worker {
   }
 
   void unpark(State state) override {
-    for (const Tensor& tensor : std::exchange(parked_[static_cast<size_t>(state)], {})) tensor.move_to(runtime_.context());
+    for (const Tensor& tensor : std::exchange(parked_[static_cast<size_t>(state)], {}))
+      tensor.move_to(runtime_.context());
   }
 
   // FSDP1 gathers each unit in its stored dtype, and a state dict clones this rank's part of that.
@@ -142,7 +143,8 @@ int64_t shares_of_row(const Job& job, const Role& role) {
 Batches batches_of(const Job& job, const Role& role, const MicroBatch& size, int64_t rows) {
   const Job& model = model_of(job, role);
   const int64_t tokens = job.rows.tokens + job.new_tokens();
-  const int64_t own_rows = ceil_div(rows, model.megatron ? model.megatron->degrees.data : model.parallelism.ranks / shares_of_row(job, role));
+  const int64_t own_rows = ceil_div(
+      rows, model.megatron ? model.megatron->degrees.data : model.parallelism.ranks / shares_of_row(job, role));
   if (size.token_budget == 0) {
     return {.count = ceil_div(own_rows, size.rows), .rows = std::min(size.rows, own_rows), .tokens = tokens};
   }

@@ -7,8 +7,8 @@
 #include "megatron/adapters.h"
 #include "megatron/blocks.h"
 #include "megatron/scoring.h"
-#include "models/blueprint.h"
 #include "methods/policy_head.h"
+#include "models/blueprint.h"
 #include "tensor/autograd.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -225,9 +225,11 @@ Tensor Chunk::score(const Tensor& hidden, Pass& pass) const {
   const auto part = counted_as(rank_.runtime, Part::logits);
   if (rank_.options.scoring == Scoring::fused) {
     const int64_t shares = rank_.sequence_shares();
-    const Tensor whole = shares > 1 ? redistribute("gathered sequence", hidden, hidden.size(0) * shares, rank_, shares) : hidden;
+    const Tensor whole =
+        shares > 1 ? redistribute("gathered sequence", hidden, hidden.size(0) * shares, rank_, shares) : hidden;
     const std::vector<Parameter*> own = parameters_of(*head_);
-    return policy_in_kernel(reshape(whole, {whole.size(0) * whole.size(1), whole.size(2)}), own.empty() ? words_ : own.front()->tensor);
+    return policy_in_kernel(reshape(whole, {whole.size(0) * whole.size(1), whole.size(2)}),
+                            own.empty() ? words_ : own.front()->tensor);
   }
   return score_logits((*head_)(hidden, pass), rank_.options);
 }

@@ -54,8 +54,8 @@ class FusedPolicyHead : public Module {
   PolicyHead::Kind kind_;
 };
 
-// `x.div_(t)`. Where x is a view, autograd first copies the gradient into one of the base's shape. CopySlices then makes
-// its result, a clone of that, and the quotient: four at once.
+// `x.div_(t)`. Where x is a view, autograd first copies the gradient into one of the base's shape. CopySlices then
+// makes its result, a clone of that, and the quotient: four at once.
 Tensor divide_in_place(const Tensor& x, bool is_view) {
   Op op("div_", x);
   return op.finish(op.runtime.view(x, x.layout()), [is_view](Backward& step) {
@@ -129,7 +129,8 @@ Tensor policy_loss(Tensor& logits, const PolicyHead& head, int64_t completion_to
   const Tensor log_probs = overwrites ? total(fused_cross_entropy(rows)) : reduce_in_kernel("cross_entropy", rows);
   if (!with_entropy) return log_probs;
   const auto entropy = [&head](const Tensor& input) { return entropy_of(input, head); };
-  return add(log_probs, checkpoint(head.checkpoints_entropy ? Checkpointing::reentrant : Checkpointing::off, entropy, divided));
+  return add(log_probs,
+             checkpoint(head.checkpoints_entropy ? Checkpointing::reentrant : Checkpointing::off, entropy, divided));
 }
 
 }  // namespace willfit

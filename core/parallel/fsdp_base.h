@@ -14,7 +14,9 @@ class FsdpBase : public Strategy {
       : Strategy(spread, rank), fsdp(options), shards(shard_count) {}
 
   void resume() override;
-  std::vector<Tensor> optimizer_state() const override { return optimizer_ ? optimizer_->state() : std::vector<Tensor>(); }
+  std::vector<Tensor> optimizer_state() const override {
+    return optimizer_ ? optimizer_->state() : std::vector<Tensor>();
+  }
   bool reduces_only_last() const override { return !fsdp.reduces_every_micro_batch; }
   void step(bool clips) override;
   void save(const Saving& saving) override;

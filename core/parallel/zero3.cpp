@@ -51,7 +51,8 @@ class Zero3 : public ZeroBase {
   // `offload_states` takes the gradients' shards and their bucket too.
   std::vector<Tensor> optimizer_state() const override {
     std::vector<Tensor> all = ZeroBase::optimizer_state();
-    std::ranges::copy_if(kept_, std::back_inserter(all), [](const Tensor& one) { return one.label().part != Part::weights; });
+    std::ranges::copy_if(kept_, std::back_inserter(all),
+                         [](const Tensor& one) { return one.label().part != Part::weights; });
     return all;
   }
 

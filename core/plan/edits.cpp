@@ -228,8 +228,9 @@ Value::Map Editor::edit_of(const Value::Entry& change, const Value::Map& all) co
   if (auto edit = add_keyword(job_, change, all)) return *edit;
   if (!document_.empty()) return key_edit(document_, change.key);
   const bool takes_flags = job_.command.entry.empty() || !job_.command.flags.empty();
-  auto edit = style_.has_dotted_overrides || style_.has_dotted_flags ? add_flag(words_, change.key, change.value, style_)
-                                          : add_flag(words_, top, whole, style_);
+  auto edit = style_.has_dotted_overrides || style_.has_dotted_flags
+                  ? add_flag(words_, change.key, change.value, style_)
+                  : add_flag(words_, top, whole, style_);
   return edit && takes_flags ? *edit : edit_at("manual", "");
 }
 

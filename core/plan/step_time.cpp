@@ -56,7 +56,8 @@ double seconds_for_sample(const Reading& reading, const Outcome& outcome) {
     seconds *= 1 + (static_cast<double>(degrees.pipeline - 1) / static_cast<double>(degrees.chunks) / batches);
   }
   seconds += seconds_on_card(outcome.update, speeds) + (outcome.update.bytes_sent / to_all) + paged;
-  if (job.grpo) seconds += seconds_to_roll_out(job, job.grpo->rollout.rows, job.grpo->steps_per_generation, outcome, speeds);
+  if (job.grpo)
+    seconds += seconds_to_roll_out(job, job.grpo->rollout.rows, job.grpo->steps_per_generation, outcome, speeds);
   if (job.turns) {
     const int64_t rows = ceil_div(job.turns->rows, parallelism.ranks);
     seconds += seconds_to_roll_out(job, rows, rows, outcome, speeds);
@@ -67,8 +68,9 @@ double seconds_for_sample(const Reading& reading, const Outcome& outcome) {
 bool has_same_math(const Job& one, const Job& other) {
   const auto math = [](const Job& job) {
     return std::tuple(job.trains ? samples_in_step(job) : 0, job.rows.tokens, job.rows.image_tokens, job.rows.fill_cap,
-                      job.new_tokens(), job.grpo ? job.grpo->group : 0, job.turns ? job.turns->group : 0, job.lora ? job.lora->rank : 0,
-                      job.loading.quantization ? job.loading.quantization->bits : 0, job.loading.dtype);
+                      job.new_tokens(), job.grpo ? job.grpo->group : 0, job.turns ? job.turns->group : 0,
+                      job.lora ? job.lora->rank : 0, job.loading.quantization ? job.loading.quantization->bits : 0,
+                      job.loading.dtype);
   };
   return math(one) == math(other);
 }

@@ -50,8 +50,7 @@ void find_engine_share(const Estimate& estimate, std::vector<Finding>& found) {
   const double over = static_cast<double>(estimate.need.high - reading.gpu.capacity) / capacity;
   const double lower = std::floor((20 * (now - over)) - 0.5) / 20;
   const Phase phase = estimate.outcome.peaks.phase;
-  const bool is_awake =
-      !engine->sleeps || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
+  const bool is_awake = !engine->sleeps || phase == Phase::wake || phase == Phase::rollout || phase == Phase::capture;
   if (!is_awake || lower < least) return;
   finding.message = why_it_is_close(reading, *engine);
   finding.fix = text("Set {} to {}{}: {}. Generation may queue for longer.", setting.name, lower,

@@ -22,7 +22,8 @@ std::pair<std::string, std::string> explain(const Job& job, const HostPeaks& pea
                  : "Under FSDP use SHARDED_STATE_DICT. save_only_model leaves out the optimizer."};
   }
   if (job.new_tokens() > 0 && job.turns && peaks.pinned > 0) {
-    return {"What waits for its turn lies in RAM, much of it pinned, which rounds sizes up", "Offload less, or add nodes."};
+    return {"What waits for its turn lies in RAM, much of it pinned, which rounds sizes up",
+            "Offload less, or add nodes."};
   }
   if (offloads) {
     return {"Offloaded state lies in RAM",

@@ -23,14 +23,15 @@ void find_large_micro_batch(const Estimate& estimate, const Role& role, std::vec
   Role& same = *std::ranges::find(changed.turns->roles, role.kind, &Role::kind);
   (scores ? same.scoring : same.training) = half;
   const bool is_budget = half.token_budget > 0;
-  found.push_back({.code = "large-micro-batch",
-                   .severity = Severity::warning,
-                   .settings = {setting},
-                   .message = text("As the {} {}, one micro batch takes {}, of which {} are logits.{}", name_of(role.kind),
-                                   scores ? "scores" : "trains", format_bytes(passing), format_bytes(estimate.peak[Part::logits]),
-                                   is_budget ? " Short rows do not help, since more of them fill the budget." : ""),
-                   .fix = text("Set {} to {}: {}. The update stays the same.", setting.name,
-                               is_budget ? half.token_budget : half.rows, estimate.describe_change(changed))});
+  found.push_back(
+      {.code = "large-micro-batch",
+       .severity = Severity::warning,
+       .settings = {setting},
+       .message = text("As the {} {}, one micro batch takes {}, of which {} are logits.{}", name_of(role.kind),
+                       scores ? "scores" : "trains", format_bytes(passing), format_bytes(estimate.peak[Part::logits]),
+                       is_budget ? " Short rows do not help, since more of them fill the budget." : ""),
+       .fix = text("Set {} to {}: {}. The update stays the same.", setting.name,
+                   is_budget ? half.token_budget : half.rows, estimate.describe_change(changed))});
 }
 
 void find_idle_state(const Estimate& estimate, const Role* at_peak, std::vector<Finding>& found) {
@@ -53,7 +54,8 @@ void find_idle_state(const Estimate& estimate, const Role* at_peak, std::vector<
   if (keys.empty()) return;
   finding.message = text("In {} turn, state that is not in use stays on the card.",
                          at_peak ? text("the {}'s", name_of(at_peak->kind)) : "the engine's");
-  finding.fix = text("Turn on {}: {}. That state then waits in host RAM.", join(keys, ", "), estimate.describe_change(changed));
+  finding.fix =
+      text("Turn on {}: {}. That state then waits in host RAM.", join(keys, ", "), estimate.describe_change(changed));
   found.push_back(finding);
 }
 
@@ -71,14 +73,16 @@ const Rule turn_levers_rule{
     .pages = {{.code = "idle-state",
                .severities = "warning",
                .what = "A role's weights or optimizer state stay on the card during another's turn.",
-               .why = "An engine wakes to the same share whatever else is there. The optimizer's state appears with the "
-                      "first update, so such a job often fails at its second rollout.",
+               .why =
+                   "An engine wakes to the same share whatever else is there. The optimizer's state appears with the "
+                   "first update, so such a job often fails at its second rollout.",
                .fix = "Offload them between turns."},
               {.code = "large-micro-batch",
                .severities = "warning",
                .what = "The logits and activations of one role's micro batch fill the card.",
-               .why = "Logits are made for prompts and completions alike, and backward holds up to four copies of them. A "
-                      "token budget is reached however short the rows are.",
+               .why =
+                   "Logits are made for prompts and completions alike, and backward holds up to four copies of them. A "
+                   "token budget is reached however short the rows are.",
                .fix = "Lower that role's budget or its rows. In verl, use_fused_kernels makes no whole logits."}},
 };
 

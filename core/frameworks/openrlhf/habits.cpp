@@ -18,8 +18,10 @@ constexpr auto openrlhf_rules = std::to_array<VersionRule<OpenrlhfHabits>>({
 
 // DOTTED=FLAT, or DOTTED alone where the flat name is its last part.
 constexpr std::string_view flat_names =
-    "actor.entropy_coef=entropy_loss_coef actor.num_gpus_per_node=actor_num_gpus_per_node actor.num_nodes=actor_num_nodes "
-    "algo.advantage.estimator=advantage_estimator algo.kl.init_coef=init_kl_coef critic.model_name_or_path=critic_pretrain "
+    "actor.entropy_coef=entropy_loss_coef actor.num_gpus_per_node=actor_num_gpus_per_node "
+    "actor.num_nodes=actor_num_nodes "
+    "algo.advantage.estimator=advantage_estimator algo.kl.init_coef=init_kl_coef "
+    "critic.model_name_or_path=critic_pretrain "
     "critic.num_gpus_per_node=critic_num_gpus_per_node critic.num_nodes=critic_num_nodes data.max_len ds.adam_offload "
     "ds.attn_implementation ds.enable_sleep=deepspeed_enable_sleep ds.load_in_4bit ds.lora.dropout=lora_dropout "
     "ds.lora.rank=lora_rank ds.lora.target_modules ds.overlap_comm ds.packing_samples ds.param_dtype ds.ring_attn_size "
@@ -27,7 +29,8 @@ constexpr std::string_view flat_names =
     "ref.model_name_or_path=ref_pretrain ref.num_gpus_per_node=ref_num_gpus_per_node ref.num_nodes=ref_num_nodes "
     "reward.model_name_or_path=reward_pretrain reward.num_gpus_per_node=reward_num_gpus_per_node "
     "reward.num_nodes=reward_num_nodes reward.offload=ref_reward_offload reward.remote_url=remote_rm_url "
-    "rollout.batch_size=rollout_batch_size rollout.max_new_tokens rollout.max_tokens_per_gpu=rollout_max_tokens_per_gpu "
+    "rollout.batch_size=rollout_batch_size rollout.max_new_tokens "
+    "rollout.max_tokens_per_gpu=rollout_max_tokens_per_gpu "
     "rollout.micro_batch_size=micro_rollout_batch_size rollout.n_samples_per_prompt rollout.temperature rollout.top_p "
     "train.agent_func_path train.async_enable=async_train train.batch_size=train_batch_size train.colocate_actor_ref "
     "train.colocate_all=colocate_all_models train.colocate_critic_reward train.dynamic_batch_enable=use_dynamic_batch "
@@ -54,16 +57,20 @@ void translate_flat_flags(Reader& reader, bool is_ppo) {
   if (is_flat == has_dotted && package.assumed()) {
     reader.assume("These flags are those of another release of OpenRLHF: 0.10.2 renamed them. Name yours with --with.");
   } else if (is_flat == has_dotted) {
-    reader.refuse(model, text("OpenRLHF {} does not know this flag, since 0.10.2 renamed nearly all of them.", package.version.str()),
-                  "Use the names of your release.");
+    reader.refuse(
+        model,
+        text("OpenRLHF {} does not know this flag, since 0.10.2 renamed nearly all of them.", package.version.str()),
+        "Use the names of your release.");
   }
   if (!is_flat) return;
-  const std::string of_role = text(" {0}.model_name_or_path=pretrain {0}.gradient_checkpointing_enable=gradient_checkpointing "
-                                   "{0}.gradient_checkpointing_reentrant=gradient_checkpointing_use_reentrant ref.offload={1}",
-                                   role, is_ppo ? "ref_reward_offload" : "ref_offload");
+  const std::string of_role = text(
+      " {0}.model_name_or_path=pretrain {0}.gradient_checkpointing_enable=gradient_checkpointing "
+      "{0}.gradient_checkpointing_reentrant=gradient_checkpointing_use_reentrant ref.offload={1}",
+      role, is_ppo ? "ref_reward_offload" : "ref_offload");
   for (const std::string& pair : split(std::string(flat_names) + of_role, " ")) {
     const size_t equals = pair.find('=');
-    settings.translate(pair.substr(0, equals), pair.substr((equals == std::string::npos ? pair.rfind('.') : equals) + 1));
+    settings.translate(pair.substr(0, equals),
+                       pair.substr((equals == std::string::npos ? pair.rfind('.') : equals) + 1));
   }
 }
 

@@ -14,7 +14,8 @@ namespace {
 
 class PpoReader {
  public:
-  PpoReader(Reader& reader, const OpenrlhfHabits& habits) : reader_(reader), settings_(reader.settings), job_(reader.job), habits_(habits) {}
+  PpoReader(Reader& reader, const OpenrlhfHabits& habits)
+      : reader_(reader), settings_(reader.settings), job_(reader.job), habits_(habits) {}
 
   void read() {
     read_openrlhf_model(reader_, habits_, "actor.");
@@ -36,14 +37,21 @@ class PpoReader {
     if (!has_remote) add_role(actor, Role::Kind::reward, "reward.", "reward.", all_together ? 0 : 2);
     if (has_critic) {
       const bool is_named = settings_.has("critic.model_name_or_path");
-      add_role(actor, Role::Kind::critic, "critic.", is_named ? "critic." : has_remote ? "actor." : "reward.",
-               all_together ? 0 : reward_with_critic ? 2 : 3);
+      add_role(actor, Role::Kind::critic, "critic.",
+               is_named     ? "critic."
+               : has_remote ? "actor."
+                            : "reward.",
+               all_together         ? 0
+               : reward_with_critic ? 2
+                                    : 3);
     }
     if (has_critic && all_together && !settings_.is_on("ds.enable_sleep")) {
-      reader_.out.unmodelled.emplace_back("the actor and the critic training at the same time, as they do without DeepSpeed's sleep");
+      reader_.out.unmodelled.emplace_back(
+          "the actor and the critic training at the same time, as they do without DeepSpeed's sleep");
     }
     for (const std::string role : {"ref.", "reward.", "critic."}) {
-      for (const char* name : {"num_nodes", "num_gpus_per_node", "model_name_or_path", "offload"}) settings_.skip(role + name);
+      for (const char* name : {"num_nodes", "num_gpus_per_node", "model_name_or_path", "offload"})
+        settings_.skip(role + name);
     }
     settings_.skip("reward.remote_url");
     settings_.skip("train.agent_func_path");
@@ -61,7 +69,8 @@ class PpoReader {
   void read_rows() {
     const auto whole = settings_.count("data.max_len", 1, most_tokens);
     const auto prompt = settings_.count("prompt_max_len", 1, most_tokens);
-    const auto completion = settings_.count(settings_.named("rollout.max_new_tokens generate_max_len").name, 1, most_tokens);
+    const auto completion =
+        settings_.count(settings_.named("rollout.max_new_tokens generate_max_len").name, 1, most_tokens);
     read_images(reader_);
     if (!whole && (prompt || settings_.has("generate_max_len") || !habits_.caps_whole_row)) {
       reader_.out.names.completion_length = settings_.named("generate_max_len");
@@ -82,17 +91,21 @@ class PpoReader {
     const bool is_dynamic = is_on("train.dynamic_batch_enable");
     const int64_t budget = settings_.count("train.max_tokens_per_gpu", 1, most_tokens).value_or(16192);
     const int64_t to_score = settings_.count("rollout.max_tokens_per_gpu", 1, most_tokens).value_or(budget);
-    Role actor{.scoring = MicroBatch{.rows = settings_.count("rollout.micro_batch_size", 1, most_rows).value_or(habits_.scoring_rows),
-                                     .token_budget = is_dynamic ? to_score : 0},
-               .training = MicroBatch{.rows = settings_.count("train.micro_batch_size", 1, most_rows).value_or(habits_.training_rows),
-                                      .token_budget = is_dynamic ? budget : 0},
-               .rows_in_update = settings_.count("train.batch_size", 1, most_rows).value_or(128),
-               .parks_optimizer = is_on("ds.enable_sleep")};
+    Role actor{
+        .scoring =
+            MicroBatch{.rows = settings_.count("rollout.micro_batch_size", 1, most_rows).value_or(habits_.scoring_rows),
+                       .token_budget = is_dynamic ? to_score : 0},
+        .training =
+            MicroBatch{.rows = settings_.count("train.micro_batch_size", 1, most_rows).value_or(habits_.training_rows),
+                       .token_budget = is_dynamic ? budget : 0},
+        .rows_in_update = settings_.count("train.batch_size", 1, most_rows).value_or(128),
+        .parks_optimizer = is_on("ds.enable_sleep")};
     turns_.overshoots_budget = true;
     Reading::RoleNames& names = names_of(reader_, actor.kind);
     names.scoring = settings_.named(is_dynamic ? "rollout.max_tokens_per_gpu" : "rollout.micro_batch_size");
     names.training = settings_.named(is_dynamic ? "train.max_tokens_per_gpu" : "train.micro_batch_size");
-    if (!settings_.is_on("ds.adam_offload") && settings_.is_on("train.colocate_all")) names.parks_optimizer = settings_.named("ds.enable_sleep");
+    if (!settings_.is_on("ds.adam_offload") && settings_.is_on("train.colocate_all"))
+      names.parks_optimizer = settings_.named("ds.enable_sleep");
     return actor;
   }
 
@@ -110,7 +123,8 @@ class PpoReader {
     role.model = read_other_model(reader_, [&] {
       if (kind != Role::Kind::reference) {
         const std::string key = settings_.named(named_by + "model_name_or_path").name;
-        job_.architecture = with_value_head(read_other_architecture(reader_, key, settings_.named("actor.model_name_or_path").name));
+        job_.architecture =
+            with_value_head(read_other_architecture(reader_, key, settings_.named("actor.model_name_or_path").name));
         job_.rows.image_tokens = 0;
       }
       if (!trains) job_.lora.reset();
@@ -124,7 +138,8 @@ class PpoReader {
     const int64_t on_node = settings_.count(own + "num_gpus_per_node", 1, 1 << 10).value_or(8);
     const int64_t ranks = on_node * settings_.count(own + "num_nodes", 1, 1 << 16).value_or(1);
     if (is_with_actor && own == "ref." && ranks != parallelism.ranks && !reader_.request.nodes) {
-      reader_.refuse(settings_.named(own + "num_gpus_per_node"), text("A colocated reference needs the actor's {} GPUs, and has {}.", parallelism.ranks, ranks),
+      reader_.refuse(settings_.named(own + "num_gpus_per_node"),
+                     text("A colocated reference needs the actor's {} GPUs, and has {}.", parallelism.ranks, ranks),
                      "Give it the same nodes and GPUs as the actor.");
     }
     if (!is_with_actor) {
@@ -142,18 +157,23 @@ class PpoReader {
     const int64_t degree = settings_.count("vllm.tensor_parallel_size", 1, 1 << 10).value_or(1);
     const Named share = reader_.out.names.utilization = settings_.named("vllm.gpu_memory_utilization");
     Vllm vllm = vllm_defaults(reader_.out.stack, reader_.out.gpu, job_.architecture,
-                              {.max_model_len = cap_, .eager = is_on("vllm.enforce_eager"), .caches_prefixes = is_on("vllm.enable_prefix_caching")});
+                              {.max_model_len = cap_,
+                               .eager = is_on("vllm.enforce_eager"),
+                               .caches_prefixes = is_on("vllm.enable_prefix_caching")});
     vllm.utilization = read_share(reader_, share, 0.95);
     vllm.sleep_mode = is_on("vllm.enable_sleep");
     const bool filters = settings_.number("rollout.top_p").value_or(1) < 1;
     if (!shares_cards) {
-      reader_.assume("vLLM runs on cards of its own, which are not judged here. Check its command as a job of its own.");
+      reader_.assume(
+          "vLLM runs on cards of its own, which are not judged here. Check its command as a job of its own.");
       return;
     }
     if (engines * degree != job_.parallelism.ranks || !splits_evenly(job_.architecture, degree)) {
-      reader_.refuse(settings_.named("vllm.num_engines"),
-                     text("Colocated engines must cover the actor's {} GPUs and split the heads evenly. There are {} of {}.", job_.parallelism.ranks, engines, degree),
-                     "Change their count or their size.");
+      reader_.refuse(
+          settings_.named("vllm.num_engines"),
+          text("Colocated engines must cover the actor's {} GPUs and split the heads evenly. There are {} of {}.",
+               job_.parallelism.ranks, engines, degree),
+          "Change their count or their size.");
     } else {
       vllm.tensor_parallel = degree;
     }
@@ -164,7 +184,8 @@ class PpoReader {
     check_engine_sleep(reader_, engine);
     turns_.engine = engine;
     // Each weight is cloned for the engine's process.
-    turns_.hand_over.bucket_bytes = job_.architecture.vocabulary * job_.architecture.hidden * size_of(job_.loading.dtype);
+    turns_.hand_over.bucket_bytes =
+        job_.architecture.vocabulary * job_.architecture.hidden * size_of(job_.loading.dtype);
   }
 
   Reader& reader_;

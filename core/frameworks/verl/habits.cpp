@@ -19,7 +19,9 @@ constexpr auto verl_rules = std::to_array<VersionRule<VerlHabits>>({
        habits.most_sequences = 1024;
        habits.parks = HandOver::Parks::before_wake;
      }},
-    {"verl", {0, 7}, [](VerlHabits& habits) { habits.removes_padding = habits.engine_is_server = habits.serves_reward_model = true; }},
+    {"verl",
+     {0, 7},
+     [](VerlHabits& habits) { habits.removes_padding = habits.engine_is_server = habits.serves_reward_model = true; }},
     {"verl",
      {0, 7, 1},
      [](VerlHabits& habits) {
@@ -49,8 +51,10 @@ constexpr auto verl_rules = std::to_array<VersionRule<VerlHabits>>({
 
 constexpr std::string_view harmless_at_top =
     "algorithm.* checkpoint.* config_name config_path custom_reward_function.* defaults global_profiler.* hydra.* "
-    "profiler.* ray_init.* ray_kwargs.* sandbox_fusion.* skip.* trainer.* transfer_queue.* actor_rollout_ref.nccl_timeout "
-    "actor_rollout_ref.hybrid_engine actor_rollout_ref.profiler.* data.* reward.custom_reward_function.* reward.num_workers "
+    "profiler.* ray_init.* ray_kwargs.* sandbox_fusion.* skip.* trainer.* transfer_queue.* "
+    "actor_rollout_ref.nccl_timeout "
+    "actor_rollout_ref.hybrid_engine actor_rollout_ref.profiler.* data.* reward.custom_reward_function.* "
+    "reward.num_workers "
     "reward.reward_kwargs.* reward.reward_manager.* reward.sandbox_fusion.* reward_model.launch_reward_fn_async "
     "reward_model.num_workers reward_model.overlong_buffer.* reward_model.reward_kwargs.* reward_model.reward_manager "
     "reward_model.sandbox_fusion.* reward_model.use_reward_loop";
@@ -63,7 +67,8 @@ constexpr std::string_view harmless_in_model =
     "custom_chat_template external_lib input_tokenizer lora_alpha tokenizer_path trust_remote_code use_shm "
     "override_config.attention_dropout override_config.embd_pdrop override_config.resid_pdrop";
 constexpr std::string_view harmless_in_rollout =
-    "agent.* calculate_log_probs disable_log_stats do_sample ignore_eos load_format logprobs_mode mode multi_stage_wake_up "
+    "agent.* calculate_log_probs disable_log_stats do_sample ignore_eos load_format logprobs_mode mode "
+    "multi_stage_wake_up "
     "multi_turn.* over_sample_rate profiler.* prometheus.* prompt_length response_length scheduling_policy seed "
     "skip_tokenizer_init trace.* val_kwargs.* engine_kwargs.vllm.disable_mm_preprocessor_cache "
     "engine_kwargs.vllm.mm_processor_cache_gb engine_kwargs.vllm.async_scheduling";

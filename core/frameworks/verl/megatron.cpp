@@ -10,12 +10,15 @@ namespace willfit {
 namespace {
 
 constexpr std::string_view degree_names =
-    "tensor_model_parallel_size pipeline_model_parallel_size virtual_pipeline_model_parallel_size context_parallel_size "
+    "tensor_model_parallel_size pipeline_model_parallel_size virtual_pipeline_model_parallel_size "
+    "context_parallel_size "
     "expert_model_parallel_size expert_tensor_parallel_size sequence_parallel";
-constexpr std::string_view harmless_in_backend = "dist_* grad_offload seed use_dist_checkpointing use_mbridge vanilla_mbridge";
+constexpr std::string_view harmless_in_backend =
+    "dist_* grad_offload seed use_dist_checkpointing use_mbridge vanilla_mbridge";
 constexpr std::string_view harmless_in_layers =
     "deallocate_pipeline_outputs moe_aux_loss_coeff moe_enable_deepep moe_permute_fusion moe_router_bias_update_rate "
-    "moe_router_enable_expert_bias moe_router_load_balancing_type moe_shared_expert_overlap moe_z_loss_coeff persist_layer_norm "
+    "moe_router_enable_expert_bias moe_router_load_balancing_type moe_shared_expert_overlap moe_z_loss_coeff "
+    "persist_layer_norm "
     "use_flash_attn";
 
 void read_bridge_lora(Reader& reader, const std::string& prefix, megatron::Options& options) {
@@ -35,13 +38,14 @@ megatron::Options read_actor_layout(Reader& reader, const VerlKeys& keys) {
   Settings& settings = reader.settings;
   const std::string optimizer = (keys.own == "data." ? "" : keys.own) + "optim.";
   const bool is_float16 = has_word("float16 fp16", settings.spelling(keys.backend + "dtype"));
-  read_below(settings, keys.backend + "override_transformer_config.", "recompute_granularity recompute_method recompute_num_layers");
+  read_below(settings, keys.backend + "override_transformer_config.",
+             "recompute_granularity recompute_method recompute_num_layers");
   read_below(settings, keys.backend + "override_ddp_config.", "");
   read_below(settings, optimizer + "override_optimizer_config.", "");
   read_below(settings, keys.backend, degree_names);
   read_below(settings, optimizer, "");
-  for (const char* key : {is_float16 ? "fp16" : "bf16", "sequence_parallel", "use_distributed_optimizer", "grad_reduce_in_fp32",
-                          "bias_activation_fusion", "bias_dropout_fusion", "moe_grouped_gemm"}) {
+  for (const char* key : {is_float16 ? "fp16" : "bf16", "sequence_parallel", "use_distributed_optimizer",
+                          "grad_reduce_in_fp32", "bias_activation_fusion", "bias_dropout_fusion", "moe_grouped_gemm"}) {
     set_megatron_default(settings, key, true);
   }
   set_megatron_default(settings, "attention_backend", "flash");
@@ -63,10 +67,13 @@ void follow_actor(Reader& reader, const VerlKeys& keys, bool trains) {
   megatron::Options options = *reader.job.megatron;
   options.adapters.reset();
   if (trains) {
-    const bool recomputes = settings.spelling(keys.backend + "override_transformer_config.recompute_granularity") == "full";
-    options.recompute = {.layers = recomputes ? megatron::Recompute::Layers::uniform : megatron::Recompute::Layers::none, .count = 1};
+    const bool recomputes =
+        settings.spelling(keys.backend + "override_transformer_config.recompute_granularity") == "full";
+    options.recompute = {
+        .layers = recomputes ? megatron::Recompute::Layers::uniform : megatron::Recompute::Layers::none, .count = 1};
   }
-  skip_below(settings, keys.backend, trains ? "override_transformer_config.recompute_*" : "override_transformer_config.* dtype");
+  skip_below(settings, keys.backend,
+             trains ? "override_transformer_config.recompute_*" : "override_transformer_config.* dtype");
   reader.job.megatron = std::make_shared<megatron::Options>(options);
   reader.job.lora.reset();
 }
@@ -81,8 +88,9 @@ void read_verl_megatron(Reader& reader, const VerlKeys& keys, const Architecture
     use_megatron(reader, read_actor_layout(reader, keys));
   } else {
     if (job.architecture.layers != actors.layers || job.architecture.hidden != actors.hidden) {
-      throw NotModelled(text("under Megatron, a {} of other shapes than the actor's is not modelled yet", name_of(role.kind)),
-                        settings.named(keys.model + "path").where);
+      throw NotModelled(
+          text("under Megatron, a {} of other shapes than the actor's is not modelled yet", name_of(role.kind)),
+          settings.named(keys.model + "path").where);
     }
     follow_actor(reader, keys, trains);
   }

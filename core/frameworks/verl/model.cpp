@@ -9,7 +9,8 @@ namespace willfit {
 namespace {
 
 DType read_precision(Settings& settings, const std::string& keys, DType usual) {
-  const std::string name = settings.loose_choice(settings.named(keys).name, "bf16 bfloat16 fp16 float16 16 fp32 float32 32");
+  const std::string name =
+      settings.loose_choice(settings.named(keys).name, "bf16 bfloat16 fp16 float16 16 fp32 float32 32");
   if (name.empty()) return usual;
   if (name.starts_with('b')) return DType::bfloat16;
   return name.ends_with("16") ? DType::float16 : DType::float32;
@@ -58,7 +59,8 @@ void read_mesh(Reader& reader, const Named& setting, Fsdp& fsdp) {
   const int64_t ranks = reader.job.parallelism.ranks;
   const int64_t size = reader.settings.count(setting.name, -1, 1 << 20).value_or(-1);
   if (size <= 0 || size >= ranks) return;
-  if (ranks % size != 0) reader.refuse(setting, text("{} must divide the {} GPUs.", setting.name, ranks), "Set it to -1.");
+  if (ranks % size != 0)
+    reader.refuse(setting, text("{} must divide the {} GPUs.", setting.name, ranks), "Set it to -1.");
   fsdp.group = size;
 }
 
@@ -66,10 +68,12 @@ int64_t read_sequence_shares(Reader& reader, const VerlHabits& habits, const Ver
   Settings& settings = reader.settings;
   const std::string name = "ulysses_sequence_parallel_size";
   const auto in_backend = settings.count(keys.backend + name, 1, 1 << 10);
-  const Named setting = settings.named(keys.own + name + (kind == Role::Kind::reference ? " " + verl_actor + name : ""));
+  const Named setting =
+      settings.named(keys.own + name + (kind == Role::Kind::reference ? " " + verl_actor + name : ""));
   int64_t shares = settings.count(setting.name, 1, 1 << 10).value_or(1);
   if (shares == 1 && in_backend > 1 && !habits.runs_engine_workers && keys.own != "data.") {
-    reader.ignore(settings.named(keys.backend + name), "Before 0.8, verl's workers do not read this one.", text("Write {}{}.", keys.own, name));
+    reader.ignore(settings.named(keys.backend + name), "Before 0.8, verl's workers do not read this one.",
+                  text("Write {}{}.", keys.own, name));
   } else if (shares == 1) {
     shares = in_backend.value_or(1);
   }
@@ -77,9 +81,13 @@ int64_t read_sequence_shares(Reader& reader, const VerlHabits& habits, const Ver
   const Named given = settings.named(text("{} {}{}", setting.name, keys.backend, name));
   const Job& job = reader.job;
   if (!job.rows.packed) {
-    reader.refuse(given, "verl splits rows only where their padding is removed.", text("Set {}use_remove_padding to true.", keys.model));
+    reader.refuse(given, "verl splits rows only where their padding is removed.",
+                  text("Set {}use_remove_padding to true.", keys.model));
   } else if (job.parallelism.ranks % shares != 0 || job.architecture.heads % shares != 0) {
-    reader.refuse(given, text("{} must divide the {} GPUs and the model's {} heads.", given.name, job.parallelism.ranks, job.architecture.heads), "Lower it.");
+    reader.refuse(given,
+                  text("{} must divide the {} GPUs and the model's {} heads.", given.name, job.parallelism.ranks,
+                       job.architecture.heads),
+                  "Lower it.");
   } else {
     return shares;
   }
@@ -98,7 +106,8 @@ void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& k
   job.offloads = Job::Offloads::nothing;
   job.inputs_require_grad = false;
   const std::string attention = keys.model + "override_config.attn_implementation";
-  if (keys.model != "critic.model." && keys.model != "reward_model.model.") settings.translate("attn_implementation", attention);
+  if (keys.model != "critic.model." && keys.model != "reward_model.model.")
+    settings.translate("attn_implementation", attention);
   settings.skip(attention);
   read_attention(reader, library);
   job.rows.packed = settings.flag(keys.model + "use_remove_padding").value_or(habits.removes_padding);
@@ -119,7 +128,8 @@ void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& k
   read_verl_optimizer(reader, keys.own);
 }
 
-void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy, Role& role) {
+void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
+                    Role& role) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   const std::string& at = keys.backend;
@@ -146,11 +156,13 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   fsdp.backward_prefetch = Fsdp::Prefetch::before_backward;
   fsdp.forward_prefetch = settings.flag(at + "forward_prefetch").value_or(false);
   fsdp.compute_dtype = job.autocast;
-  fsdp.reduces_in_float = read_precision(settings, at + "mixed_precision.reduce_dtype", DType::float32) == DType::float32;
+  fsdp.reduces_in_float =
+      read_precision(settings, at + "mixed_precision.reduce_dtype", DType::float32) == DType::float32;
   fsdp.reduces_every_micro_batch = !settings.flag(at + "use_no_sync_for_gradient_accumulation").value_or(false);
   const bool has_policy = settings.flag(at + "offload_policy").value_or(false);
   if (has_policy && trains && !is_second) {
-    reader.ignore(settings.named(at + "offload_policy"), "Only FSDP2 has an offload policy.", text("Set {}strategy to fsdp2.", keys.own));
+    reader.ignore(settings.named(at + "offload_policy"), "Only FSDP2 has an offload policy.",
+                  text("Set {}strategy to fsdp2.", keys.own));
   }
   fsdp.offloads = !trains || (has_policy && is_second);
   fsdp.saves_whole = false;
@@ -167,7 +179,8 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
     names_of(reader, role.kind).parks_weights = settings.named(at + "param_offload");
     names_of(reader, role.kind).parks_optimizer = settings.named(at + "optimizer_offload");
   }
-  skip_below(settings, at, "mixed_precision.buffer_dtype seed strategy use_orig_params wrap_policy.transformer_layer_cls_to_wrap");
+  skip_below(settings, at,
+             "mixed_precision.buffer_dtype seed strategy use_orig_params wrap_policy.transformer_layer_cls_to_wrap");
 }
 
 void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, double temperature) {
@@ -182,11 +195,13 @@ void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
     return in_backend.value_or(follows ? own.value_or(usual) : usual);
   };
   PolicyHead head{.overwrites = true};
-  const std::string backend = settings.choice(keys.model + "fused_kernel_options.impl_backend", "torch triton liger").value_or("torch");
+  const std::string backend =
+      settings.choice(keys.model + "fused_kernel_options.impl_backend", "torch triton liger").value_or("torch");
   settings.skip(keys.own + "use_fused_kernels");
   if (settings.flag(keys.model + "use_fused_kernels").value_or(false)) {
     head.kind = backend == "triton" ? PolicyHead::Kind::kernel : PolicyHead::Kind::chunks;
-    if (backend == "liger") reader.out.unmodelled.emplace_back("Liger's fused kernel, for which torch's chunks stand in");
+    if (backend == "liger")
+      reader.out.unmodelled.emplace_back("Liger's fused kernel, for which torch's chunks stand in");
   }
   if (habits.division == VerlHabits::Division::in_place) {
     head.division = is_packed ? PolicyHead::Division::in_view : PolicyHead::Division::in_place;
@@ -196,8 +211,10 @@ void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   if (!is_packed) head.copy = habits.runs_engine_workers ? PolicyHead::Copy::all : PolicyHead::Copy::completions;
   const bool compiles = flag("use_torch_compile", true);
   const bool chunks = flag("entropy_from_logits_with_chunking", false);
-  if (!is_packed || !compiles) head.entropy = is_packed && chunks ? PolicyHead::Entropy::chunks : PolicyHead::Entropy::eager;
-  head.entropy_chunk = settings.count(keys.own + "entropy_from_logits_chunk_size", 1, most_tokens).value_or(head.entropy_chunk);
+  if (!is_packed || !compiles)
+    head.entropy = is_packed && chunks ? PolicyHead::Entropy::chunks : PolicyHead::Entropy::eager;
+  head.entropy_chunk =
+      settings.count(keys.own + "entropy_from_logits_chunk_size", 1, most_tokens).value_or(head.entropy_chunk);
   head.checkpoints_entropy = flag("entropy_checkpointing", false);
   reader.job.policy = head;
 }

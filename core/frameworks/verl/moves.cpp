@@ -33,12 +33,16 @@ void offer_engine_settings(Offer& offer, const Turns& turns, const TurnEngine& e
 
 void offer_fsdp_levers(Offer& offer, const Turns& turns, const std::string& model, const std::string& own) {
   const Job& job = offer.job;
-  if (offer.has("verl", {0, 4})) offer.save(slowing(move_to(model + "enable_activation_offload", true), "Checkpoints then wait in host RAM."));
+  if (offer.has("verl", {0, 4}))
+    offer.save(slowing(move_to(model + "enable_activation_offload", true), "Checkpoints then wait in host RAM."));
   std::vector<Move> ladder;
   const int64_t now = job.sequence.ranks();
   const int64_t budget = turns.actor().training.value_or(MicroBatch{}).token_budget;
-  for (int64_t cards = 2 * now; job.rows.packed && job.parallelism.ranks_on_node % cards == 0 && job.architecture.heads % cards == 0; cards *= 2) {
-    Move move = slowing(move_to(own + "ulysses_sequence_parallel_size", cards), "Attention then exchanges heads between the cards.");
+  for (int64_t cards = 2 * now;
+       job.rows.packed && job.parallelism.ranks_on_node % cards == 0 && job.architecture.heads % cards == 0;
+       cards *= 2) {
+    Move move = slowing(move_to(own + "ulysses_sequence_parallel_size", cards),
+                        "Attention then exchanges heads between the cards.");
     // A budget is for each card, so it must shrink for the split to save anything.
     const int64_t least = ceil_div(job.rows.tokens + turns.new_tokens, cards);
     for (const Role& role : turns.roles) {
@@ -91,9 +95,11 @@ void offer_verl(Offer& offer) {
     offer_checkpointing(offer);
     offer_fsdp_levers(offer, turns, model, turns.engine ? verl_actor : "engine.");
     offer_half_weights(offer);
-    if (!job.lora && offer.has("verl", {0, 4})) offer_adapters(offer, {{model + "lora_rank", 32}}, {}, model + "lora_rank");
+    if (!job.lora && offer.has("verl", {0, 4}))
+      offer_adapters(offer, {{model + "lora_rank", 32}}, {}, model + "lora_rank");
   }
-  offer_length(offer, offer.names.length, job.rows.tokens, job.rows.image_tokens + 128, turns.engine ? "prompts" : "rows");
+  offer_length(offer, offer.names.length, job.rows.tokens, job.rows.image_tokens + 128,
+               turns.engine ? "prompts" : "rows");
   if (turns.engine) offer_length(offer, offer.names.completion_length, turns.new_tokens, 128, "completions");
 }
 

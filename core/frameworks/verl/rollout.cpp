@@ -32,7 +32,9 @@ int64_t rank_of_slots(int64_t rank) {
 
 Deployment read_degrees(Reader& reader, const std::string& prefix, const Architecture& model) {
   Settings& settings = reader.settings;
-  const auto degree = [&](const char* name, int64_t usual) { return settings.count(prefix + name, 1, 1 << 10).value_or(usual); };
+  const auto degree = [&](const char* name, int64_t usual) {
+    return settings.count(prefix + name, 1, 1 << 10).value_or(usual);
+  };
   Deployment deployment{.tensor_parallel = degree("tensor_model_parallel_size", 2),
                         .pipeline_parallel = degree("pipeline_model_parallel_size", 1)};
   const int64_t replicas = degree("data_parallel_size", 1);
@@ -43,10 +45,12 @@ Deployment read_degrees(Reader& reader, const std::string& prefix, const Archite
   const int64_t ranks = reader.job.parallelism.ranks;
   if (ranks % cards == 0 && splits_evenly(model, deployment.tensor_parallel)) return deployment;
   const Named setting = settings.named(prefix + "tensor_model_parallel_size");
-  reader.refuse(setting,
-                ranks % cards != 0 ? text("One engine takes {} cards, which does not divide the job's {}.", cards, ranks)
-                                   : text("The model's {} heads cannot be split over {} cards.", model.heads, deployment.tensor_parallel),
-                text("Lower {}. Its default is 2.", setting.name));
+  reader.refuse(
+      setting,
+      ranks % cards != 0
+          ? text("One engine takes {} cards, which does not divide the job's {}.", cards, ranks)
+          : text("The model's {} heads cannot be split over {} cards.", model.heads, deployment.tensor_parallel),
+      text("Lower {}. Its default is 2.", setting.name));
   return {};
 }
 
@@ -107,10 +111,12 @@ Sglang read_sglang(Reader& reader, const std::string& prefix, const Architecture
 
 TurnEngine::Sleep read_sleep(Reader& reader, const VerlHabits& habits, const std::string& prefix, bool is_sglang) {
   const bool sleeps = reader.settings.flag(prefix + "free_cache_engine").value_or(true) || habits.always_sleeps;
-  const bool keeps_base = reader.settings.flag(prefix + "layered_summon").value_or(false) || (reader.job.lora && habits.engine_is_server);
+  const bool keeps_base =
+      reader.settings.flag(prefix + "layered_summon").value_or(false) || (reader.job.lora && habits.engine_is_server);
   if (!sleeps) return TurnEngine::Sleep::never;
   const bool can_drop = is_sglang || (habits.drops_weights && reader.version("vllm") >= Version{0, 8, 5});
-  return can_drop && !keeps_base && prefix == verl_rollout ? TurnEngine::Sleep::drops_weights : TurnEngine::Sleep::offloads_weights;
+  return can_drop && !keeps_base && prefix == verl_rollout ? TurnEngine::Sleep::drops_weights
+                                                           : TurnEngine::Sleep::offloads_weights;
 }
 
 }  // namespace
@@ -121,7 +127,8 @@ TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std:
   const Architecture& model = other_model ? *other_model : reader.job.architecture;
   const Named kind = settings.named(prefix + "name");
   const std::string name = settings.choice(kind.name, "vllm sglang sglang_async hf trtllm").value_or("vllm");
-  if (has_word("hf trtllm", name)) throw NotModelled(text("verl's rollout with {} is not modelled yet", name), kind.where);
+  if (has_word("hf trtllm", name))
+    throw NotModelled(text("verl's rollout with {} is not modelled yet", name), kind.where);
   const bool is_sglang = name != "vllm";
   TurnEngine engine{.model = other_model, .sleep = read_sleep(reader, habits, prefix, is_sglang)};
   const bool cuts_top = settings.number(prefix + "top_k") > 0;
@@ -133,7 +140,8 @@ TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std:
               .length = settings.count(prefix + "max_model_len", 1, most_tokens),
               .sequences = settings.count(prefix + "max_num_seqs", 1, most_rows)};
   if (!asked.sequences || !habits.most_sequences) asked.sequences = habits.most_sequences;
-  asked.deployment.dtype = has_word("float16 fp16 half", settings.spelling(prefix + "dtype")) ? DType::float16 : DType::bfloat16;
+  asked.deployment.dtype =
+      has_word("float16 fp16 half", settings.spelling(prefix + "dtype")) ? DType::float16 : DType::bfloat16;
   asked.deployment.sleep_mode = engine.sleep != TurnEngine::Sleep::never;
   if (const auto& lora = reader.job.lora; lora && !other_model) asked.deployment.lora_rank = rank_of_slots(lora->rank);
   if (is_sglang) {
@@ -148,7 +156,8 @@ TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std:
 HandOver read_verl_hand_over(Reader& reader, const VerlHabits& habits, const TurnEngine& engine) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
-  const Named bucket = settings.named(text("{0}checkpoint_engine.update_weights_bucket_megabytes {0}update_weights_bucket_megabytes", verl_rollout));
+  const Named bucket = settings.named(
+      text("{0}checkpoint_engine.update_weights_bucket_megabytes {0}update_weights_bucket_megabytes", verl_rollout));
   const int64_t megabytes = settings.count(bucket.name, 1, 1 << 20).value_or(habits.bucket_megabytes);
   HandOver way{.parks = habits.parks,
                .bucket_bytes = habits.engine_is_process || engine.sglang ? megabytes * MiB : 0,
@@ -156,9 +165,12 @@ HandOver read_verl_hand_over(Reader& reader, const VerlHabits& habits, const Tur
   const auto* fsdp = job.parallelism.as<Fsdp>();
   if (fsdp && fsdp->version == 1) {
     const bool by_layer = settings.flag(verl_rollout + "layered_summon").value_or(false);
-    way.holds = !job.lora ? HandOver::Holds::copy_of_shards : by_layer ? HandOver::Holds::one_layer : HandOver::Holds::whole_model;
+    way.holds = !job.lora  ? HandOver::Holds::copy_of_shards
+                : by_layer ? HandOver::Holds::one_layer
+                           : HandOver::Holds::whole_model;
   } else {  // a state dict's references keep the shards on the card
-    way.parks = fsdp && habits.sends_parked_shards && !job.lora ? HandOver::Parks::throughout : HandOver::Parks::after_sending;
+    way.parks =
+        fsdp && habits.sends_parked_shards && !job.lora ? HandOver::Parks::throughout : HandOver::Parks::after_sending;
   }
   return way;
 }

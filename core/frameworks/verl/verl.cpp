@@ -35,7 +35,11 @@ bool is_supervised(const Command& command) { return script_of(command).find("sft
 class VerlReader {
  public:
   VerlReader(Reader& reader, const Command& command)
-      : reader_(reader), settings_(reader.settings), job_(reader.job), command_(command), habits_(verl_habits(reader.out.stack)) {}
+      : reader_(reader),
+        settings_(reader.settings),
+        job_(reader.job),
+        command_(command),
+        habits_(verl_habits(reader.out.stack)) {}
 
   void read() {
     const std::string script = script_of(command_);
@@ -52,7 +56,8 @@ class VerlReader {
     if (settings_.spelling("trainer.use_legacy_worker_impl") == "disable" || is_supervised(command_)) {
       habits_.runs_engine_workers = true;
     }
-    if (const Named device = settings_.named("trainer.device"); settings_.word(device.name).value_or("cuda") != "cuda") {
+    if (const Named device = settings_.named("trainer.device");
+        settings_.word(device.name).value_or("cuda") != "cuda") {
       throw NotModelled("only NVIDIA's cards are modelled", device.where);
     }
     turns_.overshoots_budget = habits_.overshoots_budget;
@@ -85,7 +90,8 @@ class VerlReader {
   void read_backend(const VerlKeys& keys, const std::string& strategy, Role& role, double temperature) {
     if (role.kind == Role::Kind::actor) actor_shapes_ = job_.architecture;
     if (strategy == "megatron" || job_.megatron) {
-      read_verl_megatron(reader_, {keys.model, keys.own, keys.own == "data." ? keys.backend : keys.own + "megatron."}, actor_shapes_, role);
+      read_verl_megatron(reader_, {keys.model, keys.own, keys.own == "data." ? keys.backend : keys.own + "megatron."},
+                         actor_shapes_, role);
       return;
     }
     read_verl_model(reader_, habits_, keys, role.kind == Role::Kind::actor || role.kind == Role::Kind::critic);
@@ -113,7 +119,8 @@ class VerlReader {
       setting = {};
       return {.rows = ceil_div(*rows_of_all * shares_of_row(job_, role), job_.parallelism.ranks)};
     } else if (!rows && usual.rows == 0) {
-      reader_.refuse(setting, text("verl needs {}, or else {}. One row was counted.", keys.rows, keys.dynamic), "Set one of them.");
+      reader_.refuse(setting, text("verl needs {}, or else {}. One row was counted.", keys.rows, keys.dynamic),
+                     "Set one of them.");
     }
     return {.rows = rows.value_or(std::max<int64_t>(usual.rows, 1))};
   }
@@ -125,7 +132,8 @@ class VerlReader {
 
   MicroBatch read_log_prob_size(const Role& role, const std::string& prefix, const Role& actor) {
     return read_size(role,
-                     {prefix + "log_prob_micro_batch_size_per_gpu", prefix + "log_prob_max_token_len_per_gpu", prefix + "log_prob_use_dynamic_bsz"},
+                     {prefix + "log_prob_micro_batch_size_per_gpu", prefix + "log_prob_max_token_len_per_gpu",
+                      prefix + "log_prob_use_dynamic_bsz"},
                      following(actor), names_of(reader_, role.kind).scoring);
   }
 
@@ -136,10 +144,12 @@ class VerlReader {
     read_actor_model({"model.", "data.", "engine."}, strategy, actor, 1);
     settings_.skip("optim");
     settings_.skip("model");
-    read_row_length(reader_, settings_.named("data.max_length"), settings_.count("data.max_length", 1, most_tokens).value_or(1024));
+    read_row_length(reader_, settings_.named("data.max_length"),
+                    settings_.count("data.max_length", 1, most_tokens).value_or(1024));
     actor.rows_in_update = settings_.count("data.train_batch_size", 1, most_rows).value_or(256);
-    actor.training = read_size(actor, {"data.micro_batch_size_per_gpu", "data.max_token_len_per_gpu", "data.use_dynamic_bsz"},
-                               {.rows = 4, .token_budget = 8192}, names_of(reader_, actor.kind).training);
+    actor.training =
+        read_size(actor, {"data.micro_batch_size_per_gpu", "data.max_token_len_per_gpu", "data.use_dynamic_bsz"},
+                  {.rows = 4, .token_budget = 8192}, names_of(reader_, actor.kind).training);
     turns_.roles = {actor};
   }
 
@@ -154,7 +164,8 @@ class VerlReader {
     const Named prompt = settings_.named("data.max_prompt_length");
     const int64_t cap = settings_.count(prompt.name, 1, most_tokens).value_or(512);
     const Named completion = settings_.named(text("{}response_length data.max_response_length", verl_rollout));
-    reader_.out.names.completion_length = completion.where.empty() ? settings_.named("data.max_response_length") : completion;
+    reader_.out.names.completion_length =
+        completion.where.empty() ? settings_.named("data.max_response_length") : completion;
     turns_.new_tokens = settings_.count(completion.name, 1, most_tokens).value_or(512);
     padded_tokens_ = cap + turns_.new_tokens;
     read_images(reader_);
@@ -171,7 +182,8 @@ class VerlReader {
   int64_t read_update(const std::string& key, int64_t usual) {
     const int64_t prompts = settings_.count(key, 1, most_rows).value_or(usual);
     if (prompts > prompts_) {
-      reader_.refuse(settings_.named(key), text("An update of {} prompts is more than the rollout's {}.", prompts, prompts_),
+      reader_.refuse(settings_.named(key),
+                     text("An update of {} prompts is more than the rollout's {}.", prompts, prompts_),
                      text("Lower {}, or raise data.train_batch_size.", key));
     }
     return std::min(prompts, prompts_) * turns_.group;
@@ -182,12 +194,14 @@ class VerlReader {
     const bool logs_entropy = settings_.flag(verl_actor + "calculate_entropy").value_or(false);
     PolicyHead head = job_.policy.value_or(PolicyHead{});
     head.scores_entropy = true;
-    head.trains_entropy = settings_.number(verl_actor + "entropy_coeff").value_or(habits_.entropy_coefficient) != 0 || logs_entropy;
+    head.trains_entropy =
+        settings_.number(verl_actor + "entropy_coeff").value_or(habits_.entropy_coefficient) != 0 || logs_entropy;
     job_.policy = head;
     read_rows();
     actor.rows_in_update = read_update(verl_actor + "ppo_mini_batch_size", 256);
     actor.training = read_size(actor,
-                               {verl_actor + "ppo_micro_batch_size_per_gpu", verl_actor + "ppo_max_token_len_per_gpu", verl_actor + "use_dynamic_bsz"},
+                               {verl_actor + "ppo_micro_batch_size_per_gpu", verl_actor + "ppo_max_token_len_per_gpu",
+                                verl_actor + "use_dynamic_bsz"},
                                {.rows = 0}, names_of(reader_, actor.kind).training);
     actor.scoring = read_log_prob_size(actor, verl_rollout, actor);
     if (settings_.flag("algorithm.rollout_correction.bypass_mode").value_or(false)) actor.scoring.reset();
@@ -204,7 +218,8 @@ class VerlReader {
       return reference;
     }
     reference.model = read_other_model(reader_, [&] {
-      read_backend({verl_model, own, own + "fsdp_config."}, read_strategy(own + "strategy", strategy), reference, temperature);
+      read_backend({verl_model, own, own + "fsdp_config."}, read_strategy(own + "strategy", strategy), reference,
+                   temperature);
     });
     reference.scoring = read_log_prob_size(reference, own, actor);
     return reference;
@@ -212,26 +227,32 @@ class VerlReader {
 
   Role read_critic(const Role& actor, const std::string& strategy) {
     Role critic{.kind = Role::Kind::critic};
-    const std::string backend =
-        settings_.named(habits_.runs_engine_workers ? "critic.fsdp critic.model.fsdp_config" : "critic.model.fsdp_config critic.fsdp").name;
+    const std::string backend = settings_
+                                    .named(habits_.runs_engine_workers ? "critic.fsdp critic.model.fsdp_config"
+                                                                       : "critic.model.fsdp_config critic.fsdp")
+                                    .name;
     critic.model = read_other_model(reader_, [&] {
       job_.architecture = with_value_head(read_other_architecture(reader_, "critic.model.path", verl_model + "path"));
       read_backend({"critic.model.", "critic.", backend + "."}, read_strategy("critic.strategy", strategy), critic, 1);
     });
     critic.rows_in_update = read_update("critic.ppo_mini_batch_size", actor.rows_in_update / turns_.group);
     Reading::RoleNames& names = names_of(reader_, critic.kind);
-    const MicroBatch training =
-        read_size(critic, {"critic.ppo_micro_batch_size_per_gpu", "critic.ppo_max_token_len_per_gpu", "critic.use_dynamic_bsz"},
-                  {.rows = 0, .token_budget = following(actor).token_budget > 0 ? 32768 : 0}, names.training);
+    const MicroBatch training = read_size(
+        critic, {"critic.ppo_micro_batch_size_per_gpu", "critic.ppo_max_token_len_per_gpu", "critic.use_dynamic_bsz"},
+        {.rows = 0, .token_budget = following(actor).token_budget > 0 ? 32768 : 0}, names.training);
     critic.training = training;
-    critic.scoring = read_size(critic, {"critic.forward_micro_batch_size_per_gpu", "critic.forward_max_token_len_per_gpu", "critic.use_dynamic_bsz"},
-                               training, names.scoring);
+    critic.scoring = read_size(
+        critic,
+        {"critic.forward_micro_batch_size_per_gpu", "critic.forward_max_token_len_per_gpu", "critic.use_dynamic_bsz"},
+        training, names.scoring);
     return critic;
   }
 
   void read_reward_model(const Role& actor) {
-    const std::string own = settings_.named("reward.reward_model.enable reward_model.enable").name.starts_with("reward.")
-                                ? "reward.reward_model." : "reward_model.";
+    const std::string own =
+        settings_.named("reward.reward_model.enable reward_model.enable").name.starts_with("reward.")
+            ? "reward.reward_model."
+            : "reward_model.";
     const bool is_on = settings_.flag(own + "enable").value_or(false);
     if (!is_on || settings_.flag(own + "enable_resource_pool").value_or(false)) {
       if (is_on) reader_.assume("The reward model runs on cards of its own, which are not judged here.");
@@ -240,18 +261,22 @@ class VerlReader {
     }
     const std::string path = own + (own == "reward_model." ? "model.path" : "model_path");
     const Architecture model = read_other_architecture(reader_, path, verl_model + "path");
-    if (habits_.serves_reward_model && settings_.flag(own + "use_reward_loop").value_or(true) && !settings_.has(own + "micro_batch_size_per_gpu")) {
-      turns_.reward_engine = read_verl_engine(reader_, habits_, own + "rollout.", std::make_shared<Architecture>(model), padded_tokens_);
+    if (habits_.serves_reward_model && settings_.flag(own + "use_reward_loop").value_or(true) &&
+        !settings_.has(own + "micro_batch_size_per_gpu")) {
+      turns_.reward_engine =
+          read_verl_engine(reader_, habits_, own + "rollout.", std::make_shared<Architecture>(model), padded_tokens_);
       return;
     }
     Role reward{.kind = Role::Kind::reward};
     reward.model = read_other_model(reader_, [&] {
       job_.architecture = with_value_head(model);
-      read_backend({own + "model.", own, own + "model.fsdp_config."}, read_strategy(own + "strategy", "fsdp"), reward, 1);
+      read_backend({own + "model.", own, own + "model.fsdp_config."}, read_strategy(own + "strategy", "fsdp"), reward,
+                   1);
     });
-    reward.scoring = read_size(reward, {own + "micro_batch_size_per_gpu", own + "forward_max_token_len_per_gpu", own + "use_dynamic_bsz"},
-                               {.rows = 0, .token_budget = following(actor).token_budget > 0 ? 32768 : 0},
-                               names_of(reader_, reward.kind).scoring);
+    reward.scoring = read_size(
+        reward, {own + "micro_batch_size_per_gpu", own + "forward_max_token_len_per_gpu", own + "use_dynamic_bsz"},
+        {.rows = 0, .token_budget = following(actor).token_budget > 0 ? 32768 : 0},
+        names_of(reader_, reward.kind).scoring);
     turns_.roles.push_back(reward);
   }
 
@@ -260,7 +285,8 @@ class VerlReader {
     if (settings_.flag("distillation.enabled").value_or(false)) {
       reader_.assume("The teachers run on cards of their own, which are not judged here.");
       const Named mode = settings_.named("distillation.distillation_loss.loss_mode");
-      if (settings_.spelling(mode.name).find("topk") != std::string::npos) reader_.out.unmodelled.push_back(text("{} ({})", mode.name, mode.where));
+      if (settings_.spelling(mode.name).find("topk") != std::string::npos)
+        reader_.out.unmodelled.push_back(text("{} ({})", mode.name, mode.where));
     }
     skip_below(settings_, "distillation.", "*");
   }
@@ -275,7 +301,8 @@ class VerlReader {
     turns_.method = has_critic ? "PPO" : "GRPO";
     if (has_critic) turns_.roles.push_back(read_critic(actor, strategy));
     const bool in_loss = settings_.flag(verl_actor + "use_kl_loss").value_or(false);
-    const bool has_reference = settings_.flag("algorithm.use_kl_in_reward").value_or(reader_.version("verl") < Version{0, 4}) || in_loss;
+    const bool has_reference =
+        settings_.flag("algorithm.use_kl_in_reward").value_or(reader_.version("verl") < Version{0, 4}) || in_loss;
     if (has_reference && !job_.lora) turns_.roles.push_back(read_reference(actor, strategy, temperature));
     read_reward_model(actor);
     turns_.roles.push_back(actor);
@@ -315,8 +342,11 @@ void prepare(Reader& reader, const Command& command) {
   apply_overrides(reader, command);
   const Named config = settings.named("config_name");
   const std::string name = settings.word(config.name).value_or("ppo_trainer");
-  const bool is_stock = has_word("ppo_trainer ppo_megatron_trainer dapo_trainer dapo_megatron_trainer sft_trainer_engine", name.substr(0, name.find('.')));
-  const std::string folder = settings.peek("config_path") && settings.peek("config_path")->known ? settings.spelling("config_path") : ".";
+  const bool is_stock =
+      has_word("ppo_trainer ppo_megatron_trainer dapo_trainer dapo_megatron_trainer sft_trainer_engine",
+               name.substr(0, name.find('.')));
+  const std::string folder =
+      settings.peek("config_path") && settings.peek("config_path")->known ? settings.spelling("config_path") : ".";
   if (!is_stock && !add_config(reader, join_path(folder, name), "") && reader.request.files.size() < 2) {
     reader.out.unmodelled.push_back(text("{} ({}), which is not here", name, config.where));
   }
@@ -332,6 +362,7 @@ void read(Reader& reader, const Command& command) { VerlReader(reader, command).
 
 }  // namespace
 
-const Framework verl{.name = "verl", .commands = "python python3", .recognises = recognises, .read = read, .prepare = prepare};
+const Framework verl{
+    .name = "verl", .commands = "python python3", .recognises = recognises, .read = read, .prepare = prepare};
 
 }  // namespace willfit

@@ -48,7 +48,8 @@ inline const std::string verl_rollout = "actor_rollout_ref.rollout.";
 // Fills the reader's job with one role's model: its dtype, kernels, adapters and checkpointing.
 void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, bool trains);
 // How it is spread, and what of it waits on the host between turns.
-void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy, Role& role);
+void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
+                    Role& role);
 // How it makes log-probabilities.
 void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, double temperature);
 // All three, under Megatron. The actor comes first.

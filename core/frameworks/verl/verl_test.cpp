@@ -20,7 +20,8 @@ std::string verl_command(std::string_view overrides) {
       "python3 -m verl.trainer.main_ppo algorithm.adv_estimator=grpo A.model.path=8b A.actor.use_dynamic_bsz=True "
       "A.model.use_remove_padding=True A.rollout.max_model_len=1024 {}",
       overrides);
-  for (size_t at = line.find("A."); at != std::string::npos; at = line.find("A.")) line.replace(at, 1, "actor_rollout_ref");
+  for (size_t at = line.find("A."); at != std::string::npos; at = line.find("A."))
+    line.replace(at, 1, "actor_rollout_ref");
   return line;
 }
 
@@ -42,7 +43,7 @@ std::vector<std::string_view> roles_of(const Reading& reading) {
   return names;
 }
 
-constexpr double shard_gib = 8.03e9 * 4 / 8 / GiB;               // of fp32 weights
+constexpr double shard_gib = 8.03e9 * 4 / 8 / GiB;         // of fp32 weights
 constexpr double logits_gib = 16384.0 * 128256 * 2 / GiB;  // of the default budget
 
 TEST(Verl, TheAlgorithmDecidesTheRoles) {
@@ -71,8 +72,11 @@ TEST(Verl, AnEngineThatNeverSleepsStaysThroughTraining) {
 TEST(Verl, DividingAViewInPlaceMakesFourCopiesOfTheLogits) {
   const std::string fused = "A.model.use_fused_kernels=True A.model.fused_kernel_options.impl_backend=triton";
   const auto at_peak = [](std::string_view overrides, std::string_view version) {
-    return gib(testing::check(verl_command(text("A.rollout.gpu_memory_utilization=0.2 A.actor.fsdp_config.optimizer_offload=True {}", overrides)),
-                              version, "8xH100").peak[Part::logits]);
+    return gib(testing::check(verl_command(text(
+                                  "A.rollout.gpu_memory_utilization=0.2 A.actor.fsdp_config.optimizer_offload=True {}",
+                                  overrides)),
+                              version, "8xH100")
+                   .peak[Part::logits]);
   };
   EXPECT_NEAR(at_peak("", "verl==0.6.1"), 4 * logits_gib, 0.05);
   EXPECT_LT(at_peak(fused, "verl==0.6.1"), 0.5);
@@ -80,13 +84,15 @@ TEST(Verl, DividingAViewInPlaceMakesFourCopiesOfTheLogits) {
 
 TEST(Verl, ABudgetIsReachedHoweverShortTheRows) {
   EXPECT_NEAR(gib_in("data.max_response_length=64", Phase::backward), gib_in("", Phase::backward), 0.1);
-  EXPECT_GT(gib_in("A.actor.ppo_max_token_len_per_gpu=32768", Phase::backward) - gib_in("", Phase::backward), logits_gib);
+  EXPECT_GT(gib_in("A.actor.ppo_max_token_len_per_gpu=32768", Phase::backward) - gib_in("", Phase::backward),
+            logits_gib);
 }
 
 TEST(Verl, SettingsThatStopIt) {
   EXPECT_THAT(conflicts(read_verl("")), IsEmpty());
-  for (const char* overrides : {"A.actor.use_dynamic_bsz=False", "A.rollout.tensor_model_parallel_size=3", "data.train_batch_size=8",
-                                "A.actor.ulysses_sequence_parallel_size=2 A.model.use_remove_padding=False"}) {
+  for (const char* overrides :
+       {"A.actor.use_dynamic_bsz=False", "A.rollout.tensor_model_parallel_size=3", "data.train_batch_size=8",
+        "A.actor.ulysses_sequence_parallel_size=2 A.model.use_remove_padding=False"}) {
     EXPECT_THAT(conflicts(read_verl(overrides)), Contains("refused-setting:error")) << overrides;
   }
   const std::string small = "A.actor.ppo_max_token_len_per_gpu=512";
@@ -100,7 +106,8 @@ TEST(Verl, WhatIsNotModelledIsSaid) {
   EXPECT_THAT(read_verl("A.model.tiled_mlp.enabled=True").unmodelled, ElementsAre(HasSubstr("tiled_mlp")));
   EXPECT_THROW(read_verl("A.rollout.name=trtllm"), NotModelled);
   EXPECT_THROW(read_verl("model_engine=veomni"), NotModelled);
-  EXPECT_THAT([] { read_verl("algorithm.adv_estimator=gae"); }, ThrowsMessage<BadInput>(HasSubstr("--set critic.model.path=")));
+  EXPECT_THAT([] { read_verl("algorithm.adv_estimator=gae"); },
+              ThrowsMessage<BadInput>(HasSubstr("--set critic.model.path=")));
 }
 
 TEST(Verl, MegatronOffloadsItsBuffersBetweenTurns) {
@@ -122,11 +129,14 @@ TEST(Verl, MegatronOffloadsItsBuffersBetweenTurns) {
 
 TEST(Verl, FoldingLeavesThePeakAsItIs) {
   for (const char* backend : {"fsdp", "fsdp2"}) {
-    const Reading reading = read_verl(text("A.model.path=small/llama A.actor.strategy={} A.actor.ppo_max_token_len_per_gpu=4096 "
-                                           "A.actor.use_kl_loss=True A.rollout.name=sglang A.rollout.gpu_memory_utilization=0.01", backend));
+    const Reading reading =
+        read_verl(text("A.model.path=small/llama A.actor.strategy={} A.actor.ppo_max_token_len_per_gpu=4096 "
+                       "A.actor.use_kl_loss=True A.rollout.name=sglang A.rollout.gpu_memory_utilization=0.01",
+                       backend));
     Device folded(reading.gpu.capacity);
     Device whole(reading.gpu.capacity);
-    EXPECT_EQ(train(reading.job, folded).peaks.requested, train(reading.job, whole, {.folds = false, .steps = 4}).peaks.requested);
+    EXPECT_EQ(train(reading.job, folded).peaks.requested,
+              train(reading.job, whole, {.folds = false, .steps = 4}).peaks.requested);
   }
 }
 

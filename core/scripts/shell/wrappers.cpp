@@ -64,7 +64,8 @@ bool drop_plain_wrapper(Launch& launch) {
 bool drop_ray(Launch& launch) {
   std::vector<Word>& words = launch.words;
   const auto dashes = std::ranges::find(words, "--", &Word::text);
-  if (program_of(words) != "ray" || words.size() < 3 || words[2].text != "submit" || dashes == words.end()) return false;
+  if (program_of(words) != "ray" || words.size() < 3 || words[2].text != "submit" || dashes == words.end())
+    return false;
   replace_front(words, dashes + 1 - words.begin());
   return true;
 }
@@ -119,7 +120,8 @@ bool drop_docker(Launch& launch) {
 bool Launch::inherits(const std::string& name) const { return !passed || std::ranges::count(*passed, name) > 0; }
 
 void unwrap(Launch& launch) {
-  while (!launch.words.empty() && (drop_plain_wrapper(launch) || drop_ray(launch) || drop_slurm(launch) || drop_docker(launch))) {
+  while (!launch.words.empty() &&
+         (drop_plain_wrapper(launch) || drop_ray(launch) || drop_slurm(launch) || drop_docker(launch))) {
   }
 }
 
