@@ -57,14 +57,14 @@ Tensor EnginePass::attend(const Mixer& mixer, int64_t tokens) {
   return attended;
 }
 
-// The chunked kernels keep a state for each chunk, beside three tensors as wide as their result.
+// The chunked kernels keep a state for each chunk. The delta rule adds three tensors as wide as its result.
 Tensor EnginePass::recur(const Mixer& mixer, int64_t tokens, bool mixes) {
   const int64_t width = shapes_.recurrent_output;
   const Tensor projected = project(tokens, model_.hidden, shapes_.recurrent_input, width, "engine in_proj");
   Tensor result = rows(tokens, width, "engine recurrence");
   if (!mixes) return result;
   const Tensor convolved = rows(tokens, shapes_.recurrent_input - width, "engine convolution");
-  const Tensor within_chunks = rows(3 * tokens, width, "engine recurrence");
+  const Tensor within_chunks = rows(shapes_.has_delta_rule ? 3 * tokens : 0, width, "engine recurrence");
   rows(ceil_div(tokens, recurrent_chunk_tokens), ceil_div(mixer.state, options_.tensor_parallel),
        "engine chunk states");
   return result;

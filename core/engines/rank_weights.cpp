@@ -218,6 +218,7 @@ class WeightLister {
     if (found.layer != recurrent_layer_.value_or(found.layer.value_or(0))) return;
     if (module.starts_with("in_proj")) {
       recurrent_layer_ = found.layer;
+      shapes.has_delta_rule = module != "in_proj";
       shapes.recurrent_input += shape[0];
     } else if (module == "out_proj") {
       shapes.recurrent_output = ceil_div(shape[-1], options_.tensor_parallel);

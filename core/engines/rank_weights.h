@@ -25,6 +25,7 @@ struct LayerShapes {
   int64_t expanded_latent = 0;   // the keys and values that latent attention makes of one token
   int64_t recurrent_input = 0;   // all that a recurrent layer projects a token to
   int64_t recurrent_output = 0;  // what it projects back
+  bool has_delta_rule = false;   // otherwise it is Mamba, with one input projection
   bool quantizes_inputs = false;
 };
 

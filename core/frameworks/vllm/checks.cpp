@@ -46,11 +46,6 @@ void check_vllm_settings(Reader& reader, const VllmJob& job) {
   check_batches(reader, job, engine);
   check_pool(reader, job, engine);
   check_split(reader, job.names.tensor_parallel, job.tensor_parallel, "pipeline_parallel_size");
-  if (reader.job.architecture.type == "mllama" && engine.habits.runner != Vllm::Runner::v0) {
-    reader.refuse(reader.settings.named("model"),
-                  "Only the V0 engine runs Llama 3.2 Vision, and vllm 0.10.2 was the last with it.",
-                  "Use that release, or SGLang.");
-  }
   if (engine.lora_rank > 0 && !has_word("1 8 16 32 64 128 256 320 512", std::to_string(engine.lora_rank))) {
     reader.refuse(reader.settings.named("max_lora_rank"), text("vLLM has no LoRA slots of rank {}.", engine.lora_rank),
                   "Round it up to 8, 16, 32, 64, 128 or 256.");

@@ -174,8 +174,8 @@ VllmRelease release_of(const Stack& stack, std::string_view model_type) {
 
 // engine/arg_utils.py: _is_v1_supported_oracle.
 bool runs_v1(const VllmRelease& release, const Gpu& gpu, const Architecture& model, const VllmAsked& asked) {
-  if (!release.has_v0 || asked.v1_engine) return !release.has_v0 || asked.v1_engine.value_or(false);
   if (model.type == "mllama") return false;
+  if (!release.has_v0 || asked.v1_engine) return !release.has_v0 || asked.v1_engine.value_or(false);
   if (!release.v1_takes_hybrids && has_mixer(model, Mixer::Kind::recurrent)) return false;
   const bool takes_fp8 = release.v1_takes_fp8_on_hopper && gpu.compute_capability / 10 == 9;
   return release.prefers_v1 && (release.v1_takes_any_card || gpu.compute_capability >= 80) &&

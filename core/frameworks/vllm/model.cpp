@@ -17,10 +17,12 @@ struct ModelHabits {
   bool scales_yarn = true;
   bool fits_length = false;
   bool has_bitsandbytes = true;
+  bool runs_type = true;
 };
 
 using ModelRule = VersionRule<ModelHabits>;
 constexpr std::array model_rules{
+    ModelRule{"vllm", {0, 11, 0}, [](ModelHabits& h) { h.runs_type = false; }, "mllama"},
     ModelRule{"vllm", {0, 11, 1}, [](ModelHabits& h) { h.starts_longrope_short = true; }},
     ModelRule{"vllm", {0, 14, 0}, [](ModelHabits& h) { h.fits_length = true; }},
     ModelRule{"vllm", {0, 28, 0}, [](ModelHabits& h) { h.has_bitsandbytes = false; }},
@@ -125,7 +127,11 @@ void read_vllm_model(Reader& reader, VllmJob& job) {
   job.asked.fp8_cache = read_fp8_cache(reader);
   read_vllm_speculation(reader, job);
   ModelHabits habits;
-  apply_rules<ModelHabits>(model_rules, reader.out.stack, "", habits);
+  apply_rules<ModelHabits>(model_rules, reader.out.stack, reader.job.architecture.type, habits);
+  if (!habits.runs_type) {
+    reader.refuse(settings.named("model"), text("Only the V0 engine runs {}, and this release has none.", name),
+                  "Use vllm 0.10.2, or SGLang.");
+  }
   const ModelConfig language = config.has("text_config") ? config.section("text_config") : config;
   read_length(reader, job, language, habits);
   read_state_dtype(job, language);
