@@ -32,6 +32,9 @@ SWEEP = [
     ("Qwen/Qwen2.5-72B-Instruct -tp 2", "0.19.0", 19_920, 67.80, 1.61),
     ("Qwen/Qwen3-8B", "0.19.0", 418_688, 15.27, 0.96),
     ("Qwen/Qwen3-30B-A3B", "0.19.0", 168_288, 56.88, 1.41),
+    (f"{LLAMA} --quantization fp8", "0.19.0", 529_248, 8.49, 0.87),
+    ("deepseek-ai/DeepSeek-V2-Lite", "0.19.0", 1_505_552, 29.43, None),
+    ("meta-llama/Llama-4-Scout-17B-16E-Instruct -tp 4", "0.19.0", 365_968, 53.12, 1.13),
     ("Qwen/Qwen3-14B", "0.16.0", 274_848, 27.52, None),
     ("Qwen/Qwen3-14B", "0.17.0", 297_152, 27.52, None),
     ("Qwen/Qwen3-14B", "0.18.0", 296_400, 27.52, None),
@@ -50,6 +53,26 @@ def test_the_pool_is_what_the_server_logged(willfit, line, version, tokens, weig
     assert answer["engine"]["kv_tokens"] == pytest.approx(tokens, rel=0.01)
     assert answer["gpu"]["parts"]["weights"] / GIB == pytest.approx(weights, rel=0.01)
     assert graphs is None or answer["gpu"]["parts"]["graphs"] / GIB == pytest.approx(graphs, abs=0.25)
+
+
+def test_gpt_oss_is_not_said_to_fit_where_its_warm_up_ran_out_of_memory(willfit):
+    line = "openai/gpt-oss-20b --max-model-len 8192"
+    failed = serve(willfit, f"{line} --gpu-memory-utilization 0.95").json
+    assert failed["verdict"] != "fits"
+    assert failed["engine"]["kv_tokens"] == pytest.approx(1_277_184, rel=0.01)
+    started = serve(willfit, f"{line} -tp 2", "--gpus 2xH100 --with vllm==0.19.0").json
+    assert started["verdict"] == "fits"
+    assert started["engine"]["kv_tokens"] == pytest.approx(2_591_776, rel=0.01)
+
+
+def test_llama_s_vision_model_profiles_an_image_for_each_sequence_and_needs_v0(willfit, tmp_path):
+    config = {"model_type": "mllama", "text_config": {}, "vision_config": {"image_size": 560}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    line = "./config.json --max-model-len 4096"
+    options = "--gpus L40S --with vllm==0.7.3"
+    assert serve(willfit, line, options).json["verdict"] == "oom"
+    assert serve(willfit, f"{line} --max-num-seqs 16", options).json["verdict"] == "fits"
+    assert serve(willfit, line).json["findings"][0]["code"] == "refused-setting"
 
 
 def test_every_way_to_start_the_server_gives_one_answer(willfit, tmp_path):

@@ -84,7 +84,7 @@ Tensor EnginePass::expert_mlp(int64_t tokens) {
   const int64_t replicas = options_.expert_replicas;
   const int64_t width = ceil_div(experts.intermediate, options_.keeps_experts_whole ? 1 : options_.expert_ranks());
   const int64_t outer = experts.latent > 0 ? experts.latent : model_.hidden;
-  const bool keeps = habits_.kept_expert_tokens > 0;
+  const bool keeps = habits_.kept_expert_tokens > 0 && !shapes_.has_mxfp4_experts;
   const Tensor shared = experts.shared > 0 ? dense_mlp(tokens, experts.shared) : Tensor();
   const Tensor gathered = rows(replicas > 1 ? replicas * tokens : 0, outer, "engine all_gather");
   if (expert_workspace_.empty()) {

@@ -190,6 +190,7 @@ class WeightLister {
            stored_tensors(*format, is_padded ? padded_for_mxfp4(shape, found.module()) : shape)) {
         push(text("{}.{}", path, part.name), part.layout, can_offload);
       }
+      out_.shapes.has_mxfp4_experts |= is_padded;
       out_.shapes.quantizes_inputs |= format->activation_bits <= 8;
     } else {
       push(name, {shape, options_.dtype}, can_offload);

@@ -22,10 +22,11 @@ struct EngineWeight {
 // What a step must know of the layers, and only their matrices show. Widths are those on one rank.
 struct LayerShapes {
   bool has_gated_mlp = false;
-  int64_t expanded_latent = 0;   // the keys and values that latent attention makes of one token
-  int64_t recurrent_input = 0;   // all that a recurrent layer projects a token to
-  int64_t recurrent_output = 0;  // what it projects back
-  bool has_delta_rule = false;   // otherwise it is Mamba, with one input projection
+  int64_t expanded_latent = 0;     // the keys and values that latent attention makes of one token
+  int64_t recurrent_input = 0;     // all that a recurrent layer projects a token to
+  int64_t recurrent_output = 0;    // what it projects back
+  bool has_delta_rule = false;     // otherwise it is Mamba, with one input projection
+  bool has_mxfp4_experts = false;  // their kernels keep no workspace, and they are repacked as they load
   bool quantizes_inputs = false;
 };
 

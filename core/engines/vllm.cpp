@@ -10,6 +10,9 @@ namespace {
 
 using Accounting = Vllm::Accounting;
 
+// Reserved and unusable when gpt-oss ran out of memory in its warm-up. docs/vllm.md has the logs.
+constexpr Spread mxfp4_holes_gib{0, 0, 1.8};
+
 struct ProfilePeaks {
   int64_t requested = 0;
   int64_t reserved = 0;
@@ -138,6 +141,8 @@ void VllmEngine::make_pool() {
 void VllmEngine::capture() {
   card_.empty_cache();
   others_.push_back(hold_directly(accounts_.graphs, "CUDA graphs", Part::graphs));
+  const int64_t holes = rank_.shapes.has_mxfp4_experts ? bytes_at(mxfp4_holes_gib, options_.luck) : 0;
+  others_.push_back(hold_directly(holes, "vLLM's unusable pieces", Part::workspace));
   if (options_.habits.runner != Vllm::Runner::v0) {
     runner_.step(options_.step_sequences(), options_.step_sequences(), {});
   }

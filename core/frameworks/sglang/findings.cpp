@@ -178,7 +178,7 @@ class SglangExplainer {
     std::vector<std::pair<SglangJob, std::string>> jobs;
     if (const auto& vision = trial_.reading().job.architecture.vision; vision && options_.takes_images) {
       const int64_t tokens = std::min(largest_image_tokens(*vision, {}), run_.longest_request);
-      jobs.emplace_back(job_, text("One image of {} tokens", with_commas(tokens))).first.image_tokens = tokens;
+      jobs.emplace_back(job_, "One image of the largest size").first.image_tokens = tokens;
     }
     const int64_t batch = std::min(run_.sizes.most_requests, run_.sizes.tokens / short_request);
     if (batch > run_.batch) {
