@@ -10,6 +10,7 @@ from pathlib import Path
 from validation import (
     accuracy,
     compare,
+    data_speed,
     differential,
     examples,
     llama_cpp,
@@ -104,6 +105,10 @@ def run_loaders(options: argparse.Namespace) -> bool:
     return loaders.run()
 
 
+def run_data_speed(options: argparse.Namespace) -> bool:
+    return data_speed.run(options.model, options.megabytes, options.forms)
+
+
 def run_accuracy(options: argparse.Namespace) -> bool:
     return accuracy.PAGE.write_text(accuracy.updated_page(rows.score(rows.load()))) > 0
 
@@ -138,6 +143,10 @@ def make_parser() -> argparse.ArgumentParser:
     sub = command("loaders", run_loaders, "compare with Megatron's real data sets under real workers")
     sub.add_argument("--megatron", nargs="+", default=[], metavar="VERSION", help="measure and record these first")
     command("log-speed", lambda options: log_speed.run(), "time why on logs of 1 GB", uses_stack=False)
+    sub = command("data-speed", run_data_speed, "time --data against the tokenizer alone", uses_stack=False)
+    sub.add_argument("--model", default=data_speed.MODEL, help="a hub id or a folder, with a chat template")
+    sub.add_argument("--megabytes", type=int, default=1000)
+    sub.add_argument("--forms", nargs="+", choices=["plain", "chat"], default=["plain", "chat"])
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)

@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-ARCHITECTURES = {"mixtral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
+from validation import gguf_mixers
+
+ARCHITECTURES = gguf_mixers.ARCHITECTURES | {"mixtral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -22,6 +24,8 @@ def config_of(family: str) -> dict[str, Any]:
         "max_position_embeddings": 16384,
         "tie_word_embeddings": family.startswith("gemma"),
     }
+    if family in gguf_mixers.CONFIGS:
+        return config | gguf_mixers.CONFIGS[family]
     if family.startswith("gemma"):
         return config | {"sliding_window": 512}
     if family == "mixtral":
@@ -34,7 +38,7 @@ def config_of(family: str) -> dict[str, Any]:
 
 
 def experts_of(config: dict[str, Any]) -> int:
-    return int(config.get("num_experts", config.get("num_local_experts", 0)))
+    return int(next((config[key] for key in ("num_experts", "num_local_experts", "n_routed_experts") if key in config), 0))
 
 
 def layer_shapes(config: dict[str, Any]) -> Shapes:
@@ -82,6 +86,9 @@ def add_metadata(writer: Any, config: dict[str, Any]) -> None:
         writer.add_expert_count(experts_of(config))
         writer.add_expert_used_count(config["num_experts_per_tok"])
         writer.add_expert_feed_forward_length(config.get("moe_intermediate_size", config["intermediate_size"]))
+    for key, value in gguf_mixers.own_keys(config).items():
+        writer.kv_data[0].pop(f"{writer.arch}.{key}", None)
+        (writer.add_array if isinstance(value, list) else writer.add_uint32)(f"{writer.arch}.{key}", value)
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens + [f"word{i}" for i in range(config["vocab_size"] - len(tokens))])
@@ -96,15 +103,18 @@ def write(path: Path, config: dict[str, Any]) -> None:
     shapes: Shapes = {"token_embd.weight": table, "output_norm.weight": table[1:]}
     if not config["tie_word_embeddings"]:
         shapes["output.weight"] = table
-    for layer in range(config["num_hidden_layers"]):
-        shapes |= {f"blk.{layer}.{name}": shape for name, shape in layer_shapes(config).items()}
-
+    shapes |= gguf_mixers.outer_shapes(config)
     architecture = ARCHITECTURES.get(config["model_type"], config["model_type"])
+    for layer in range(config["num_hidden_layers"]):
+        own = gguf_mixers.LAYERS[architecture](config, layer) if architecture in gguf_mixers.LAYERS else layer_shapes(config)
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
+
     writer = gguf.GGUFWriter(path, architecture)
     add_metadata(writer, config)
     data_bytes = 0
     for name, shape in shapes.items():
-        dtype = numpy.dtype("float32" if len(shape) == 1 or "gate_inp" in name or name.endswith("bias") else "float16")
+        is_plain = len(shape) == 1 or "gate_inp" in name or name.endswith(("bias", "conv1d.weight"))
+        dtype = numpy.dtype("float32" if is_plain else "float16")
         size = math.prod(shape) * dtype.itemsize
         writer.add_tensor_info(name, shape, dtype, size)
         data_bytes += gguf.GGUFWriter.ggml_pad(size, gguf.GGUF_DEFAULT_ALIGNMENT)

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from validation import gguf_files
+from validation import gguf_files, gguf_mixers
 from validation.simulation import OfflineSources
 from validation.stacks import ROOT
 from willfit import _core
@@ -22,7 +22,7 @@ MIB = 2**20
 TOLERANCE = 0.01
 ROUNDING_MIB = 0.1  # it prints two decimals, and willfit leaves out a few small inputs
 PARTS = {"model": "weights", "KV": "kv_cache", "compute": "activations"}
-FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "mixtral", "qwen3_moe"]
+FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "mixtral", "qwen3_moe", *gguf_mixers.CONFIGS]
 
 # Each is a family, a number of cards and flags.
 JOBS = [
@@ -104,7 +104,8 @@ def real_buffers(prefix: Path, cards: int, words: list[str]) -> dict[str, dict[s
     idle = ["-n", "0", "-no-cnv", "--no-warmup", "--no-repack", "--verbose"]
     _, log = run_real(prefix, "llama-completion", cards, [*words, *idle])
     found: dict[str, dict[str, float]] = {}
-    for device, part, size in re.findall(r"(\S+) +(model|KV|compute) buffer size = +([\d.]+) MiB", log):
+    for device, part, size in re.findall(r"(\S+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB", log):
+        part = "KV" if part == "RS" else part  # a recurrent layer's state
         sizes = found.setdefault(device if device[-1].isdigit() else "host", {})
         sizes[part] = float(size) + (0 if part == "compute" else sizes.get(part, 0))
     return found

@@ -66,11 +66,15 @@ void add_option(const ToolOptions::Option& option, DockerRun& run) {
   } else if (has_word("-v --volume", option.name) && value.provenance.known) {
     const std::vector<std::string> paths = split(value.text, ":");
     if (paths.size() < 2 || paths[0].find_first_of("./") != 0) return;  // a named volume
-    run.mounts.emplace_back(paths[1].substr(0, paths[1].find_last_not_of('/') + 1), paths[0]);
+    run.add_mount(paths[0], paths[1]);
   }
 }
 
 }  // namespace
+
+void DockerRun::add_mount(const std::string& outer, const std::string& inner) {
+  mounts.emplace_back(inner.substr(0, inner.find_last_not_of('/') + 1), outer);
+}
 
 std::string DockerRun::outside(std::string written) const {
   const auto is_in_path = [&](size_t at) {
@@ -111,14 +115,19 @@ std::vector<Word> entrypoint_of(const Word& image) {
   const auto [name, tag] = name_and_tag(image.text);
   if (name == "vllm-openai") return {{"vllm", image.provenance}, {"serve", image.provenance}};
   if (name == "llama.cpp" && tag.starts_with("server")) return {{"llama-server", image.provenance}};
+  if (name == "llama.cpp" && tag.starts_with("light")) return {{"llama-cli", image.provenance}};
+  if (name == "ollama") return {{"ollama", image.provenance}, {"serve", image.provenance}};
   return {};
 }
 
 std::string requirement_of(const std::string& image) {
   const auto [name, tag] = name_and_tag(image);
+  if (const size_t build = tag.rfind("-b"); name == "llama.cpp" && build != std::string::npos) {
+    return parse_number(tag.substr(build + 2)) ? "llama.cpp==" + tag.substr(build + 1) : "";
+  }
   const std::string number = tag.substr(tag.starts_with('v') ? 1 : 0, tag.find('-') - (tag.starts_with('v') ? 1 : 0));
   if (!parse_version(number)) return {};
-  if (has_word("nemo sglang", name)) return name + "==" + number;
+  if (has_word("nemo ollama sglang", name)) return name + "==" + number;
   return name == "vllm-openai" ? "vllm==" + number : "";
 }
 

@@ -18,6 +18,7 @@ struct DockerRun {
   std::string folder;                                       // empty where the image decides
   std::vector<std::pair<std::string, std::string>> mounts;  // inside, and outside
 
+  void add_mount(const std::string& outer, const std::string& inner);
   // The text with each path that lies in a mounted folder as it is outside.
   std::string outside(std::string written) const;
 };

@@ -48,6 +48,11 @@ std::string Located::where() const {
   return line_ > 0 ? willfit::text("{}:{}", document_->name, line_) : document_->name;
 }
 
+std::string Located::where_of(const std::string& word) const {
+  const Value alone(word);
+  return part(&alone, key_, line_).at_text().where();
+}
+
 Located Located::at_text(int from) const {
   const std::string whole = text();
   const size_t start = std::min(whole.find_first_not_of(" \n"), whole.size());

@@ -30,6 +30,8 @@ class Located {
   std::string where() const;
   // The same, placed where its text starts: the parser only places keys. The search starts at `from` or at its key.
   Located at_text(int from = 0) const;
+  // The place of a word in its text, which may run over several lines.
+  std::string where_of(const std::string& word) const;
 
  private:
   Located part(const Value* value, std::string key, int line) const;

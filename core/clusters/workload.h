@@ -1,4 +1,4 @@
-// A Kubernetes manifest or a SkyPilot task: a machine, and what runs on it.
+// A Kubernetes manifest, a SkyPilot task, a Compose file or a systemd unit: a machine, and what runs on it.
 #pragma once
 
 #include <optional>
@@ -27,6 +27,12 @@ struct Workload {
   std::string folder = ".";
   std::vector<File> files;
   std::vector<std::string> assumptions;
+
+  // Whose server reads its variables, and is told its model by a client.
+  bool runs_ollama() const {
+    return allocation.image.value.find("ollama/ollama") != std::string::npos ||
+           (!command.empty() && command.front().text.ends_with("ollama"));
+  }
 };
 
 bool is_kubernetes(const Value& content);
@@ -36,6 +42,12 @@ Workload read_kubernetes(const Located& root, std::optional<int64_t> nodes);
 bool is_skypilot(const Value& content);
 Workload read_skypilot(const Located& root);
 
-inline bool is_workload(const Value& content) { return is_kubernetes(content) || is_skypilot(content); }
+// services.h reads these two.
+bool is_compose(const Value& content);
+bool is_unit(const Value& content);
+
+inline bool is_workload(const Value& content) {
+  return is_kubernetes(content) || is_skypilot(content) || is_compose(content) || is_unit(content);
+}
 
 }  // namespace willfit

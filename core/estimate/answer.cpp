@@ -4,7 +4,9 @@
 
 #include "base/secrets.h"
 #include "base/text.h"
+#include "data/data_use.h"
 #include "estimate/host_answer.h"
+#include "estimate/unified.h"
 
 namespace willfit {
 namespace {
@@ -82,7 +84,7 @@ Map gpu(const Estimate& estimate) {
       {"name", card.name},
       {"index", or_null(estimate.card_index)},
       {"capacity_bytes", card.capacity},
-      {"in_use_bytes", card.in_use},
+      {"in_use_bytes", card.in_use - estimate.host_share},
       {"context_bytes", estimate.reading.job.cuda.context_bytes - estimate.reading.nccl_bytes},
       {"nccl_bytes", estimate.reading.nccl_bytes},
       {"peak_requested_bytes", peaks.requested},
@@ -209,7 +211,9 @@ Value to_answer(const Estimate& estimate) {
       {"gpu", gpu(estimate)},
       {"host", host_answer(estimate)},
       {"shm", shm_answer(estimate)},
+      {"unified", unified_answer(estimate)},
       {"engine", engine(estimate.outcome)},
+      {"data", reading.data ? data_answer(*reading.data, estimate.fits_up_to_tokens) : Value()},
       {"settings", Secrets().hide_in(reading.settings)},
       {"versions", versions(reading.stack)},
       {"evidence", evidence(reading)},

@@ -5,6 +5,7 @@
 #include "estimate/findings.h"
 #include "estimate/host_use.h"
 #include "estimate/turns.h"
+#include "estimate/unified.h"
 #include "estimate/wording.h"
 
 namespace willfit {
@@ -35,7 +36,9 @@ void watch_fullest_card(Reading& reading) {
   reading.job.cuda.context_bytes = from_gib(reading.gpu.context.usual);
 }
 
-void judge(Estimate& estimate, const Trace& trace) {
+void judge(Estimate& estimate, const Trace& trace, const Need& host_share) {
+  estimate.need.low -= host_share.best - host_share.low;
+  estimate.need.high += host_share.high - host_share.best;
   if (!trace.allocations().empty()) estimate.peak = break_down(trace, estimate.outcome.peaks.trace_index);
   estimate.gpu_verdict = estimate.need.on(estimate.reading.gpu);
   if (estimate.reading.host_ram > 0) estimate.host_verdict = estimate.host_need.on(estimate.reading.host_ram);
@@ -45,6 +48,7 @@ void judge(Estimate& estimate, const Trace& trace) {
 
 void check_server(Estimate& estimate, double doubt) {
   Reading& reading = estimate.reading;
+  const Need host_share = cede_to_host(estimate, doubt);
   Trace trace;
   const Serving serving = reading.server->serve(reading, trace, doubt);
   estimate.outcome = serving.outcome;
@@ -54,7 +58,7 @@ void check_server(Estimate& estimate, double doubt) {
   estimate.need.low -= weights_margin;
   estimate.need.high += weights_margin;
   estimate.host_need = serving.host_need.value_or(find_host_need(reading.job, serving.outcome.host));
-  judge(estimate, trace);
+  judge(estimate, trace, host_share);
   if (estimate.verdict() != Verdict::fits) estimate.fits_up_to_tokens = serving.fits_up_to_tokens;
   estimate.card_index = serving.card_index;
   estimate.summary = serving.summary;
@@ -65,6 +69,7 @@ void check_server(Estimate& estimate, double doubt) {
 }
 
 void check_job(Estimate& estimate, double doubt, Depth depth) {
+  const Need host_share = cede_to_host(estimate, doubt);
   watch_fullest_card(estimate.reading);
   watch_fullest_roles(estimate.reading);
   estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);
@@ -76,11 +81,13 @@ void check_job(Estimate& estimate, double doubt, Depth depth) {
   require_adapters(estimate.reading, estimate.outcome.model);
   estimate.need = (is_sketch ? sketch_need : find_need)(job, gpu, estimate.outcome, doubt);
   estimate.host_need = find_host_need(job, estimate.outcome.host);
-  judge(estimate, trace);
+  judge(estimate, trace, host_share);
   if (is_sketch) return;
   if (estimate.verdict() != Verdict::fits && depth == Depth::full) {
     const bool node_fits = estimate.host_verdict == Verdict::fits && estimate.shm_verdict == Verdict::fits;
-    estimate.fits_up_to_tokens = node_fits ? longest_row_that_fits(job, gpu, doubt) : 0;
+    Gpu at_worst = gpu;
+    at_worst.in_use += host_share.high - host_share.best;
+    estimate.fits_up_to_tokens = node_fits ? longest_row_that_fits(job, at_worst, doubt) : 0;
   }
   if (megatron::depends_on_routing(job)) {
     estimate.reading.assumptions.push_back(

@@ -12,6 +12,12 @@ namespace {
 
 // The findings that readers raise. A rule in findings/ carries its own pages.
 constexpr auto reader_pages = std::to_array<FindingPage>({
+    {.code = "bad-rows",
+     .severities = "warning",
+     .what = "Some rows of the file that --data names cannot be read.",
+     .why = "Their syntax is broken, they lack a column that the other rows have, or the chat template refuses them. "
+            "They count in no length, and a trainer usually stops at the first one.",
+     .fix = "Mend or remove them."},
     {.code = "broken-groups",
      .severities = "error",
      .what = "num_generations does not divide the completions that GRPO makes at a time.",

@@ -8,6 +8,7 @@
 #include "clusters/docker.h"
 #include "clusters/workload.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/lm_eval.h"
 #include "frameworks/ranks.h"
 
 namespace willfit {
@@ -127,6 +128,7 @@ Gathered gather_job(Surroundings& surroundings) {
     Gathered job{.command = launched.command};
     const std::vector<Document> side_files = add_files(job.settings, surroundings);
     add_launch(job.settings, job.command, surroundings);
+    if (is_lm_eval(job.command)) unpack_lm_eval(job.command, job.settings, surroundings);
     apply_changes(job.settings, surroundings.request);
     if (launched.script) {
       add_ranks(job, surroundings.allocation);

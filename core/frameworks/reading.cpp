@@ -12,6 +12,7 @@
 #include "frameworks/ranks.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer/trainer.h"
+#include "frameworks/with_data.h"
 #include "loops/turn_engine.h"
 
 namespace willfit {
@@ -71,11 +72,7 @@ void drop_unused_packages(Reading& reading) {
   });
 }
 
-}  // namespace
-
-Reading read_job(const Request& request, Sources& sources) { return read_job(request, sources, {}); }
-
-Reading read_job(const Request& request, Sources& sources, const AfterReading& then) {
+Reading read_once(const Request& request, Sources& sources, const AfterReading& then) {
   if (request.files.empty() && request.command.empty() && request.framework.empty() && request.model.empty()) {
     throw BadInput("there is no job to check. Give its config file, or its launch command after --");
   }
@@ -92,6 +89,10 @@ Reading read_job(const Request& request, Sources& sources, const AfterReading& t
   Reader reader(request, sources, files, settings, reading);
   reader.loading = gathered.loading;
   const Hardware hardware = resolve_hardware(request, sources, surroundings.allocation);
+  if (hardware.gpus.front().has_metal && !has_word("llama.cpp ollama", framework.name)) {
+    throw NotModelled("on a Mac, only llama.cpp and Ollama are modelled. Give their command, or a GGUF with --model",
+                      "--gpus");
+  }
   reading.host_ram = hardware.host_ram;
   reading.shm = hardware.shm;
   reading.shm_where = hardware.shm_where;
@@ -124,6 +125,15 @@ Reading read_job(const Request& request, Sources& sources, const AfterReading& t
         text("The {} in use on the card now stay in use. If not, add --in-use 0.", format_bytes(reading.gpu.in_use)));
   }
   return reading;
+}
+
+}  // namespace
+
+Reading read_job(const Request& request, Sources& sources) { return read_job(request, sources, {}); }
+
+Reading read_job(const Request& request, Sources& sources, const AfterReading& then) {
+  const ReadOnce read = [&](const Request& own, const AfterReading& after) { return read_once(own, sources, after); };
+  return request.data.empty() ? read(request, then) : read_with_data(request, sources, read, then);
 }
 
 }  // namespace willfit

@@ -12,6 +12,7 @@
 namespace willfit {
 
 class Server;
+struct DataUse;
 
 enum class Severity : uint8_t { error, warning, note };
 
@@ -77,6 +78,7 @@ struct Reading {
   int64_t host_ram = 0;                  // 0 where it is not known
   int64_t shm = 0;                       // likewise
   std::string shm_where;
+  std::shared_ptr<const DataUse> data;  // of --data
   Stack stack;
   Value::Map settings;  // those whose values are known, by their own names
   std::string framework;

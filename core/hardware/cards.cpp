@@ -48,6 +48,8 @@ constexpr std::array all_cards{
     Card{"GH200-96GB", "gh200", 96, 94.50, 90, 989, 4000, newest_context, public_log},
     Card{"B200", "b200", 180, 178.35, 100, 2250, 7700, newest_context, "github.com/stas00/ml-engineering"},
     Card{"B300", "b300", 288, 267.69, 103, 2250, 7750, newest_context, public_log},
+    Card{"GB10", "gb10 dgxspark spark", 128, 121.69, 121, 100, 273, unknown_context,
+         "github.com/MiaAI-Lab/GLM-5.3-Flash-EXL3-2x-DGX-Sparks/issues/47"},
     Card{"RTX3060", "3060", 12, 11.66, 86, 25, 360, small_context, public_log},
     Card{"RTX3080", "3080", 10, 9.68, 86, 60, 760, small_context, "github.com/huggingface/trl/issues/3436"},
     Card{"RTX3080Ti", "3080ti", 12, 11.76, 86, 68, 912, small_context, public_log},
@@ -119,6 +121,7 @@ constexpr std::array all_machines{
     Machine{"g2-standard-8", "1xL4", 32},
     Machine{"g2-standard-48", "4xL4", 192},
     Machine{"g2-standard-96", "8xL4", 384},
+    Machine{"dgx-spark", "1xGB10", 121.69},
     // Colab and Kaggle, from banners in public notebooks. The high-RAM A100 and Kaggle's count of T4s are unsourced.
     Machine{"colab-t4", "1xT4", 12.7},
     Machine{"colab-t4-high-ram", "1xT4", 51},

@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "hardware/unified.h"
 #include "hardware/windows.h"
 
 namespace willfit {
@@ -76,6 +77,7 @@ Gpu listed(const Card& card) {
 
 Gpu parse_gpu(const std::string& written, Hardware& hardware) {
   if (const Card* card = find_card(written)) return listed(*card);
+  if (const auto mac = mac_named(written)) return *mac;
   const std::string name = lower(written);
   const size_t unit = name.find_first_not_of("0123456789. ");
   if (unit == 0 || unit == std::string::npos || !has_word("g gb gib mb mib", name.substr(unit))) refuse_card(written);
@@ -166,6 +168,7 @@ Hardware resolve_hardware(const Request& request, Sources& sources) {
   if (!request.in_use.empty()) {
     for (Gpu& gpu : hardware.gpus) gpu.in_use = parse_bytes(request.in_use, "--in-use");
   }
+  share_memory(request, hardware);
   apply_system(request, sources, hardware);
   return hardware;
 }

@@ -22,6 +22,9 @@ struct Gpu {
   ContextSize context{};
   ContextSize nccl = nvlink_nccl;  // what a process takes besides, once it has peers
   System system = System::plain_linux;
+  int64_t shared_ram = 0;     // the machine's, where the card has no memory of its own
+  bool has_metal = false;     // `capacity` is then the part of it that the GPU may use
+  int64_t in_use_beside = 0;  // by other programs on a Mac, which counts against the RAM and not against that part
 };
 
 // What the job is to run on.

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "clusters/workload.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/lm_eval.h"
 #include "plan/trials.h"
 #include "scripts/shell/shell_text.h"
 
@@ -90,6 +91,7 @@ Editor::Editor(const Request& request, Sources& sources, const Moves& moves, con
   for (const std::string& path : request.files) {
     const auto document = language_of(path) ? std::nullopt : sources.document(path);
     if (document && is_workload(document->content)) manifest_ = document->name;
+    if (document && is_unit(document->content)) is_contained_ = true;
   }
   for (const Settings::Setting& setting : job_.settings.all()) {
     const bool is_side = std::ranges::count(side_prefixes, top_of(setting.name)) > 0;
@@ -217,6 +219,11 @@ Value::Map Editor::edit_of(const Value::Entry& change, const Value::Map& all) co
     return edit_at(is_call ? "manual" : "expression", setting->where, setting->span);
   }
   if (is_below(change.key, "env")) return as_variable(change);
+  if (is_lm_eval(job_.command)) {
+    const Value::Entry flag = changed_model_args(job_.command, all);
+    const auto edit = edit_flag(words_, flag.key, flag.value, {});
+    return edit && change.key == top_of(change.key) ? *edit : edit_at("manual", "");
+  }
   if (auto edit = in_side_file(change, all)) return *edit;
   if (setting && is_document(setting->where)) return key_edit(file_of(setting->where), setting->name);
 

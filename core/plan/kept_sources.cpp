@@ -1,5 +1,6 @@
 #include "plan/kept_sources.h"
 
+#include "data/row_source.h"
 #include "settings/syntax.h"
 
 namespace willfit {
@@ -89,6 +90,12 @@ std::optional<FilePart> KeptSources::file_part(const FilePlace& file, int64_t of
 
 std::vector<std::string> KeptSources::file_names(const FilePlace& folder) {
   return kept({"file_names", folder.repository, folder.path}, [&] { return sources_.file_names(folder); });
+}
+
+std::shared_ptr<const DataSurvey> KeptSources::survey(const DataQuestion& question) {
+  return kept({"survey", question.path, question.tokenizer, question.chat_template, question.column,
+               question.prompts_only ? "prompts" : "rows"},
+              [&] { return sources_.survey(question); });
 }
 
 std::optional<std::string> KeptSources::installed_version(const std::string& package) {

@@ -27,6 +27,7 @@ class KeptSources final : public Sources {
   std::optional<Document> model_file(const std::string& name, const std::string& file, bool on_hub) override;
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
   std::vector<std::string> file_names(const FilePlace& folder) override;
+  std::shared_ptr<const DataSurvey> survey(const DataQuestion& question) override;
   std::optional<std::string> installed_version(const std::string& package) override;
   std::optional<std::string> variable(const std::string& name) override;
   std::vector<ProbedCard> cards() override;

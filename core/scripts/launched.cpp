@@ -131,6 +131,10 @@ std::optional<Launch> find_indirect_launch(Surroundings& surroundings) {
       launch.variables.insert(launch.variables.begin(), workload->variables.begin(), workload->variables.end());
     return run_shell(shell, launch, surroundings);
   }
+  if (workload && workload->runs_ollama() && program_of(launch.words) == "ollama") {
+    launch.variables = workload->variables;
+    return launch;
+  }
   if (!workload || !request.command.empty()) return run_typed(launch, surroundings);
   auto found = run_workload(*workload, surroundings);
   if (!found && request.files.size() == 1 && request.framework.empty()) {

@@ -26,6 +26,10 @@ struct Request {
   std::string system;     // --os
   std::string wslconfig;  // its path, if one is among the files
   std::string image_size;
+  std::string data;
+  std::string tokenizer;
+  std::string service;
+  std::string wired_limit;
   std::string dataset_tokens;
   std::string dataset_size;
   std::optional<int64_t> nodes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 
 namespace willfit {
 
+struct DataQuestion;
+struct DataSurvey;
 struct Syntax;
 enum class Language : uint8_t { python, notebook, shell };
 
@@ -67,6 +70,8 @@ class Sources {
   virtual std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) = 0;
   // The paths of all files below a folder, from that folder. An empty path is the repository's root.
   virtual std::vector<std::string> file_names(const FilePlace& folder) = 0;
+  // What `survey_rows` makes of a data file. It is read once for each question.
+  virtual std::shared_ptr<const DataSurvey> survey(const DataQuestion& question) = 0;
 
   virtual std::optional<std::string> installed_version(const std::string& package) = 0;
   virtual std::optional<std::string> variable(const std::string& name) = 0;

@@ -104,6 +104,9 @@ class FakeSources : public Sources {
     return names;
   }
 
+  std::shared_ptr<const DataSurvey> survey(const DataQuestion& /*question*/) override { return surveyed; }
+
+  std::shared_ptr<const DataSurvey> surveyed;
   std::map<std::string, Value> documents;
   std::map<std::string, Value> models{{"8b", llama_8b()}, {"gpt2", Value::Map{{"model_type", "gpt2"}}}};
   std::map<std::string, Syntax> trees;

@@ -36,6 +36,10 @@ Request to_request(nb::handle given) {
                   .system = word("system"),
                   .wslconfig = word("wslconfig"),
                   .image_size = word("image_size"),
+                  .data = word("data"),
+                  .tokenizer = word("tokenizer"),
+                  .service = word("service"),
+                  .wired_limit = word("wired_limit"),
                   .dataset_tokens = word("dataset_tokens"),
                   .dataset_size = word("dataset_size"),
                   .use_environment = nb::cast<bool>(given.attr("use_environment"))};

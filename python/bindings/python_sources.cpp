@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "data_rows.h"
 #include "syntax_trees.h"
 #include "values.h"
 
@@ -107,6 +108,10 @@ std::optional<FilePart> PythonSources::file_part(const FilePlace& file, int64_t 
 std::vector<std::string> PythonSources::file_names(const FilePlace& folder) {
   return from_python_strings(
       sources_.attr("file_names")(to_python_string(folder.repository), to_python_string(folder.path)));
+}
+
+std::shared_ptr<const DataSurvey> PythonSources::survey(const DataQuestion& question) {
+  return survey_through(sources_, question);
 }
 
 Flaws PythonSources::flaws() {

@@ -30,6 +30,7 @@ class PythonSources : public Sources {
   std::string system() override;
   std::optional<FilePart> file_part(const FilePlace& file, int64_t offset, int64_t size) override;
   std::vector<std::string> file_names(const FilePlace& folder) override;
+  std::shared_ptr<const DataSurvey> survey(const DataQuestion& question) override;
   Flaws flaws() override;
 
  private:

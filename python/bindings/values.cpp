@@ -19,6 +19,7 @@ class Converter {
     if (depth > deepest) throw BadInput("its values nest more than 64 deep", where_);
     if (++count_ > most_values) throw BadInput("it expands to over a million values", where_);
     if (object.is_none()) return {};
+    if (nb::isinstance<nb::str>(object)) return from_python_string(object);
     if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
     if (int64_t integer = 0; nb::isinstance<nb::int_>(object) && nb::try_cast(object, integer)) return integer;
     if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
@@ -31,11 +32,13 @@ class Converter {
 
  private:
   Value convert_map(const nb::dict& entries, int depth) {
-    const auto lines = nb::cast<nb::dict>(nb::getattr(entries, "lines", nb::dict()));
+    const bool is_plain = PyDict_CheckExact(entries.ptr());
+    const auto lines = is_plain ? nb::dict() : nb::cast<nb::dict>(nb::getattr(entries, "lines", nb::dict()));
     Value::Map map;
+    map.reserve(entries.size());
     for (const auto& [key, item] : entries) {
-      map.push_back(
-          {from_python_string(key), convert(item, depth + 1), lines.contains(key) ? nb::cast<int>(lines[key]) : 0});
+      const int line = !is_plain && lines.contains(key) ? nb::cast<int>(lines[key]) : 0;
+      map.push_back({from_python_string(key), convert(item, depth + 1), line});
     }
     return map;
   }
@@ -67,12 +70,15 @@ nb::object to_python(const Value& value) {
 }
 
 std::string from_python_string(nb::handle string) {
-  const auto bytes = nb::cast<nb::bytes>(nb::str(string).attr("encode")("utf-8", "surrogatepass"));
+  const auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(nb::str(string).ptr(), "utf-8", "surrogatepass"));
+  if (!bytes.is_valid()) nb::raise_python_error();
   return {bytes.c_str(), bytes.size()};
 }
 
 nb::object to_python_string(const std::string& string) {
-  return nb::bytes(string.data(), string.size()).attr("decode")("utf-8", "surrogatepass");
+  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(string.data(), std::ssize(string), "surrogatepass"));
+  if (!decoded.is_valid()) nb::raise_python_error();
+  return decoded;
 }
 
 }  // namespace willfit

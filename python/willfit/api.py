@@ -56,8 +56,9 @@ def check(*files: PathLike, **options: "Unpack[Options]") -> CheckReport:
     >>> report.verdict, report.gpu.headroom_bytes
 
     `files` are the job's config, script or notebook. `options` are those of `willfit check`, with `_` for `-`: gpus,
-    machine, nodes, in_use, host_ram, shm, os, model, framework, no_environment, longest_row, image_size,
-    dataset_tokens and dataset_size. `command` is the launch command, `versions` is `--with`, and `set` is a dict.
+    machine, nodes, in_use, host_ram, shm, os, model, framework, no_environment, longest_row, image_size, data,
+    tokenizer, service, wired_limit, dataset_tokens and dataset_size. `command` is the launch command, `versions` is
+    `--with`, and `set` is a dict.
 
     Raises BadInputError where the command exits with 2, and NotModelledError where it exits with 3.
     """

@@ -21,7 +21,9 @@ class Options(TypedDict, total=False):
     in_use: str | int | None  # a size with its unit, or a count of bytes
     host_ram: str | int | None
     shm: str | int | None
+    wired_limit: str | int | None
     os: str | None
+    service: str | None
     model: PathLike | None
     framework: str | None
     versions: Mapping[str, str] | Sequence[PathLike] | PathLike | None  # `--with`
@@ -29,11 +31,13 @@ class Options(TypedDict, total=False):
     set: Mapping[str, object] | None
     longest_row: int | None
     image_size: str | None
+    data: PathLike | None
+    tokenizer: PathLike | None
     dataset_tokens: str | float | None
     dataset_size: str | int | None
 
 
-SIZES = ("in_use", "host_ram", "shm", "dataset_size")
+SIZES = ("in_use", "host_ram", "shm", "wired_limit", "dataset_size")
 
 
 def flag(name: str, value: object) -> list[str]:

@@ -33,6 +33,10 @@ class Request(NamedTuple):
     system: str = ""
     wslconfig: str = ""
     image_size: str = ""
+    data: str = ""
+    tokenizer: str = ""
+    service: str = ""
+    wired_limit: str = ""
     dataset_tokens: str = ""
     dataset_size: str = ""
     nodes: int | None = None

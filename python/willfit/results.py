@@ -194,6 +194,68 @@ class Engine(Record):
     requests: list[HeldRequests]
 
 
+class Unified(Record):
+    """A memory that card and host share."""
+
+    capacity_bytes: int
+    gpu_limit_bytes: int | None
+    host_share_bytes: int
+
+
+class DataRow(Record):
+    row: int
+    line: int | None
+    place: str
+    tokens: int
+
+
+class BadRow(Record):
+    row: int
+    line: int | None
+    place: str
+    problem: str
+
+
+class DataImages(Record):
+    count: int
+    largest_size: list[int] | None
+    largest_tokens: int
+
+
+class RowsOverCap(Record):
+    count: int
+    cap: int
+    dropped: bool
+
+
+class RowsTooLong(Record):
+    count: int
+    expected_step: int | None
+    rows: list[DataRow]
+
+
+class BadRows(Record):
+    count: int
+    rows: list[BadRow]
+
+
+class Data(Record):
+    """The file that `data` named. docs/data.md says what each field means."""
+
+    file: str
+    rows: int
+    form: str
+    columns: list[str]
+    estimated: bool
+    median_tokens: int
+    cap_for_99_percent: int
+    longest: DataRow
+    images: DataImages | None
+    over_cap: RowsOverCap | None
+    too_long: RowsTooLong | None
+    bad: BadRows
+
+
 class Check(Record):
     """The fields of `willfit check --json`."""
 
@@ -209,7 +271,9 @@ class Check(Record):
     gpu: Gpu
     host: Host
     shm: Memory
+    unified: Unified | None
     engine: Engine | None
+    data: Data | None
     versions: dict[str, dict[str, str]]
     settings: dict[str, Any]
     evidence: dict[str, str]

@@ -70,7 +70,7 @@ GgmlModel read_ollama_model(Reader& reader, const Command& command) {
   Named setting = reader.settings.named("model FROM");
   std::string written = reader.settings.word(setting.name).value_or("");
   reader.settings.skip("FROM");
-  if (written.empty() && command.program.size() > 2) {
+  if (written.empty() && command.program.size() > 2 && command.program[1] != "serve") {
     setting = {"model", "the command"};
     written = command.program[2];
   }

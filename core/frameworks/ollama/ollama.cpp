@@ -17,7 +17,7 @@
 namespace willfit {
 namespace {
 
-constexpr int64_t held_back = 457 * MiB;  // on each CUDA card
+int64_t held_back(const Gpu& gpu) { return (gpu.has_metal ? 512 : 457) * MiB; }
 
 class OllamaReader {
  public:
@@ -124,7 +124,7 @@ class OllamaReader {
       shares.push_back(static_cast<double>(free_for_buffers(cards_[card])));
       const int64_t vision_margin = job_.model.projector_bytes > 0 ? GiB : 0;
       job_.budgets.push_back(habits_.runs_llama_server ? free_for_buffers(cards_[card]) - margin_ - vision_margin
-                                                       : free_on(card) - held_back - overhead_);
+                                                       : free_on(card) - held_back(cards_[card]) - overhead_);
     }
     job_.placement = place_layers(job_.model, job_.run.code, layers_ < 0 ? 1 << 30 : layers_, shares);
     if (layers_ >= 0) {
@@ -176,7 +176,11 @@ void read(Reader& reader, const Command& command) {
               .smaller_cache = "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0"};
   const OllamaHabits habits = ollama_habits(release, job.model.architecture);
   OllamaReader(reader, job, habits).read();
-  const auto is_for_server = [](const Value::Entry& variable) { return variable.key.starts_with("OLLAMA_"); };
+  const auto is_for_server = [&](const Value::Entry& variable) {
+    const std::string where = provenance_of(command, variable.key).where;
+    const auto is_service = [&](const std::string& file) { return !language_of(file) && where.starts_with(file); };
+    return variable.key.starts_with("OLLAMA_") && std::ranges::none_of(reader.request.files, is_service);
+  };
   if (command.program.size() > 1 && command.program[1] == "run" &&
       std::ranges::any_of(command.variables, is_for_server)) {
     reader.assume("Ollama's server has the variables too. Set only before `ollama run`, they do nothing.");

@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--in-use", default="", metavar="SIZE", help="memory on the card that other programs hold")
     add("--host-ram", default="", metavar="SIZE", help="RAM on each node (default: this machine's, with its cards)")
     add("--shm", default="", metavar="SIZE", help="/dev/shm on each node (default: this machine's, with its cards)")
+    add("--wired-limit", default="", metavar="SIZE", help="what the GPU may use of a Mac's memory (default: Metal's)")
     add("--os", default="", metavar="NAME", help="linux, windows or wsl (default: this machine's, with its cards)")
 
     add = parser.add_argument_group("job").add_argument
@@ -58,10 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--with", dest="versions", action="append", default=[], metavar="trl==0.23.0",
         help="a package version, or a requirements or lock file; repeatable")  # fmt: skip
+    add("--service", default="", metavar="NAME", help="of a Compose file (default: the first that runs a model)")
     add("--no-environment", action="store_true", help="ignore this machine's packages and variables")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="replaces one setting; null removes it")
     add("--longest-row", type=count, metavar="N", help="the data's longest row in tokens (default: the job's cap)")
     add("--image-size", default="", metavar="WxH", help="its largest image, or none (default: the job's cap)")
+    add("--data", default="", metavar="FILE", help="JSON Lines, JSON, CSV or Parquet, to take those two from")
+    add("--tokenizer", default="", metavar="ID_OR_PATH", help="counts its tokens (default: the job's or the model's)")
     add("--dataset-tokens", default="", metavar="5e12", help="tokens in all of Megatron's data (default: from .idx)")
     add("--dataset-size", default="", metavar="20TB", help="or else its size")
 
@@ -114,6 +118,10 @@ def parse(
         system=options.os,
         wslconfig=next(iter(wslconfigs), ""),
         image_size=options.image_size,
+        data=options.data,
+        tokenizer=options.tokenizer,
+        service=options.service,
+        wired_limit=options.wired_limit,
         dataset_tokens=options.dataset_tokens,
         dataset_size=options.dataset_size,
         nodes=options.nodes,

@@ -1,6 +1,8 @@
-"""Files of one key a line that are known by their names: WSL's .wslconfig and Ollama's Modelfile."""
+"""Files of one key a line that are known by their names: WSL's .wslconfig, Ollama's Modelfile and systemd's units."""
 
 import re
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from willfit.errors import BadInputError
@@ -15,7 +17,11 @@ def is_modelfile(path: str) -> bool:
     return "modelfile" in Path(path).name.lower().split(".")
 
 
-def located(entries: list[tuple[str, str, int]]) -> LocatedDict:
+def is_unit(path: str) -> bool:
+    return Path(path).suffix == ".service" or Path(path).name == "override.conf" or ".service.d/" in path
+
+
+def located(entries: Sequence[tuple[str, object, int]]) -> LocatedDict:
     result = LocatedDict({key: value for key, value, _ in entries})
     result.lines = {key: line for key, _, line in entries}
     return result
@@ -50,9 +56,35 @@ def parse_modelfile(text: str) -> LocatedDict:
     return located(entries)
 
 
+def parse_unit(text: str, name: str) -> LocatedDict:
+    """Its [Service]. All Environment lines make one mapping, and so do the paths of its EnvironmentFile lines."""
+    plain: list[tuple[str, object, int]] = []
+    lists: dict[str, list[tuple[str, object, int]]] = {"Environment": [], "EnvironmentFile": []}
+    section = ""
+    text = re.sub(r"(?m)^[ \t]*[#;].*", "", text.replace("\r\n", "\n"))
+    for found in re.finditer(r"(?m)^[ \t]*(?:\[(\w+)\]|(\w+)[ \t]*=((?:.*\\\n+)*.*))", text):
+        section, key = found[1] or section, found[2]
+        line, value = text.count("\n", 0, found.start()) + 1, (found[3] or "").replace("\\\n", " ").strip()
+        if not section:
+            raise BadInputError(f"systemd ignores {key} above the first section. Put [Service] before it", f"{name}:{line}")
+        if section != "Service" or not key:
+            continue
+        if key not in lists:
+            plain.append((key, value, line))
+            continue
+        try:
+            words = shlex.split(value)
+        except ValueError as error:
+            raise BadInputError(str(error).lower(), f"{name}:{line}") from None
+        lists[key] = [*lists[key], *((*word.partition("=")[::2], line) for word in words)] if words else []
+    return located([("Service", located([*plain, *((key, located(each), 0) for key, each in lists.items())]), 1)])
+
+
 def read(path: str) -> Document | None:
     """None for any other file."""
-    if not (is_wslconfig(path) or is_modelfile(path)) or not exists(Path(path)):
+    if not (is_wslconfig(path) or is_modelfile(path) or is_unit(path)) or not exists(Path(path)):
         return None
     text = read_text(path)
+    if is_unit(path):
+        return Document(path, parse_unit(text, path))
     return Document(path, parse_wslconfig(text, path) if is_wslconfig(path) else parse_modelfile(text))

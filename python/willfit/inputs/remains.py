@@ -88,7 +88,7 @@ def add_file(path: str, remains: Remains, recorded: list[recordings.RecordingFil
 
 
 def is_job(path: str) -> bool:
-    is_named_so = Path(path).suffix.lower() in JOB_SUFFIXES or key_files.is_modelfile(path)
+    is_named_so = Path(path).suffix.lower() in JOB_SUFFIXES or key_files.is_modelfile(path) or key_files.is_unit(path)
     return is_named_so and not recordings.is_recording_file(path)
 
 

@@ -38,6 +38,7 @@ class Sources:
         self.probe_cards = functools.cache(cards.probe)
         self.read_part = functools.cache(functools.partial(large_files.read_part, flaws=self.flaws))
         self.list_names = functools.cache(functools.partial(large_files.list_names, flaws=self.flaws))
+        self.surveys: dict[object, object] = {}  # of data files, which the core keeps here
 
     def document(self, path: str) -> Document | None:
         return key_files.read(path) or self.read_document(path)
@@ -79,6 +80,11 @@ class Sources:
 
     def file_names(self, repository: str, path: str) -> list[str]:
         return self.list_names(repository, path)
+
+    def open_data(self, path: str, tokenizer: str, chat_template: str) -> object:
+        from willfit.inputs.data import DataFile
+
+        return DataFile(path, tokenizer, chat_template)
 
     def system(self) -> str:
         if platform.system() == "Windows":

@@ -270,7 +270,8 @@ def plan_report(advice: Answer, arguments: list[str], terminal: Terminal, verbos
         causes = [("Why", leading)] if leading else []
         causes += [("Error", each) for each in given["findings"] if each["severity"] == "error" and each is not leading]
         sections = [
-            [text.headline(given, terminal), *(text.in_full(each, label, terminal)[0] for label, each in causes)]
+            [text.headline(given, terminal), *(text.in_full(each, label, terminal)[0] for label, each in causes)],
+            text.data_section(given, terminal),
         ]
         is_table = advice["kind"] == "vary"
         sections += (

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
 WIDEST = 120
+BAR_WIDTH = 20
 COLOURS = {"green": 32, "yellow": 33, "red": 31}
 
 
@@ -62,11 +63,11 @@ def terminal_of(stream: TextIO) -> Terminal:
 
 
 @contextlib.contextmanager
-def progress_line(template: str) -> Iterator[Callable[[int], None]]:
+def progress_line(template: str) -> Iterator[Callable[[object], None]]:
     """Shows a count on a terminal's standard error once the work has taken a second, and wipes it at the end."""
     start, shown = time.monotonic(), ""
 
-    def show(count: int) -> None:
+    def show(count: object) -> None:
         nonlocal shown
         if sys.stderr.isatty() and time.monotonic() - start > 1:
             shown = template.format(count)
@@ -77,6 +78,13 @@ def progress_line(template: str) -> Iterator[Callable[[int], None]]:
     finally:
         if shown:
             print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """The same for the share of some work that is done."""
+    with progress_line("{}") as show:
+        yield lambda share: show(f"{plain(label)[:40]} [{'#' * round(share * BAR_WIDTH):<{BAR_WIDTH}}] {share:4.0%}")
 
 
 def standard_output() -> Terminal:

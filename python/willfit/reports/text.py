@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from willfit.reports.terminal import Terminal, plain
+from willfit.reports import data
+from willfit.reports.terminal import BAR_WIDTH, Terminal, plain
 
 Answer = dict[str, Any]
 
 GIB = 2**30
 DOCKER_SHM = 64 * 2**20  # a need well below the smallest /dev/shm in use is not worth a line
-BAR_WIDTH = 20
 HEADLINES = {"fits": ("FITS", "green"), "tight": ("TIGHT", "yellow"), "oom": ("WILL NOT FIT", "red")}
 PHASES = {
     "load": "while the model loads",
@@ -69,6 +69,11 @@ def gpu_sentence(answer: Answer) -> str:
     gpu = answer["gpu"]
     need, capacity = needs(gpu["low_bytes"], best_need(gpu), gpu["high_bytes"]), gib(gpu["capacity_bytes"])
     card = "card" if gpu["name"].lower().endswith(("gib", "mib")) else gpu["name"]  # one given only by its capacity
+    if unified := answer["unified"]:
+        who = "each machine" if answer["job"]["ranks"] > 1 else "the job"
+        if unified["gpu_limit_bytes"]:
+            return f"{who} needs {need}, and the GPU may use {capacity} of the {card}'s {gib(unified['capacity_bytes'])}."
+        return f"{who} needs {need} for card and host together, and the {card} has {capacity}."
     if stage := fullest_stage(gpu):
         return f"each GPU of the fullest stage, {stage['first']}, needs {need}, and the {card} has {capacity}."
     if gpu["index"] is not None:
@@ -177,10 +182,12 @@ def gpu_rows(answer: Answer) -> tuple[str, list[tuple[str, int, str]]]:
     rows.sort(key=lambda row: -row[1])
     # The rest of the need, so that the column adds up to the headline's figure.
     outside = gpu["context_bytes"] + gpu["nccl_bytes"]
-    unused = best_need(gpu) - gpu["peak_allocated_bytes"] - outside - gpu["in_use_bytes"]
+    host_share = answer["unified"]["host_share_bytes"] if answer["unified"] else 0
+    unused = best_need(gpu) - gpu["peak_allocated_bytes"] - outside - gpu["in_use_bytes"] - host_share
     rows += [
         ("Fragmentation", unused, "reserved, and in pieces too small to use"),
         ("CUDA and NCCL" if gpu["nccl_bytes"] else "CUDA context", outside, ""),
+        *([("Host", host_share, "what the job holds in RAM, which is the same memory")] if host_share else []),
         ("Other programs", gpu["in_use_bytes"], ""),
     ]
     where = "On each GPU at" if answer["job"]["ranks"] > 1 else "At"
@@ -252,7 +259,8 @@ def footer(answer: Answer, terminal: Terminal, verbose: bool) -> list[str]:
     lines.append(f"Basis: {BASES[answer['basis']]}.")
     host = answer["host"]
     if host["capacity_bytes"]:
-        last = f"Host RAM: about {gib(host['peak_bytes'])} of {gib(host['capacity_bytes'])} GiB."
+        same = "the same " if answer["unified"] else ""
+        last = f"Host RAM: about {gib(host['peak_bytes'])} of {same}{gib(host['capacity_bytes'])} GiB."
     else:
         last = f"Not checked: host RAM, about {gib(host['peak_bytes'])} GiB (add --host-ram)."
     shm = answer["shm"]
@@ -278,6 +286,13 @@ def shorter_rows(answer: Answer) -> list[str]:
     return [f"Shorter {rows} would not {'make it safe' if answer['verdict'] == 'tight' else 'be enough'}."]
 
 
+def data_section(answer: Answer | None, terminal: Terminal) -> list[str]:
+    if not answer or not answer["data"]:
+        return []
+    lines = [terminal.paragraph(sentence, "  ", "    ") for sentence in data.sentences(answer)]
+    return [terminal.paragraph(data.title(answer["data"])), *lines]
+
+
 def check_report(
     answer: Answer, terminal: Terminal, verbose: bool = False, fix: Sequence[str] = (), dead_ends: Sequence[str] = ()
 ) -> str:
@@ -290,6 +305,7 @@ def check_report(
         [headline(answer, terminal), *outlook, *cause(answer, leading, terminal), *shorter_rows(answer)],
         further_limits(answer, terminal),
         [line for finding in errors for line in in_full(finding, "Error", terminal)],
+        data_section(answer, terminal),
         fix,
         host_table(answer, terminal) if "host" in answer["limits"] or verbose else [],
         bars(*gpu_rows(answer), terminal) if answer["gpu"]["peak_allocated_bytes"] else [],

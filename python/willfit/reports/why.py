@@ -3,7 +3,7 @@
 from willfit.reports import plan
 from willfit.reports.recording import node_sections
 from willfit.reports.terminal import Terminal, plain
-from willfit.reports.text import GIB, PHASES, Answer, gib, in_full, other_findings
+from willfit.reports.text import GIB, PHASES, Answer, data_section, gib, in_full, other_findings
 
 KINDS = {"gpu": "OUT OF GPU MEMORY", "host": "OUT OF RAM", "shm": "OUT OF SHARED MEMORY"}
 WITHOUT_FAILURE = {
@@ -115,6 +115,7 @@ def why_report(answer: Answer, terminal: Terminal, verbose: bool = False) -> str
         points("Evidence", answer["evidence"], terminal),
         *snapshots(answer, terminal, verbose),
         *node_sections(answer["recordings"], terminal, verbose),
+        data_section(answer.get("check"), terminal),
         doubts(answer, terminal),
         other_findings(rest, terminal),
         first_fix(answer, terminal, verbose),

@@ -1,6 +1,6 @@
 """The parts of a page that show one answer of `check`."""
 
-from willfit.reports import text
+from willfit.reports import data, text
 from willfit.reports.page import widgets
 from willfit.reports.page.explorer import STACKING
 from willfit.reports.page.markup import Content, Html, tag
@@ -128,6 +128,10 @@ def stage_card(answer: Answer) -> Html | None:
     return card("Pipeline stages", widgets.table(headings, [row(stage) for stage in answer["gpu"]["stages"]]))
 
 
+def data_card(answer: Answer) -> Html | None:
+    return card(data.title(answer["data"]), widgets.points(data.sentences(answer))) if answer["data"] else None
+
+
 def other_findings(answer: Answer) -> Html | None:
     shown = [found for _, found in causes(answer)]
     return card("Also", *(widgets.finding(found) for found in answer["findings"] if found not in shown))
@@ -151,4 +155,5 @@ def grounds(answer: Answer) -> Html | None:
 
 def details(answer: Answer) -> Content:
     beside = tag("div.pile", None if is_host_bound(answer) else host_card(answer), readings_card(answer))
-    return [stage_card(answer), widgets.columns(gpu_card(answer), beside), other_findings(answer), grounds(answer)]
+    memory = widgets.columns(gpu_card(answer), beside)
+    return [data_card(answer), stage_card(answer), memory, other_findings(answer), grounds(answer)]

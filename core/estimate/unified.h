@@ -1,0 +1,14 @@
+// Where card and host share one memory, what the job holds on the host is lost to the card.
+#pragma once
+
+#include "estimate/estimate.h"
+
+namespace willfit {
+
+// Adds that to what is in use on the estimate's cards, before the job is run on them. Gives back its range.
+Need cede_to_host(Estimate& estimate, double doubt);
+
+// The `unified` of the JSON.
+Value unified_answer(const Estimate& estimate);
+
+}  // namespace willfit
