@@ -7,12 +7,12 @@ import sys
 import pyarrow
 import pyarrow.parquet
 import pytest
-from conftest import write_files
 from PIL import Image
 
+from conftest import write_files
+from willfit import progress
 from willfit.errors import BadInputError
 from willfit.inputs.data import json_rows
-from willfit.reports import terminal
 
 LLAMA = {
     "model_type": "llama",
@@ -27,7 +27,8 @@ TOWER = {"depth": 1, "embed_dim": 32, "hidden_size": 64, "num_heads": 2}
 # A message takes its words and three tokens.
 TEMPLATE = (
     "{% for m in messages %}{% if m.role == 'robot' %}{{ raise_exception('no robots') }}{% endif %}"
-    "<s> {{ m.role }} {{ m['content'] }} {{ eos_token }} {% endfor %}{% if add_generation_prompt %}<s> assistant{% endif %}"
+    "<s> {{ m.role }} {{ m['content'] }} {{ eos_token }} {% endfor %}"
+    "{% if add_generation_prompt %}<s> assistant{% endif %}"
 )
 SFT = "trl sft --model_name_or_path model --max_length 100000 --per_device_train_batch_size 1"
 
@@ -92,7 +93,11 @@ def problems(answer):
         ({"instruction": words(3), "input": words(2), "output": words(4)}, "instruction", 15),
         ({"question": words(3), "answer": words(4)}, "instruction", 13),
         ({"prompt": words(3) + " ", "chosen": words(4), "rejected": words(6)}, "preference", 10),
-        ({"prompt": words(3), "chosen": [user(3), assistant(9)], "rejected": [user(3), assistant(1)]}, "preference", 18),
+        (
+            {"prompt": words(3), "chosen": [user(3), assistant(9)], "rejected": [user(3), assistant(1)]},
+            "preference",
+            18,
+        ),
         ({"english": words(3), "french": words(4), "id": 1}, "joined", 7),
     ],
 )
@@ -106,7 +111,9 @@ ROWS = [{"messages": [user(count), assistant(1)]} for count in (3, 40, 5)]
 
 def as_csv(delimiter, spell):
     file = io.StringIO()
-    csv.writer(file, delimiter=delimiter).writerows([["id", "messages"], *([1, spell(row["messages"])] for row in ROWS)])
+    csv.writer(file, delimiter=delimiter).writerows(
+        [["id", "messages"], *([1, spell(row["messages"])] for row in ROWS)]
+    )
     return file.getvalue()
 
 
@@ -128,7 +135,7 @@ def as_parquet(rows):
         ("a.json", json.dumps({"version": 2, "data": ROWS, "more": 1}), "row 2"),
         ("a.jsonl", "".join(json.dumps(row, indent=1) + "\n" for row in ROWS), "line 13"),
         ("a.csv", as_csv(",", json.dumps), "line 3"),
-        ("a.csv", as_csv(";", repr), "line 3"),
+        ("a.csv", "sep=;\r\n" + as_csv(";", repr) + "  \r\n", "line 4"),
         ("a.parquet", as_parquet(ROWS), "row 2"),
     ],
     ids=range(11),
@@ -136,7 +143,12 @@ def as_parquet(rows):
 def test_each_format_gives_the_same_rows(check, monkeypatch, name, content, place):
     monkeypatch.setattr(json_rows, "CHUNK", 50)
     data = check(content, name)["data"]
-    assert (data["rows"], data["bad"]["count"], data["longest"]["tokens"], data["longest"]["place"]) == (3, 0, 47, place)
+    assert (data["rows"], data["bad"]["count"], data["longest"]["tokens"], data["longest"]["place"]) == (
+        3,
+        0,
+        47,
+        place,
+    )
 
 
 def test_bad_rows_are_named_and_the_rest_is_read(check):
@@ -185,16 +197,23 @@ def test_the_job_is_sized_by_the_longest_row_and_its_cap(check, check_files):
     same = check_files(f"--longest-row 200 --gpus 80GiB --with trl==0.23.1 -- {SFT}")
     assert answer["gpu"]["peak_requested_bytes"] == same["gpu"]["peak_requested_bytes"]
     assert (answer["data"]["median_tokens"], answer["data"]["cap_for_99_percent"]) == (100, 198)
-    assert check(content, job=f"{SFT} --max_length 150")["data"]["over_cap"] == {"count": 50, "cap": 150, "dropped": False}
+    assert check(content, job=f"{SFT} --max_length 150")["data"]["over_cap"] == {
+        "count": 50,
+        "cap": 150,
+        "dropped": False,
+    }
 
 
 def test_the_rows_that_would_not_fit_are_named(check, willfit):
     lengths = [9000 if line == 70 else 7000 if line == 400 else 50 for line in range(1, 600)]
     job = f"{SFT} --gradient_accumulation_steps 4"
-    too_long = check(lines({"text": words(count)} for count in lengths), job=job, options="--gpus 2GiB")["data"]["too_long"]
+    too_long = check(lines({"text": words(count)} for count in lengths), job=job, options="--gpus 2GiB")["data"][
+        "too_long"
+    ]
     assert ([row["line"] for row in too_long["rows"]], too_long["expected_step"]) == ([70, 400], 50)
     out = " ".join(willfit(f"check --data rows.jsonl --gpus 2GiB --with trl==0.23.1 -- {job}").out.split())
-    assert "2 rows (0.3%), at line 70 (9,001), line 400 (7,001). In a shuffled epoch, expect the first of them around step 50" in out
+    assert "2 rows (0.3%), at line 70 (9,001), line 400 (7,001)." in out
+    assert "expect the first of them around step 50" in out
 
 
 def test_axolotl_drops_long_rows_and_names_its_column(check, check_files):
@@ -220,7 +239,10 @@ def test_images_count_by_their_size(check, tmp_path):
     held = [row | {"images": [{"bytes": (tmp_path / name).read_bytes()} for name in row["images"]]} for row in rows]
     assert check(as_parquet(held), "a.parquet")["data"]["images"] == data["images"]
     assert check(lines(rows), job=f"{SFT} --max_pixels 39200")["data"]["images"]["largest_tokens"] == 50
-    assert any("could not be opened, 1 of" in each for each in check(lines([{"text": "x", "image": "gone.png"}]))["assumptions"])
+    assert any(
+        "could not be opened, 1 of" in each
+        for each in check(lines([{"text": "x", "image": "gone.png"}]))["assumptions"]
+    )
 
 
 def test_without_a_tokenizer_or_a_template_the_estimate_is_stated(check, tmp_path, monkeypatch):
@@ -256,7 +278,7 @@ def test_a_template_stays_in_its_sandbox(check, tmp_path, template):
 
 def test_a_terminal_gets_a_progress_bar(check, monkeypatch, capsys):
     seconds = iter(range(0, 100, 2))
-    monkeypatch.setattr(terminal.time, "monotonic", lambda: next(seconds))
+    monkeypatch.setattr(progress.time, "monotonic", lambda: next(seconds))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     check(lines(ROWS))
-    assert f"Reading rows.jsonl [{'#' * 20}] 100%" in capsys.readouterr().err
+    assert f"Reading the data [{'#' * 20}] 100%" in capsys.readouterr().err

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from validation import gguf_files
+from validation import gguf_files, gguf_mixers
 
 CHECK = "check --gpus RTX3060 --json"
 CONFIG = gguf_files.config_of("llama")
@@ -71,7 +71,7 @@ def hub(model):
 def test_a_file_is_sized_from_its_header(willfit, model, words):
     answer = willfit(f"{CHECK} {words}").json
     assert answer["gpu"]["parts"]["weights"] == WEIGHTS
-    assert answer["engine"] == {"kv_tokens": 16384, "gpu_layers": 9}
+    assert answer["engine"] == {"kv_tokens": 16384, "gpu_layers": 9, "requests": []}
     assert answer["findings"] == []
 
 
@@ -150,7 +150,7 @@ def test_scripts_reach_their_engines(willfit, model, tmp_path):
         "cache = ExLlamaV2Cache_Q4(model, max_seq_len=8192, lazy=True)\n"
         "model.load_autosplit(cache)\n"
     )
-    assert willfit(f"{CHECK} a.py").json["engine"] == {"kv_tokens": 1024, "gpu_layers": 9}
+    assert willfit(f"{CHECK} a.py").json["engine"] == {"kv_tokens": 1024, "gpu_layers": 9, "requests": []}
     assert willfit(f"{CHECK} b.sh").json["engine"] == {"kv_tokens": 2048, "gpu_layers": 4}
     assert willfit(f"{CHECK} c.py").json["gpu"]["parts"]["kv_cache"] == (48 * 9 + 32) * MIB
 
@@ -175,3 +175,23 @@ def test_the_cache_serves_the_main_branch_before_an_old_revision(willfit, model,
         (cache / path).parent.mkdir(parents=True)
         (cache / path).write_bytes(data)
     assert willfit(f"{CHECK} --model me/Mine-GGUF").json["gpu"]["parts"]["weights"] == WEIGHTS
+
+
+@pytest.mark.parametrize("family", gguf_mixers.CONFIGS)
+def test_a_newer_family_is_the_same_by_its_config_and_by_its_file(check_files, tmp_path, family):
+    config = gguf_files.config_of(family)
+    gguf_files.write(tmp_path / "m-F16.gguf", config)
+    read, named = (
+        check_files(f"--gpus L4 {model} -- llama-server -m m-F16.gguf -c 4096", {"m/config.json": json.dumps(config)})
+        for model in ("", "--model m")
+    )
+    assert named["gpu"]["parts"] == pytest.approx(read["gpu"]["parts"], rel=1e-3)
+    assert not any("is not modelled" in each for each in read["assumptions"])
+
+
+def test_a_mixture_that_is_too_large_is_told_which_experts_to_leave_on_the_host(check_files):
+    job = "--gpus RTX3060 -- llama-server -m Qwen3-30B-A3B-Q4_K_M.gguf -c 8192 -ngl 99"
+    (fix,) = (each["fix"] for each in check_files(job)["findings"] if each["code"] == "buffers-too-large")
+    layers = int(re.search(r"--n-cpu-moe (\d+) fits", fix)[1])
+    assert check_files(f"{job} --n-cpu-moe {layers}")["verdict"] == "fits"
+    assert check_files(f"{job} --n-cpu-moe {layers - 2}")["verdict"] != "fits"

@@ -84,7 +84,10 @@ def test_ollamas_model_comes_from_a_client(check_files):
 
 
 def test_a_unit_and_its_override_set_ollamas_variables(check_files):
-    files = {"ollama.service": UNIT, "override.conf": "[Service]\r\nEnvironment=OLLAMA_CONTEXT_LENGTH=8192\r\n"}
+    files = {
+        "ollama.service": UNIT,
+        "override.conf": "[Service]\r\nEnvironment=OLLAMA_CONTEXT_LENGTH=8192 # more\rMemoryMax=\r\n",
+    }
     files["Modelfile"] = "FROM qwen3:8b\n"
     for given, tokens in {"ollama.service": 4096, "override.conf": 8192, "ollama.service override.conf": 16384}.items():
         assert check_files(f"{given} Modelfile --gpus L4", files)["engine"]["kv_tokens"] == tokens
@@ -93,7 +96,9 @@ def test_a_unit_and_its_override_set_ollamas_variables(check_files):
 
 
 def test_a_unit_may_start_any_server(check_files):
-    unit = f"[Service]\nEnvironment=SIZE=1024\nMemoryMax=16G\nExecStart=/opt/llama-server -m {GGUF} \\\n  -c ${{SIZE}}\n"
+    unit = (
+        f"[Service]\nEnvironment=SIZE=1024\nMemoryMax=16G\nExecStart=/opt/llama-server -m {GGUF} \\\n  -c ${{SIZE}}\n"
+    )
     answer = check_files("llm.service --gpus L4", {"llm.service": unit})
     assert (answer["engine"]["kv_tokens"], answer["host"]["capacity_bytes"]) == (1024, 16 * 2**30)
 
@@ -114,7 +119,11 @@ def test_lm_eval_scores_prompts_unless_its_tasks_generate(check_files):
 
 
 def test_a_plan_for_lm_eval_changes_its_model_args(willfit):
-    plan = willfit(f"plan --json --gpus RTX3060 --no-environment {LM_EVAL},max_length=8192 --tasks mmlu").json["plans"][0]
+    plan = willfit(f"plan --json --gpus RTX3060 --no-environment {LM_EVAL},max_length=8192 --tasks mmlu").json["plans"][
+        0
+    ]
     words = shlex.split(plan["command"])
     assert words[words.index("--model_args") + 1].count("=") > 2
-    assert willfit("check --json --gpus RTX3060 --no-environment --with vllm==0.10.2 --", *words).json["verdict"] == "fits"
+    assert (
+        willfit("check --json --gpus RTX3060 --no-environment --with vllm==0.10.2 --", *words).json["verdict"] == "fits"
+    )

@@ -23,8 +23,8 @@ def test_on_a_spark_what_is_offloaded_stays_in_the_same_memory(check_files):
 
 
 def test_an_engines_share_must_leave_room_for_the_host(check_files):
-    line = "--with vllm==0.10.2 -- vllm serve Qwen/Qwen3-0.6B --gpu-memory-utilization 0.9 --cpu-offload-gb 0 --swap-space 20"
-    old = line + " --enforce-eager"
+    line = "--with vllm==0.10.2 -- vllm serve Qwen/Qwen3-0.6B --gpu-memory-utilization 0.9"
+    old = line + " --swap-space 20 --enforce-eager"
     assert check_files(f"--gpus 121.69GiB --set env.VLLM_USE_V1=0 {old}")["verdict"] == "fits"
     assert check_files(f"--machine dgx-spark --set env.VLLM_USE_V1=0 {old}")["verdict"] == "oom"
 

@@ -52,12 +52,12 @@ def time_tokenizer(path: Path, counter: TokenCounter) -> tuple[float, float, int
     with path.open() as file:
         while rows := [json.loads(line) for line in itertools.islice(file, BATCH)]:
             start = time.process_time()
-            if is_chat := "messages" in rows[0] and counter.template:
-                texts = [is_chat.render(row["messages"], None) for row in rows]
+            if template := "messages" in rows[0] and counter.template:
+                texts = [template.render(row["messages"], None) for row in rows]
             else:
                 texts = [row["text"] + counter.end_of_text for row in rows]
             middle = time.process_time()
-            longest = max(longest, *counter.encoder.lengths(texts, not is_chat))
+            longest = max(longest, *counter.encoder.lengths(texts, not template))
             encoding, rendering = encoding + time.process_time() - middle, rendering + middle - start
     return encoding, rendering, longest
 
@@ -79,7 +79,11 @@ def run(model: str, megabytes: int, forms: list[str]) -> bool:
             print(
                 f"{form:<6}{megabytes:,} MB: {seconds - fixed:.1f} s beyond the {fixed:.1f} s of one row, in "
                 f"{resident / 1e6:.0f} MB. That is {ratio:.2f} times the tokenizer's {encoding:.1f} s"
-                + (f" and its template's {rendering:.1f} s" if form == "chat" else "")
+                + (
+                    f" and its template's {rendering:.1f} s, or {(seconds - fixed) / encoding:.2f} times the first"
+                    if form == "chat"
+                    else ""
+                )
             )
             is_right = json.loads(output)["data"]["longest"]["tokens"] == longest
             holds &= is_right and ratio <= MOST_RATIO and resident < MOST_BYTES

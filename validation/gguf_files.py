@@ -7,7 +7,12 @@ from typing import Any
 
 from validation import gguf_mixers
 
-ARCHITECTURES = gguf_mixers.ARCHITECTURES | {"mixtral": "llama", "gemma3_text": "gemma3", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
+ARCHITECTURES = gguf_mixers.ARCHITECTURES | {
+    "mixtral": "llama",
+    "gemma3_text": "gemma3",
+    "qwen3_moe": "qwen3moe",
+    "gpt_oss": "gpt-oss",
+}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -38,7 +43,9 @@ def config_of(family: str) -> dict[str, Any]:
 
 
 def experts_of(config: dict[str, Any]) -> int:
-    return int(next((config[key] for key in ("num_experts", "num_local_experts", "n_routed_experts") if key in config), 0))
+    return int(
+        next((config[key] for key in ("num_experts", "num_local_experts", "n_routed_experts") if key in config), 0)
+    )
 
 
 def layer_shapes(config: dict[str, Any]) -> Shapes:
@@ -106,7 +113,11 @@ def write(path: Path, config: dict[str, Any]) -> None:
     shapes |= gguf_mixers.outer_shapes(config)
     architecture = ARCHITECTURES.get(config["model_type"], config["model_type"])
     for layer in range(config["num_hidden_layers"]):
-        own = gguf_mixers.LAYERS[architecture](config, layer) if architecture in gguf_mixers.LAYERS else layer_shapes(config)
+        own = (
+            gguf_mixers.LAYERS[architecture](config, layer)
+            if architecture in gguf_mixers.LAYERS
+            else layer_shapes(config)
+        )
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in own.items()}
 
     writer = gguf.GGUFWriter(path, architecture)

@@ -21,6 +21,7 @@ BUILD = 9222
 MIB = 2**20
 TOLERANCE = 0.01
 ROUNDING_MIB = 0.1  # it prints two decimals, and willfit leaves out a few small inputs
+VECTOR_BYTES = 1024  # a few vectors are only in the file, or only among transformers' parameters
 PARTS = {"model": "weights", "KV": "kv_cache", "compute": "activations"}
 FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "mixtral", "qwen3_moe", *gguf_mixers.CONFIGS]
 
@@ -41,6 +42,10 @@ JOBS = [
     ("llama", 1, "-c 1024 -ngl 99 -fa on -ot ffn_(up|down)=CPU"),
     ("gpt_oss", 1, "-c 8192 -ngl 99 -fa on"),
     ("gpt_oss", 1, "-c 1024 -ngl 99 -fa on --cpu-moe -ub 1024"),
+    ("qwen3_5_moe_text", 1, "-c 4096 -ngl 99 -fa on --n-cpu-moe 5"),
+    ("qwen3_5_text", 1, "-c 4096 -ngl 99 -fa on -np 4"),
+    ("deepseek_v3", 1, "-c 4096 -ngl 99 -fa on --cpu-moe"),
+    ("gemma4_moe", 1, "-c 4096 -ngl 99 -fa on --n-cpu-moe 4"),
     ("llama", 2, "-c 8192 -ngl 99 -fa off -ts 1,1"),
     ("qwen3", 2, "-c 8192 -ngl 99 -fa on -ts 3,1"),
     ("qwen2", 2, "-c 4096 -ngl 6 -fa on -ts 1,2"),
@@ -49,6 +54,7 @@ JOBS = [
 MIXES = [
     *(("llama", mix) for mix in ("Q2_K", "Q3_K_M", "Q3_K_L", "IQ3_M", "Q4_0", "Q4_K_S", "Q5_K_M", "Q6_K", "Q8_0")),
     *((family, "Q4_K_M") for family in FAMILIES),
+    ("qwen3_moe", "MXFP4_MOE"),
 ]
 # --fit reads only the header, so these files can be large. A longer context's mask would pass the driver's limit.
 LARGE = {
@@ -148,7 +154,7 @@ def compare_mix(prefix: Path, build: int, source: Path, family: str, mix: str) -
         for models in (None, {"small": gguf_files.config_of(family)})
     )
     target.unlink()
-    return f"  {read:,} B from the file, {named:,} from its name", read == named
+    return f"  {read:,} B from the file, {named:,} from its name", abs(read - named) <= VECTOR_BYTES
 
 
 def compare_fit(prefix: Path, build: int, path: Path, cards: int, room_mib: int) -> tuple[str, bool]:
@@ -161,6 +167,7 @@ def compare_fit(prefix: Path, build: int, path: Path, cards: int, room_mib: int)
     free_mib = int(re.findall(r"Vulkan0 .*\| *\d+ = *(\d+) ", log)[0])
     context_mib = ask(build, "24GiB", words)["gpu"]["context_bytes"] // MIB
     engine = ask(build, f"{cards}x{free_mib + context_mib}MiB", words)["engine"]
+    context = context or LARGE["max_position_embeddings"]  # it prints 0 for the model's own
     layers = layers if layers >= 0 else LARGE["num_hidden_layers"] + 1
     agrees = abs(engine["kv_tokens"] - context) <= 256 and abs(engine["gpu_layers"] - layers) <= 1
     return f"  context {context}/{engine['kv_tokens']}, layers {layers}/{engine['gpu_layers']}", agrees

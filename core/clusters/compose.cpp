@@ -112,7 +112,8 @@ class ComposeService {
     }
     for (const Located& request : gpu_requests()) {
       const Located count = request["count"];
-      if (count && !has_word("all -1", filled(count))) gpus = {parse_count(filled(count), count.where()), count.where()};
+      if (count && !has_word("all -1", filled(count)))
+        gpus = {parse_count(filled(count), count.where()), count.where()};
       std::vector<std::string> ids;
       for (const Located& id : request["device_ids"].items()) ids.push_back(filled(id));
       ids = split(join(ids, ","), ",");
@@ -132,7 +133,8 @@ class ComposeService {
       return (volume.text() + volume["target"].text()).find("/dev/shm") != std::string::npos;
     };
     const Located ipc = service_["ipc"];
-    if ((ipc && !has_word("private shareable", filled(ipc))) || std::ranges::any_of(service_["volumes"].items(), hides_shm)) {
+    if ((ipc && !has_word("private shareable", filled(ipc))) ||
+        std::ranges::any_of(service_["volumes"].items(), hides_shm)) {
       return;
     }
     allocation.shm = {container_shm, service_.where()};

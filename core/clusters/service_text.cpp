@@ -12,7 +12,8 @@ namespace {
 constexpr int deepest_default = 16;
 
 size_t end_of_name(std::string_view written, size_t start) {
-  while (start < written.size() && (std::isalnum(static_cast<unsigned char>(written[start])) || written[start] == '_')) {
+  while (start < written.size() &&
+         (std::isalnum(static_cast<unsigned char>(written[start])) || written[start] == '_')) {
     ++start;
   }
   return start;

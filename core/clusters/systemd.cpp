@@ -55,7 +55,8 @@ Workload read_units(const std::vector<Located>& roots, const ServiceHost& host) 
     }
   }
   // An override leaves the command to the unit.
-  const auto for_ollama = std::ranges::find_if(workload.variables, [](const Word& variable) { return variable.text.starts_with("OLLAMA_"); });
+  const auto for_ollama = std::ranges::find_if(
+      workload.variables, [](const Word& variable) { return variable.text.starts_with("OLLAMA_"); });
   if (workload.command.empty() && for_ollama != workload.variables.end()) {
     workload.command = {{"ollama", for_ollama->provenance}, {"serve", for_ollama->provenance}};
   }

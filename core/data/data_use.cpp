@@ -79,7 +79,8 @@ Value data_answer(const DataUse& use, std::optional<int64_t> fitting_tokens) {
   const Lengths lengths = use.lengths();
   const RowLength longest = lengths.longest().front();
   Value::List bad;
-  for (const DataSurvey::BadRow& row : survey.bad) bad.emplace_back(row_answer(survey, row.place, {"problem", row.problem}));
+  for (const DataSurvey::BadRow& row : survey.bad)
+    bad.emplace_back(row_answer(survey, row.place, {"problem", row.problem}));
   Value over_cap;
   if (use.cap) {
     over_cap = Value::Map{{"count", lengths.rows_over(*use.cap)}, {"cap", *use.cap}, {"dropped", use.drops_long_rows}};

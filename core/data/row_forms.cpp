@@ -173,7 +173,8 @@ RowInterpreter::RowInterpreter(const DataQuestion& question, std::string end_of_
   std::vector<std::vector<const Value*>> rows_of(forms_.size());
   for (const FileRow& row : first_rows) {
     if (!row.content.get<Value::Map>()) continue;
-    const auto form = std::ranges::find_if(forms_, [&](const RowForm& each) { return lacking(each, row.content).empty(); });
+    const auto form =
+        std::ranges::find_if(forms_, [&](const RowForm& each) { return lacking(each, row.content).empty(); });
     rows_of[form - forms_.begin()].push_back(&row.content);
   }
   auto commonest = std::max_element(rows_of.begin(), rows_of.end() - 1,
@@ -187,7 +188,9 @@ RowInterpreter::RowInterpreter(const DataQuestion& question, std::string end_of_
 
   const Value& example = *commonest->front();
   for (const Value::Entry& cell : *example.get<Value::Map>()) {
-    const auto is_it = [&](const std::string& names) { return !names.empty() && column_entry(example, names) == &cell; };
+    const auto is_it = [&](const std::string& names) {
+      return !names.empty() && column_entry(example, names) == &cell;
+    };
     const bool is_joined = own.name == joined_form && cell.value.get<std::string>();
     if (is_joined || is_it(own.prompt) || is_it(own.answer) || is_it(own.other_answer)) columns_.push_back(cell.key);
   }
@@ -198,7 +201,8 @@ RowMeaning RowInterpreter::read(const Value& row) const {
   const auto form = std::ranges::find_if(forms_, [&](const RowForm& each) { return lacking(each, row).empty(); });
   if (form == forms_.end()) {
     const std::string_view names = lacking(forms_.front(), row);
-    const auto known = std::ranges::find_if(columns_, [&](const std::string& key) { return has_word(names, lower(key)); });
+    const auto known =
+        std::ranges::find_if(columns_, [&](const std::string& key) { return has_word(names, lower(key)); });
     return {.problem = text("it has no {}", known == columns_.end() ? "known column" : *known)};
   }
   try {
@@ -217,7 +221,8 @@ RowMeaning RowInterpreter::read_as(const RowForm& form, const Value& row) const 
     if (!ids || ids->empty()) throw BadInput("input_ids must be a list of tokens");
     return {.given_tokens = std::ssize(*ids)};
   }
-  if (form.name == "chat" && !holds_messages(prompt)) throw BadInput(text("{} must be a list of messages", prompt->key));
+  if (form.name == "chat" && !holds_messages(prompt))
+    throw BadInput(text("{} must be a list of messages", prompt->key));
 
   RowMeaning meaning;
   for (const std::string* names : {&form.answer, &form.other_answer}) {

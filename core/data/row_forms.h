@@ -15,7 +15,7 @@ struct RowForm {
   std::string prompt;  // text or messages
   std::string answer = {};
   std::string other_answer = {};
-  bool is_dialogue = false;     // plain text stands for turns of a chat
+  bool is_dialogue = false;      // plain text stands for turns of a chat
   bool may_lack_prompt = false;  // the answers hold it
 };
 

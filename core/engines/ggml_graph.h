@@ -33,7 +33,7 @@ class GgmlGraph {
   struct Node {
     Kind kind{};
     int64_t bytes = 0;
-    std::array<Id, 4> sources{no_node, no_node, no_node, no_node};
+    std::array<Id, 6> sources{no_node, no_node, no_node, no_node, no_node, no_node};
     Id base = no_node;  // what a view or a store looks into
     Backend backend = undecided;
     bool is_copied = false;   // to another backend

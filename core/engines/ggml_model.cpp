@@ -97,6 +97,8 @@ void sort_tensor(const GgufTensor& tensor, GgmlModel& model) {
     if (index >= 0 && index < static_cast<double>(model.layers.size())) {
       model.layers[static_cast<size_t>(index)].tensors.push_back(tensor);
     }
+  } else if (group.starts_with("per_layer_") && !group.ends_with("_embd")) {
+    model.layers.front().tensors.push_back(tensor);
   } else if (has_word("v mm a", group)) {
     model.projector_bytes += tensor.bytes();
   } else {
@@ -123,7 +125,8 @@ int64_t GgmlLayer::bytes() const {
 }
 
 bool GgmlModel::has_known_graph() const {
-  return has_word("gemma2 gemma3 gpt-oss llama phi3 qwen2 qwen3 qwen3moe", architecture);
+  return has_word("deepseek2 gemma2 gemma3 gemma4 glm4moe gpt-oss llama phi3 qwen2 qwen3 qwen35 qwen35moe qwen3moe",
+                  architecture);
 }
 
 GgmlModel describe_model(const GgufHeader& header) {

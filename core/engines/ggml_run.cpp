@@ -14,7 +14,7 @@ constexpr int64_t row_padding = 512;
 int64_t padding(const GgmlRun& run) { return run.flash_attention ? 256 : run.code.cell_padding; }
 
 int64_t cache_bytes(const GgmlModel& model, const GgmlLayer& layer, const GgmlRun& run) {
-  const int64_t cell = run.key_type->bytes(layer.key_width) + run.value_type->bytes(layer.value_width);
+  const int64_t cell = run.key_type->bytes(layer.key_width) + run.value_type->bytes(run.value_width(model, layer));
   return checked_product(cell, run.cells(model, layer) * run.streams()) +
          checked_product(layer.state_width, 4 * run.sequences);
 }
@@ -38,6 +38,12 @@ int64_t GgmlRun::cells() const { return round_up(std::max<int64_t>(context / str
 int64_t GgmlRun::cells(const GgmlModel& model, const GgmlLayer& layer) const {
   if (!layer.has_window || !code.has_window_cache || keeps_whole_window_cache) return cells();
   return std::min(cells(), round_up(model.window * (shares_cache ? sequences : 1) + tokens(), padding(*this)));
+}
+
+// Without flash attention they are stored transposed, and every layer's are as wide as the widest.
+int64_t GgmlRun::value_width(const GgmlModel& model, const GgmlLayer& layer) const {
+  if (flash_attention || !code.stores_by_rows || layer.value_width == 0) return layer.value_width;
+  return std::ranges::max_element(model.layers, {}, &GgmlLayer::value_width)->value_width;
 }
 
 int64_t GgmlRun::tokens() const { return std::min(micro_batch, context); }

@@ -43,6 +43,8 @@ struct GgmlRun {
   // Of one stream.
   int64_t cells() const;
   int64_t cells(const GgmlModel& model, const GgmlLayer& layer) const;
+  // What a token's values take in the cache, in elements.
+  int64_t value_width(const GgmlModel& model, const GgmlLayer& layer) const;
   int64_t tokens() const;
 };
 

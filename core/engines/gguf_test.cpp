@@ -4,6 +4,7 @@
 
 #include "engines/ggml_run.h"
 #include "engines/quant_mix.h"
+#include "models/causal_lm.h"
 #include "models/families.h"
 #include "testing/fake_sources.h"
 #include "testing/gguf_bytes.h"
@@ -30,6 +31,13 @@ TEST(Gguf, AMixByNameHasTheSizesOfThePublishedFiles) {
   EXPECT_NEAR(gib(model.input.bytes()) * 1024, 281.81, 0.01);
   EXPECT_NEAR(gib(model.file_bytes - model.input.bytes()) * 1024, 4403.49, 0.01);
   EXPECT_EQ(model.parameters, 8'030'261'248);
+}
+
+TEST(Gguf, AConversionKeepsEveryParameter) {
+  for (const char* type : {"gemma2", "mixtral", "olmo2", "phi3", "qwen2", "qwen3_moe"}) {
+    const Architecture model = read_architecture(ModelConfig(small_model(type), ""));
+    EXPECT_EQ(describe_model(quantized_header(model, "q8_0")).parameters, count_parameters(model)) << type;
+  }
 }
 
 TEST(Gguf, RowsThatAreNoWholeBlocksFallBackToAnotherType) {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "engines/gguf_conversion.h"
 
 namespace willfit {
 namespace {
@@ -22,6 +22,7 @@ constexpr auto mixes = std::to_array<Mix>({
     {"q3_k_l", "q3_k"},  {"q3_k_m", "q3_k"},     {"q3_k_s", "q3_k"},     {"iq3_m", "iq3_s"},   {"iq3_s", "iq3_s"},
     {"iq3_xs", "iq3_s"}, {"iq3_xxs", "iq3_xxs"}, {"q2_k", "q2_k"},       {"q2_k_s", "q2_k"},   {"iq2_m", "iq2_s"},
     {"iq2_s", "iq2_xs"}, {"iq2_xs", "iq2_xs"},   {"iq2_xxs", "iq2_xxs"}, {"iq1_m", "iq1_m"},   {"iq1_s", "iq1_s"},
+    {"mxfp4", "mxfp4"},
 });
 
 enum class When : uint8_t {
@@ -89,13 +90,20 @@ constexpr auto choices = std::to_array<Choice>({
     {"attn_output", "iq3_xxs", When::always, "iq3_s"},
     {"attn_output", "q3_k_m iq3_m", When::always, "q4_k"},
     {"attn_output", "q3_k_l", When::always, "q5_k"},
-    {"ffn_gate ffn_up", "iq3_xs", When::middle, "iq3_xxs"},
+    {"ffn_gate ffn_up ffn_gate_up", "iq3_xs", When::middle, "iq3_xxs"},
 });
 
-bool holds(When when, const Architecture& model, int64_t layer) {
-  const int64_t eighth = model.layers / 8;
+// A tensor's layer among all, or for one that makes values, its turn among those.
+struct MixTurn {
+  int64_t index = 0;
+  int64_t count = 0;
+};
+
+bool holds(When when, const Architecture& model, const MixTurn& place) {
+  const int64_t layer = place.index;
+  const int64_t eighth = place.count / 8;
   const bool grouped = model.heads / model.key_heads >= 4;
-  const bool middle = layer >= eighth && layer < 7 * model.layers / 8;
+  const bool middle = layer >= eighth && layer < 7 * place.count / 8;
   const bool more_bits = !middle || (layer - eighth) % 3 == 2;
   switch (when) {
     case When::always: return true;
@@ -103,7 +111,7 @@ bool holds(When when, const Architecture& model, int64_t layer) {
     case When::grouped_or_experts: return grouped || model.experts.count >= 4;
     case When::first_two: return layer < 2;
     case When::first_four: return layer < 4;
-    case When::first_sixteenth: return layer < model.layers / 16;
+    case When::first_sixteenth: return layer < place.count / 16;
     case When::first_eighth: return layer < eighth;
     case When::middle: return middle;
     case When::more_bits: return more_bits;
@@ -122,102 +130,36 @@ const GgmlType& fallback(const GgmlType& type, int64_t row) {
   return ggml_type(type.name == "q6_k" ? "q8_0" : "q4_0");
 }
 
-class Converter {
- public:
-  Converter(const Architecture& model, const Mix& mix) : model_(model), mix_(mix) {}
-
-  std::vector<GgufTensor> tensors() {
-    const Shape table{model_.hidden, model_.vocabulary};
-    tensors_.push_back({"token_embd.weight", &choose(model_.tied_head ? "output" : "token_embd", table[0]), table});
-    plain("output_norm.weight", {model_.hidden});
-    if (!model_.tied_head) matrix("output", table);
-    for (layer_ = 0; layer_ < model_.layers; ++layer_) {
-      prefix_ = text("blk.{}.", layer_);
-      attention();
-      feed_forward();
-    }
-    return tensors_;
+// "blk.3.ffn_down_exps.weight" has the role ffn_down.
+std::string role_in_mix(const GgufTensor& tensor) {
+  std::string role = split(tensor.name, ".").end()[-2];
+  if (role == "per_layer_token_embd") return "token_embd";
+  for (const std::string_view kind : {"_exps", "_shexp"}) {
+    if (role.ends_with(kind)) role.resize(role.size() - kind.size());
   }
+  return role;
+}
 
- private:
-  const GgmlType& choose(std::string_view role, int64_t row) const {
-    const GgmlType* type = &ggml_type(mix_.usual);
-    if (!type->is_quantized()) return *type;
-    if (role == "output" && row % type->block != 0) return ggml_type("q8_0");
-    const auto* choice = std::ranges::find_if(choices, [&](const Choice& rule) {
-      return has_word(rule.roles, role) && (rule.mixes.empty() || has_word(rule.mixes, mix_.name)) &&
-             holds(rule.when, model_, layer_);
-    });
-    if (choice != choices.end()) type = &ggml_type(choice->type);
-    const bool is_70b = model_.layers == 80 && model_.heads != model_.key_heads;
-    if (role == "attn_v" && is_70b && has_word("q3_k q4_k", type->name) && !has_word(smallest, mix_.name)) {
-      type = &ggml_type("q5_k");
-    }
-    return row % type->block == 0 ? *type : fallback(*type, row);
+bool holds_values(const GgufTensor& tensor) { return has_word("attn_v attn_qkv", role_in_mix(tensor)); }
+
+const GgmlType& choose_type(const GgufTensor& tensor, const MixTurn& place, const Architecture& model, const Mix& mix) {
+  std::string role = role_in_mix(tensor);
+  if (role == "token_embd" && model.tied_head) role = "output";
+  const int64_t row = tensor.size(0);
+  const GgmlType* type = &ggml_type(mix.usual);
+  if (!type->is_quantized()) return *type;
+  if (mix.name == "mxfp4") return ggml_type(row % 32 != 0 ? "f16" : tensor.size(2) > 1 ? "mxfp4" : "q8_0");
+  if (role == "output" && row % type->block != 0) return ggml_type("q8_0");
+  const auto* choice = std::ranges::find_if(choices, [&](const Choice& rule) {
+    return has_word(rule.roles, role) && (rule.mixes.empty() || has_word(rule.mixes, mix.name)) &&
+           holds(rule.when, model, place);
+  });
+  if (choice != choices.end()) type = &ggml_type(choice->type);
+  const bool is_70b = model.layers == 80 && model.heads != model.key_heads;
+  if (role == "attn_v" && is_70b && has_word("q3_k q4_k", type->name) && !has_word(smallest, mix.name)) {
+    type = &ggml_type("q5_k");
   }
-
-  void plain(std::string_view name, const Shape& shape) {
-    tensors_.push_back({text("{}{}", prefix_, name), &ggml_type("f32"), shape});
-  }
-
-  void matrix(std::string_view role, const Shape& shape, bool has_bias = false) {
-    const std::string name = text("{}{}{}.weight", prefix_, role, shape.rank() == 3 ? "_exps" : "");
-    tensors_.push_back({name, &choose(role, shape[0]), shape});
-    if (has_bias) plain(text("{}.bias", role), {shape[1]});
-  }
-
-  void attention() {
-    const int64_t queries = model_.heads * model_.head_width;
-    const int64_t keys = model_.key_heads * model_.head_width;
-    plain("attn_norm.weight", {model_.hidden});
-    if (model_.type == "phi3") {
-      matrix("attn_qkv", {model_.hidden, queries + 2 * keys});
-    } else {
-      matrix("attn_q", {model_.hidden, queries}, model_.qkv_bias);
-      matrix("attn_k", {model_.hidden, keys}, model_.qkv_bias);
-      matrix("attn_v", {model_.hidden, keys}, model_.qkv_bias);
-    }
-    matrix("attn_output", {queries, model_.hidden}, model_.output_bias);
-    if (model_.type.starts_with("qwen3") || model_.type.starts_with("gemma3")) {
-      plain("attn_q_norm.weight", {model_.head_width});
-      plain("attn_k_norm.weight", {model_.head_width});
-    }
-    if (model_.type.starts_with("gemma")) {
-      plain("post_attention_norm.weight", {model_.hidden});
-      plain("post_ffw_norm.weight", {model_.hidden});
-    }
-  }
-
-  void feed_forward() {
-    plain("ffn_norm.weight", {model_.hidden});
-    const Architecture::Experts& experts = model_.experts;
-    if (experts.count > 0 && (experts.in_layer.empty() || experts.in_layer[layer_])) {
-      plain("ffn_gate_inp.weight", {model_.hidden, experts.count});
-      matrix("ffn_gate", {model_.hidden, experts.intermediate, experts.count});
-      matrix("ffn_up", {model_.hidden, experts.intermediate, experts.count});
-      matrix("ffn_down", {experts.intermediate, model_.hidden, experts.count});
-      return;
-    }
-    const bool is_fused = model_.type == "phi3";
-    if (!is_fused) matrix("ffn_gate", {model_.hidden, model_.intermediate}, model_.mlp_bias);
-    matrix("ffn_up", {model_.hidden, model_.intermediate * (is_fused ? 2 : 1)}, model_.mlp_bias);
-    matrix("ffn_down", {model_.intermediate, model_.hidden}, model_.mlp_bias);
-  }
-
-  const Architecture& model_;
-  const Mix& mix_;
-  std::vector<GgufTensor> tensors_;
-  std::string prefix_;
-  int64_t layer_ = 0;
-};
-
-std::string ggml_architecture(const std::string& type) {
-  if (has_word("llama mistral mixtral", type)) return "llama";
-  if (has_word("gemma3 gemma3_text", type)) return "gemma3";
-  if (has_word("qwen2_vl qwen2_5_vl", type)) return "qwen2";
-  if (type == "qwen3_moe") return "qwen3moe";
-  if (has_word("gemma2 phi3 qwen2 qwen3", type)) return type;
-  throw NotModelled(text("a GGUF of the architecture '{}' cannot be sized from its name. Give the file itself", type));
+  return row % type->block == 0 ? *type : fallback(*type, row);
 }
 
 }  // namespace
@@ -230,16 +172,17 @@ std::vector<std::string> quant_mix_names() {
 }
 
 GgufHeader quantized_header(const Architecture& model, std::string_view mix) {
-  const std::string name = ggml_architecture(model.type);
-  return {.metadata = {{"general.architecture", name},
-                       {name + ".block_count", model.layers},
-                       {name + ".context_length", model.positions},
-                       {name + ".attention.head_count", model.heads},
-                       {name + ".attention.head_count_kv", model.key_heads},
-                       {name + ".attention.key_length", model.head_width},
-                       {name + ".attention.sliding_window", model.window},
-                       {name + ".expert_used_count", model.experts.chosen}},
-          .tensors = Converter(model, *std::ranges::find(mixes, mix, &Mix::name)).tensors()};
+  GgufHeader header = converted_header(model);
+  const Mix& chosen = *std::ranges::find(mixes, mix, &Mix::name);
+  MixTurn among_values{.count = std::ranges::count_if(header.tensors, holds_values)};
+  for (GgufTensor& tensor : header.tensors) {
+    if (tensor.type->name != "f16" || tensor.name.starts_with("per_layer_model_proj")) continue;
+    const MixTurn among_layers{static_cast<int64_t>(parse_number(split(tensor.name, ".")[1]).value_or(0)),
+                               model.layers};
+    tensor.type = &choose_type(tensor, holds_values(tensor) ? among_values : among_layers, model, chosen);
+    if (holds_values(tensor)) ++among_values.index;
+  }
+  return header;
 }
 
 }  // namespace willfit

@@ -84,7 +84,7 @@ Map gpu(const Estimate& estimate) {
       {"name", card.name},
       {"index", or_null(estimate.card_index)},
       {"capacity_bytes", card.capacity},
-      {"in_use_bytes", card.in_use - estimate.host_share},
+      {"in_use_bytes", card.in_use - card.host_share},
       {"context_bytes", estimate.reading.job.cuda.context_bytes - estimate.reading.nccl_bytes},
       {"nccl_bytes", estimate.reading.nccl_bytes},
       {"peak_requested_bytes", peaks.requested},

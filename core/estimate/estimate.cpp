@@ -48,7 +48,7 @@ void judge(Estimate& estimate, const Trace& trace, const Need& host_share) {
 
 void check_server(Estimate& estimate, double doubt) {
   Reading& reading = estimate.reading;
-  const Need host_share = cede_to_host(estimate, doubt);
+  const Need host_share = cede_to_host(estimate.reading, doubt);
   Trace trace;
   const Serving serving = reading.server->serve(reading, trace, doubt);
   estimate.outcome = serving.outcome;
@@ -69,7 +69,7 @@ void check_server(Estimate& estimate, double doubt) {
 }
 
 void check_job(Estimate& estimate, double doubt, Depth depth) {
-  const Need host_share = cede_to_host(estimate, doubt);
+  const Need host_share = cede_to_host(estimate.reading, doubt);
   watch_fullest_card(estimate.reading);
   watch_fullest_roles(estimate.reading);
   estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);

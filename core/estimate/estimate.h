@@ -22,7 +22,6 @@ struct Estimate {
   Need need;
   Need host_need;
   Need shm_need;
-  int64_t host_share = 0;  // of a memory that card and host share. It is part of the card's `in_use`
   Verdict gpu_verdict = Verdict::fits;
   Verdict host_verdict = Verdict::fits;  // also where its RAM is not known
   Verdict shm_verdict = Verdict::fits;   // likewise

@@ -24,8 +24,7 @@ Need host_use_of(const Reading& reading, double doubt) {
 
 }  // namespace
 
-Need cede_to_host(Estimate& estimate, double doubt) {
-  Reading& reading = estimate.reading;
+Need cede_to_host(Reading& reading, double doubt) {
   if (reading.gpu.shared_ram == 0) return {};
   const Need host = host_use_of(reading, doubt);
   const int64_t beyond_card = reading.gpu.shared_ram - reading.gpu.capacity;
@@ -33,9 +32,8 @@ Need cede_to_host(Estimate& estimate, double doubt) {
     return std::max<int64_t>(bytes + reading.gpu.in_use_beside - beyond_card, 0);
   };
   const Need share{ceded(host.low), ceded(host.best), ceded(host.high)};
-  estimate.host_share = share.best;
-  reading.gpu.in_use += share.best;
-  for (Gpu& card : reading.cards) card.in_use += share.best;
+  reading.gpu.cede_to_host(share.best);
+  for (Gpu& card : reading.cards) card.cede_to_host(share.best);
   return share;
 }
 
@@ -44,7 +42,7 @@ Value unified_answer(const Estimate& estimate) {
   if (gpu.shared_ram == 0) return {};
   return Value::Map{{"capacity_bytes", gpu.shared_ram},
                     {"gpu_limit_bytes", gpu.has_metal ? Value(gpu.capacity) : Value()},
-                    {"host_share_bytes", estimate.host_share}};
+                    {"host_share_bytes", gpu.host_share}};
 }
 
 }  // namespace willfit

@@ -5,8 +5,8 @@
 
 namespace willfit {
 
-// Adds that to what is in use on the estimate's cards, before the job is run on them. Gives back its range.
-Need cede_to_host(Estimate& estimate, double doubt);
+// Adds that to what is in use on the reading's cards, before the job is run on them. Gives back its range.
+Need cede_to_host(Reading& reading, double doubt);
 
 // The `unified` of the JSON.
 Value unified_answer(const Estimate& estimate);

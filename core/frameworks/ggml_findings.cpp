@@ -52,6 +52,19 @@ class Adviser {
     });
   }
 
+  // The flags that keep the fewest layers' experts on the host, and all else on the cards. Empty if none would do.
+  std::string experts_on_host() const {
+    const auto layers = std::ssize(job_.model.layers);
+    const auto holds_experts_of = [&](int64_t count) {
+      Placement placement = with_layers(layers + 1);
+      keep_experts_on_host(job_.model, 0, layers - count, placement);
+      return fits(job_.run, placement);
+    };
+    if (job_.experts_flag.empty() || job_.model.experts_chosen == 0 || gpus_.empty() || !holds_experts_of(0)) return {};
+    const int64_t left = layers - largest_that_fits(0, layers, holds_experts_of);
+    return left == 0 ? "" : text("{}{} {}{}", job_.layers_flag, layers + 1, job_.experts_flag, left);
+  }
+
  private:
   Placement with_layers(int64_t count) const { return place_layers(job_.model, job_.run.code, count, shares_); }
 
@@ -77,7 +90,11 @@ Finding too_large(const GgmlJob& job, const GgmlLoad& load, const Adviser& advis
   const auto ways = adviser.ways_to_hold_all();
   const int64_t layers = adviser.most_layers_that_fit();
   std::string fix = ways.empty() ? "Take a smaller quantisation." : join(ways, ", ") + ".";
-  if (layers > 0) fix += text(" Or {}{} fits, and leaves the rest to the CPU.", job.layers_flag, layers);
+  if (const std::string flags = adviser.experts_on_host(); !flags.empty()) {
+    fix += text(" Or {} fits, and leaves only experts to the CPU.", flags);
+  } else if (layers > 0) {
+    fix += text(" Or {}{} fits, and leaves the rest to the CPU.", job.layers_flag, layers);
+  }
   return {.code = "buffers-too-large",
           .severity = Severity::warning,
           .settings = {job.layers, job.context},

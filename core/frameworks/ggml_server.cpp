@@ -50,7 +50,8 @@ class GgmlServer final : public Server {
     const auto share = [&](double of) { return static_cast<int64_t>(of * static_cast<double>(buffers.compute)); };
     return {.low = known + from_gib(gpu.context.low) - share(job_.is_stand_in ? 0.5 : doubt),
             .best = known + from_gib(gpu.context.usual),
-            .high = known + from_gib(gpu.context.high) + share(job_.is_stand_in ? 1 : doubt) + (gpu.has_metal ? 0 : buffers.scratch)};
+            .high = known + from_gib(gpu.context.high) + share(job_.is_stand_in ? 1 : doubt) +
+                    (gpu.has_metal ? 0 : buffers.scratch)};
   }
 
   void judge_fullest_card(const GgmlLoad& load, Reading& reading, Trace& trace, double doubt, Serving& serving) const {

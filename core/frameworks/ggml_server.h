@@ -28,6 +28,7 @@ struct GgmlJob {
   // As the user would write them, up to the value.
   std::string_view layers_flag;
   std::string_view context_flag;
+  std::string_view experts_flag;   // empty where there is none to keep some layers' experts on the host
   std::string_view smaller_cache;  // with its value
 };
 

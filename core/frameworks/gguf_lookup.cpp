@@ -15,11 +15,6 @@ namespace {
 
 constexpr std::string_view usual_mix = "q4_k_m";
 
-std::string capitals(std::string name) {
-  for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  return name;
-}
-
 // As llama.cpp chooses: the file of that mix, else of the usual one, else the first.
 std::string choose_file(const std::string& repository, const std::string& tag, const std::string& pattern,
                         Sources& sources) {
@@ -77,6 +72,8 @@ GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shape
   std::optional<FoundModel> base;
   if (has_shapes) {
     base = find_model(reader.request.model, "--model", reader.sources);
+  } else if (name.base_model.find('/') != std::string::npos) {
+    base = find_model(name.base_model, name.setting.where, reader.sources);
   } else {
     base = model_named_in(name.base_model.empty() ? file_name(written) : name.base_model, reader.sources);
     if (!base && name.base_model.empty()) base = model_named_in(written, reader.sources);

@@ -61,7 +61,8 @@ void add_model_args(const Command& command, Settings& settings, Sources& sources
     const std::string key(trim(std::string_view(piece).substr(0, equals)));
     std::string value(trim(std::string_view(piece).substr(equals + 1)));
     if (value.size() > 1 && value.find_first_of("'\"") == 0) value = value.substr(1, value.size() - 2);
-    if (lower(value) != "none") settings.add(key, value.starts_with('{') ? sources.parse_json(value, where) : value, where);
+    if (lower(value) != "none")
+      settings.add(key, value.starts_with('{') ? sources.parse_json(value, where) : value, where);
   }
 }
 
@@ -92,7 +93,8 @@ void unpack_lm_eval(Command& command, Settings& settings, Surroundings& surround
   command.entry = "LLM";
   settings.translate("model", "pretrained");
   if (settings.has("max_length")) settings.translate("max_model_len", "max_length");
-  if (!settings.has("max_num_seqs") && settings.has("max_batch_size")) settings.translate("max_num_seqs", "max_batch_size");
+  if (!settings.has("max_num_seqs") && settings.has("max_batch_size"))
+    settings.translate("max_num_seqs", "max_batch_size");
   if (settings.has("lora_local_path")) settings.add("enable_lora", true, settings.named("lora_local_path").where);
   settings.skip("lora_local_path");
   if (settings.count("data_parallel_size", 1, 1 << 16).value_or(1) > 1) {
@@ -101,8 +103,9 @@ void unpack_lm_eval(Command& command, Settings& settings, Surroundings& surround
   settings.remove("data_parallel_size");
   if (!only_generates(settings)) {
     settings.add("sampling_params.prompt_logprobs", 1, settings.named("tasks t").where);
-    surroundings.assume("A task scores its prompts, so lm_eval asks for prompt_logprobs. Give their length with "
-                        "--longest-row; if all tasks generate, add --set sampling_params.prompt_logprobs=null.");
+    surroundings.assume(
+        "A task scores its prompts, so lm_eval asks for prompt_logprobs. Give their length with "
+        "--longest-row; if all tasks generate, add --set sampling_params.prompt_logprobs=null.");
   }
   for (const std::string& key : split(harness_settings, " ")) settings.skip(key);
 }
@@ -112,7 +115,8 @@ Value::Entry changed_model_args(const Command& command, const Value::Map& change
   std::vector<std::string> pieces = split_arguments(*flag.value.get<std::string>());
   for (const Value::Entry& change : changes) {
     if (change.key.find('.') != std::string::npos) continue;
-    const auto old = std::ranges::find_if(pieces, [&](const std::string& piece) { return trim(piece).starts_with(change.key + "="); });
+    const auto old = std::ranges::find_if(
+        pieces, [&](const std::string& piece) { return trim(piece).starts_with(change.key + "="); });
     const auto* word = change.value.get<std::string>();
     const std::string piece = text("{}={}", change.key, word ? *word : change.value.quoted());
     if (change.value.is_null()) {

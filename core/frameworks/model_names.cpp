@@ -28,7 +28,7 @@ constexpr auto twins = std::to_array<std::pair<std::string_view, std::string_vie
 
 struct Library {
   std::string_view name;
-  std::string_view model;  // the tag's size takes the place of a star
+  std::string_view model;  // a known one, or a hub id. The tag's size takes the place of a star
   std::string_view usual_size;
   std::string_view mix = "q4_k_m";
   std::string_view sizes = {};  // where the row is for these alone
@@ -46,7 +46,11 @@ constexpr auto library = std::to_array<Library>({
     {"gemma2", "gemma-2-*", "9b", "q4_0"},
     {"gemma3", "gemma-3-*", "4b", "q8_0", "270m"},
     {"gemma3", "gemma-3-*", "4b"},
-    {"gpt-oss", "gpt-oss-*", "20b"},
+    {"gemma4", "google/gemma-4-26B-A4B", "", "q4_k_m", "26b"},
+    {"gemma4", "google/gemma-4-*-it", "e4b"},
+    {"glm-4.7-flash", "GLM-4.7-Flash", "30b"},
+    {"gpt-oss", "gpt-oss-*", "20b", "bf16"},
+    {"granite3.3", "granite-3.3-*", "8b"},
     {"llama2", "Llama-2-*", "7b", "q4_0"},
     {"llama3", "Llama-3-*", "8b", "q4_0"},
     {"llama3.1", "Llama-3.1-*", "8b"},
@@ -57,7 +61,9 @@ constexpr auto library = std::to_array<Library>({
     {"mistral", "Mistral-7B-Instruct-v0.3", "7b"},
     {"mistral-nemo", "Mistral-Nemo", "12b", "q4_0"},
     {"mistral-small", "Mistral-Small-*", "24b"},
+    {"mistral-small3.1 mistral-small3.2", "mistralai/Mistral-Small-3.1-24B-Instruct-2503", "24b"},
     {"mixtral", "Mixtral-*", "8x7b", "q4_0"},
+    {"nemotron-3-nano", "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "30b"},
     {"phi3", "Phi-3-mini-4k", "3.8b", "q4_0", "3.8b mini"},
     {"phi3.5", "Phi-3.5-mini", "3.8b", "q4_0"},
     {"phi4", "phi-4", "14b"},
@@ -68,6 +74,14 @@ constexpr auto library = std::to_array<Library>({
     {"qwen3-coder", "Qwen3-30B-A3B-Instruct-2507", "30b", "q4_k_m", "30b"},
     {"qwen3", "Qwen3-235B-A22B", "", "q4_k_m", "235b"},
     {"qwen3", "Qwen3-*", "8b"},
+    {"qwen3-next", "Qwen/Qwen3-Next-80B-A3B-Instruct", "80b"},
+    {"qwen3-vl", "Qwen/Qwen3-VL-30B-A3B-Instruct", "", "q4_k_m", "30b"},
+    {"qwen3-vl", "Qwen/Qwen3-VL-*-Instruct", "8b"},
+    {"qwen3.5 qwen3.6", "Qwen/Qwen3.5-35B-A3B", "", "q4_k_m", "35b"},
+    {"qwen3.5", "Qwen/Qwen3.5-122B-A10B", "", "q4_k_m", "122b"},
+    {"qwen3.5", "Qwen/Qwen3.5-*", "9b", "q8_0", "0.8b 2b"},
+    {"qwen3.5", "Qwen/Qwen3.5-*", "9b"},
+    {"qwen3.6", "Qwen/Qwen3.6-*", ""},
     {"qwq", "QwQ-32B", "32b"},
     {"smollm2", "SmolLM2-*", "1.7b", "q8_0", "1.7b"},
     {"smollm2", "SmolLM2-*", "1.7b", "f16"},
@@ -108,6 +122,11 @@ bool mentions(const std::vector<std::string>& pieces, const std::vector<std::str
 }
 
 }  // namespace
+
+std::string capitals(std::string name) {
+  for (char& letter : name) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  return name;
+}
 
 std::optional<FoundModel> model_named_in(const std::string& name, Sources& sources) {
   auto shapes = shape_pieces(name);
@@ -152,14 +171,15 @@ std::optional<LibraryModel> library_model(const std::string& name) {
   const size_t colon = std::min(name.find(':'), name.size());
   const std::string family = lower(name.substr(0, colon));
   const auto tag = split(lower(name.substr(colon)), ":-");
-  const bool is_sized = !tag.empty() && (std::isdigit(static_cast<unsigned char>(tag[0][0])) || tag[0] == "medium");
+  const bool is_sized =
+      !tag.empty() && (std::isdigit(static_cast<unsigned char>(tag[0][0])) || has_word("e2b e4b medium", tag[0]));
   for (const Library& row : library) {
     const std::string size = is_sized ? tag[0] : std::string(row.usual_size);
     const bool is_one_model = row.model.find('*') == std::string_view::npos;
     const std::string_view sizes = row.sizes.empty() && is_one_model ? row.usual_size : row.sizes;
     if (!has_word(row.name, family) || size.empty() || (!sizes.empty() && !has_word(sizes, size))) continue;
     std::string model(row.model);
-    if (!is_one_model) model.replace(model.find('*'), 1, size);
+    if (!is_one_model) model.replace(model.find('*'), 1, model.find('/') == std::string::npos ? size : capitals(size));
     const std::string_view usual = std::ranges::count(tag, "qat") > 0 ? "q4_0" : row.mix;
     return LibraryModel{model, mix_named_in(name.substr(colon)).value_or(NamedMix{std::string(usual)}).name};
   }

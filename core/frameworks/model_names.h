@@ -10,6 +10,8 @@
 
 namespace willfit {
 
+std::string capitals(std::string name);
+
 // The known model that a name such as "qwen2.5-14b-instruct-q4_k_m.gguf" is a copy of.
 std::optional<FoundModel> model_named_in(const std::string& name, Sources& sources);
 

@@ -69,9 +69,10 @@ bool drops_long_rows(const Reader& reader) {
 void note_counting(const DataQuestion& question, const DataSurvey& survey, Reading& reading) {
   auto& assumptions = reading.assumptions;
   if (survey.form == "joined") {
-    assumptions.push_back(text("No column of {} is a known one, so {} were joined. Name yours with --set "
-                               "dataset_text_field=NAME.",
-                               question.path, join(survey.columns, ", ")));
+    assumptions.push_back(
+        text("No column of {} is a known one, so {} were joined. Name yours with --set "
+             "dataset_text_field=NAME.",
+             question.path, join(survey.columns, ", ")));
   }
   if (!survey.needs_tokenizer) return;
   if (!survey.tokenizer.absence.empty()) {
@@ -153,7 +154,8 @@ Reading read_with_data(const Request& request, Sources& sources, const ReadOnce&
 
   const Job& job = reading.job;
   use.joins_rows = job.rows.fill_cap;
-  if (!reading.server && job.trains && !job.grpo) use.rows_in_step = job.batch_size * job.accumulation * job.parallelism.ranks;
+  if (!reading.server && job.trains && !job.grpo)
+    use.rows_in_step = job.batch_size * job.accumulation * job.parallelism.ranks;
   note_counting(question, *use.survey, reading);
   note_images(use, reading);
   report_bad_rows(use, reading);

@@ -23,8 +23,14 @@ struct Gpu {
   ContextSize nccl = nvlink_nccl;  // what a process takes besides, once it has peers
   System system = System::plain_linux;
   int64_t shared_ram = 0;     // the machine's, where the card has no memory of its own
+  int64_t host_share = 0;     // the part of `in_use` that is then the job's own, on the host
   bool has_metal = false;     // `capacity` is then the part of it that the GPU may use
   int64_t in_use_beside = 0;  // by other programs on a Mac, which counts against the RAM and not against that part
+
+  void cede_to_host(int64_t bytes) {
+    in_use += bytes;
+    host_share += bytes;
+  }
 };
 
 // What the job is to run on.

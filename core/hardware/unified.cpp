@@ -44,7 +44,8 @@ std::optional<Gpu> mac_named(const std::string& written) {
   const std::vector<std::string> words = split(lower(written), "-_ ");
   const auto names_mac = [](const std::string& word) { return word.starts_with("mac") || is_apple_chip(word); };
   if (std::ranges::none_of(words, names_mac)) return std::nullopt;
-  const std::string size = words.size() > 1 && has_word("g gb gib", words.back()) ? words[words.size() - 2] : words.back();
+  const std::string size =
+      words.size() > 1 && has_word("g gb gib", words.back()) ? words[words.size() - 2] : words.back();
   const double gib = parse_number(size.substr(0, size.find('g'))).value_or(0);
   if (gib < 8 || gib > 4096) {
     throw BadInput(text("'{}' is a Mac: add its memory, as in M4Max-64GB", written), "--gpus");

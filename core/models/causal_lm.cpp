@@ -16,16 +16,6 @@ Slot make_head(const Blueprint& plan) {
   return make_linear(plan, width, model.vocabulary, model.head_bias);
 }
 
-void for_each_module(const Architecture& architecture, const ModelCode& code,
-                     const std::function<void(std::string_view path, Slot& slot)>& visit) {
-  Device device(largest_size);
-  Context context(device, {}, nullptr);
-  Runtime runtime(context);
-  const Blueprint plan{architecture, code, DType::float32, runtime};
-  CausalLm model(plan);
-  for_each_slot(model, visit);
-}
-
 }  // namespace
 
 CausalLm::CausalLm(const Blueprint& plan)
@@ -81,6 +71,16 @@ Tensor CausalLm::forward(const Tensor& ids, Pass& pass) {
   if (loss_ && !pass.skips_loss) return (**loss_)(hidden, pass);
   const bool trims = code.trims_logits && pass.logits_to_keep > 0 && pass.logits_to_keep < hidden.size(1);
   return logits(trims ? slice(hidden, 1, pass.logits_to_keep) : hidden, pass);
+}
+
+void for_each_module(const Architecture& architecture, const ModelCode& code,
+                     const std::function<void(std::string_view path, Slot& slot)>& visit) {
+  Device device(largest_size);
+  Context context(device, {}, nullptr);
+  Runtime runtime(context);
+  const Blueprint plan{architecture, code, DType::float32, runtime};
+  CausalLm model(plan);
+  for_each_slot(model, visit);
 }
 
 int64_t count_parameters(const Architecture& architecture) {

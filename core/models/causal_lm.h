@@ -35,6 +35,10 @@ class CausalLm : public Module {
   Slot* loss_ = nullptr;
 };
 
+// Visits each slot of the model, built without memory.
+void for_each_module(const Architecture& architecture, const ModelCode& code,
+                     const std::function<void(std::string_view path, Slot& slot)>& visit);
+
 int64_t count_parameters(const Architecture& architecture);
 
 // The dotted paths of the modules that hold parameters, sorted. A user's patterns are matched against them.

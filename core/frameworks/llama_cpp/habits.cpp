@@ -19,6 +19,7 @@ constexpr auto rules = std::to_array<Rule>({
     {package, {5430}, [](Habits& h) { h.code.has_window_cache = true; }},
     {package, {5780}, [](Habits& h) { h.code.fuses_gate = true; }},
     {package, {6070}, [](Habits& h) { h.code.stores_by_rows = h.gives_sequences_own_caches = true; }},
+    {package, {6090}, [](Habits& h) { h.has_experts_flag = true; }},
     {package, {6325}, [](Habits& h) { h.offloads_all = h.flash_attention = true; }},
     {package, {6730}, [](Habits& h) { h.server_caches_prompts = true; }},
     {package, {6870}, [](Habits& h) { h.code.cell_padding = 256; }},

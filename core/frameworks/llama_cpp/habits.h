@@ -8,7 +8,8 @@ namespace willfit {
 // What a build of llama.cpp does where the user says nothing.
 struct LlamaCppHabits {
   GgmlCode code;
-  int64_t context = 512;  // 0 for what the model was trained for
+  int64_t context = 512;          // 0 for what the model was trained for
+  bool has_experts_flag = false;  // --n-cpu-moe
   bool offloads_all = false;
   bool flash_attention = false;
   bool gives_sequences_own_caches = false;

@@ -199,6 +199,7 @@ void read(Reader& reader, const Command& command) {
   const GgufName model = read_name(reader);
   job.model = read_gguf_model(reader, model);
   read_projector(reader, model, job.model);
+  if (habits.has_experts_flag && !is_python(program)) job.experts_flag = "--n-cpu-moe ";
   job.run.code = habits.code;
   job.run.context = read_context(reader, program, habits, job);
   read_batches(reader, program, habits, job.run);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "frameworks/gguf_lookup.h"
 #include "frameworks/model_names.h"
+#include "models/causal_lm.h"
 
 namespace willfit {
 namespace {
@@ -57,11 +58,12 @@ std::string find_pulled(Reader& reader, const std::string& name) {
   return own.empty() ? find_in_store(reader, "/usr/share/ollama/.ollama/models", name) : own;
 }
 
-// Ollama's files of Gemma 3 hold the tower too, in 16 bits.
-int64_t tower_bytes(const Architecture& model) {
+// Ollama's files hold the towers too, in 16 bits.
+int64_t tower_bytes(Architecture model) {
   if (!model.vision) return 0;
-  const int64_t hidden = model.vision->hidden;
-  return 2 * (model.vision->layers * hidden * (4 * hidden + 2 * model.vision->intermediate) + hidden * model.hidden);
+  const int64_t whole = count_parameters(model);
+  model.vision.reset();
+  return 2 * (whole - count_parameters(model));
 }
 
 }  // namespace

@@ -29,8 +29,8 @@ std::string summarize_sglang(const Sglang& options, const Architecture& model, c
 }
 
 // The least card, line by line. `fraction` is the one on that card, which SGLang rounds to three places.
-std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& run, int64_t need, double fraction,
-                                        const std::string& weights) {
+std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& run, const Gpu& card, int64_t need,
+                                        double fraction, const std::string& weights) {
   const SglangEngine::Accounts& accounts = run.accounts;
   const int64_t free = need - (options.card_capacity - accounts.free_at_start);
   const int64_t left = static_cast<int64_t>(fraction * static_cast<double>(free)) - accounts.spent;
@@ -51,7 +51,8 @@ std::vector<NeedPart> sglang_need_parts(const Sglang& options, const SglangRun& 
       {"Largest step", std::max<int64_t>(step, 0), describe_largest_step(options, run)},
       {"CUDA graphs", accounts.graphs, text("{} of them, sized partly from public logs", count_all_graphs(options))},
       {options.expert_ranks() * options.pipeline_parallel > 1 ? "CUDA and NCCL" : "CUDA context", run.context, ""},
-      {"Other programs", options.card_in_use, ""}};
+      {"Host", card.host_share, "in RAM, which is the same memory"},
+      {"Other programs", card.in_use - card.host_share, ""}};
   int64_t rest = need;
   for (const NeedPart& part : parts) rest -= part.bytes;
   parts.push_back({"Left unused", rest, "outside its fraction, or in small pieces"});
@@ -63,11 +64,13 @@ class SglangServer final : public Server {
   explicit SglangServer(SglangJob job) : job_(std::move(job)) {}
 
   Serving serve(Reading& reading, Trace& trace, double doubt) const override {
+    SglangJob job = job_;
+    job.card.cede_to_host(reading.gpu.host_share);
     const Architecture& model = reading.job.architecture;
     const SglangTrial trial(reading, doubt);
-    const Sglang options = job_.engine(reading);
-    const SglangRun run = trial.run(job_, Luck::usual, &trace);
-    Serving serving{.outcome = run.outcome, .need = trial.need(job_), .summary = summarize_sglang(options, model, run)};
+    const Sglang options = job.engine(reading);
+    const SglangRun run = trial.run(job, Luck::usual, &trace);
+    Serving serving{.outcome = run.outcome, .need = trial.need(job), .summary = summarize_sglang(options, model, run)};
     serving.outcome.model.parameters = count_parameters(model);
     // It stops by itself where the simulation carries on, or turns the request away.
     const bool fails_loading = run.outcome.failure && run.outcome.failure->phase == Phase::load;
@@ -75,17 +78,17 @@ class SglangServer final : public Server {
       serving.outcome.failure = Failure{.phase = run.sizes.tokens > 0 ? Phase::serve : Phase::profile};
     }
 
-    const Verdict verdict = serving.need.on(job_.card);
-    const int64_t longest = verdict == Verdict::fits ? 0 : trial.longest_context(job_);
+    const Verdict verdict = serving.need.on(job.card);
+    const int64_t longest = verdict == Verdict::fits ? 0 : trial.longest_context(job);
     const std::string weights = describe_engine_weights(options, model, serving.outcome.model.parameters);
     serving.fits_up_to_tokens = longest;
-    serving.findings = explain_sglang(trial, job_, run, verdict, longest);
-    SglangJob on_least_card = job_;
+    serving.findings = explain_sglang(trial, job, run, verdict, longest);
+    SglangJob on_least_card = job;
     on_least_card.card.capacity = serving.need.best;
     serving.need_parts =
-        sglang_need_parts(options, run, serving.need.best, on_least_card.engine(reading).fraction, weights);
+        sglang_need_parts(options, run, job.card, serving.need.best, on_least_card.engine(reading).fraction, weights);
     if (run.serves()) {
-      serving.outlook = describe_pool(run.outcome, run.accounts.pool, run.sizes.most_requests, job_.names.requests);
+      serving.outlook = describe_pool(run.outcome, run.accounts.pool, run.sizes.most_requests, job.names.requests);
     }
     note_engine_parts(serving, weights, describe_largest_step(options, run));
     return serving;

@@ -50,7 +50,8 @@ std::vector<NeedPart> need_parts(const Vllm& options, const VllmRun& run, const 
       {"Largest step", step, describe_step(options)},
       {"CUDA graphs", accounts.graphs, text("{} of them, sized from public logs", count_graphs(options))},
       {options.expert_ranks() * options.pipeline_parallel > 1 ? "CUDA and NCCL" : "CUDA context", outside, ""},
-      {"Other programs", card.in_use, ""}};
+      {"Host", card.host_share, "in RAM, which is the same memory"},
+      {"Other programs", card.in_use - card.host_share, ""}};
   int64_t rest = need;
   for (const NeedPart& part : parts) rest -= part.bytes;
   parts.push_back({"Left unused", rest,
@@ -81,7 +82,9 @@ class VllmServer final : public Server {
 
   Serving serve(Reading& reading, Trace& trace, double doubt) const override {
     const VllmTrial trial(reading, doubt);
-    const VllmJob job = with_length_fitted(job_, trial, reading);
+    VllmJob given = job_;
+    given.card.cede_to_host(reading.gpu.host_share);
+    const VllmJob job = with_length_fitted(given, trial, reading);
     const Vllm options = job.engine(reading);
     const VllmRun run = trial.run(job, &trace);
     const Architecture& model = reading.job.architecture;

@@ -10,7 +10,8 @@ namespace willfit {
 namespace {
 
 constexpr std::string_view job_programs =
-    "accelerate-launch deepspeed llama-bench llama-cli llama-server lm-eval lm_eval lmf megatron sglang swift torchrun tune";
+    "accelerate-launch deepspeed llama-bench llama-cli llama-server lm-eval lm_eval lmf megatron sglang swift torchrun "
+    "tune";
 
 std::string name_of(const Word& word) { return word.text.substr(word.text.find_last_of("/\\") + 1); }
 

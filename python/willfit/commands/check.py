@@ -138,9 +138,10 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     if options.json and not options.html:
         answer = _core.check(request, sources)
     else:
+        from willfit.progress import progress_line
         from willfit.reports import plan, terminal
 
-        with terminal.progress_line("Simulating: {} variants tried") as progress:
+        with progress_line("Simulating: {} variants tried") as progress:
             advice = advise(request, first_only=True, sources=sources, progress=progress)
         answer = advice["given"]
     if options.html:

@@ -37,10 +37,11 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
+    from willfit.progress import progress_line
     from willfit.reports import terminal
 
     sources = Sources(request.repair)
-    with terminal.progress_line("Simulating: {} variants tried") as progress:
+    with progress_line("Simulating: {} variants tried") as progress:
         answer = advise(
             request, vary=options.vary, keep=options.keep, write=options.write, sources=sources, progress=progress
         )

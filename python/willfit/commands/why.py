@@ -10,6 +10,7 @@ from willfit.commands import check
 from willfit.errors import BadInputError
 from willfit.inputs.sources import Sources
 from willfit.planning import advise
+from willfit.progress import progress_line
 from willfit.reports import terminal
 from willfit.request import Request
 
@@ -67,7 +68,7 @@ def inquire(request: Request, progress: Callable[[int], None] = lambda _: None) 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     request, options = check.parse(parser, arguments, describe)
-    with terminal.progress_line("Looking for a fix: {} variants tried") as progress:
+    with progress_line("Looking for a fix: {} variants tried") as progress:
         inquiry = inquire(request, progress)
     found = inquiry.answer
     if options.html:

@@ -18,7 +18,7 @@ def is_modelfile(path: str) -> bool:
 
 
 def is_unit(path: str) -> bool:
-    return Path(path).suffix == ".service" or Path(path).name == "override.conf" or ".service.d/" in path
+    return Path(path).suffix.lower() == ".service" or Path(path).name == "override.conf" or ".service.d/" in path
 
 
 def located(entries: Sequence[tuple[str, object, int]]) -> LocatedDict:
@@ -61,22 +61,25 @@ def parse_unit(text: str, name: str) -> LocatedDict:
     plain: list[tuple[str, object, int]] = []
     lists: dict[str, list[tuple[str, object, int]]] = {"Environment": [], "EnvironmentFile": []}
     section = ""
-    text = re.sub(r"(?m)^[ \t]*[#;].*", "", text.replace("\r\n", "\n"))
+    text = re.sub(r"(?m)^[ \t]*[#;].*", "", "\n".join(text.splitlines()))
     for found in re.finditer(r"(?m)^[ \t]*(?:\[(\w+)\]|(\w+)[ \t]*=((?:.*\\\n+)*.*))", text):
         section, key = found[1] or section, found[2]
         line, value = text.count("\n", 0, found.start()) + 1, (found[3] or "").replace("\\\n", " ").strip()
         if not section:
-            raise BadInputError(f"systemd ignores {key} above the first section. Put [Service] before it", f"{name}:{line}")
+            raise BadInputError(
+                f"systemd ignores {key} above the first section. Put [Service] before it", f"{name}:{line}"
+            )
         if section != "Service" or not key:
             continue
         if key not in lists:
-            plain.append((key, value, line))
+            plain = [*plain, (key, value, line)] if value else [each for each in plain if each[0] != key]
             continue
         try:
             words = shlex.split(value)
         except ValueError as error:
             raise BadInputError(str(error).lower(), f"{name}:{line}") from None
-        lists[key] = [*lists[key], *((*word.partition("=")[::2], line) for word in words)] if words else []
+        valid = [word for word in words if key != "Environment" or re.match(r"\w+=", word)]  # systemd skips the rest
+        lists[key] = [*lists[key], *((*word.partition("=")[::2], line) for word in valid)] if words else []
     return located([("Service", located([*plain, *((key, located(each), 0) for key, each in lists.items())]), 1)])
 
 

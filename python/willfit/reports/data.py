@@ -36,7 +36,9 @@ def sentences(answer: Answer) -> list[str]:
         f"{data['median_tokens']:,}. A cap of {data['cap_for_99_percent']:,} keeps 99% of the rows whole."
     ]
     if (images := data["images"]) and images["largest_size"]:
-        lines.append("The largest image is {}x{}, or {:,} tokens.".format(*images["largest_size"], images["largest_tokens"]))
+        lines.append(
+            "The largest image is {}x{}, or {:,} tokens.".format(*images["largest_size"], images["largest_tokens"])
+        )
     if over := data["over_cap"]:
         verb = "drops" if over["dropped"] else "cuts"
         lines.append(f"The job's cap of {over['cap']:,} {verb} {counted(over['count'], data['rows'])}.")
@@ -44,4 +46,5 @@ def sentences(answer: Answer) -> list[str]:
 
 
 def title(data: Answer) -> str:
-    return f"Data: {data['rows']:,} {'row' if data['rows'] == 1 else 'rows'} of {data['file']}, by {', '.join(data['columns'])}"
+    rows = "row" if data["rows"] == 1 else "rows"
+    return f"Data: {data['rows']:,} {rows} of {data['file']}, by {', '.join(data['columns'])}"

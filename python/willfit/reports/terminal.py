@@ -1,17 +1,13 @@
 """How text reaches a terminal."""
 
-import contextlib
 import os
 import re
 import shutil
 import sys
 import textwrap
-import time
-from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
 WIDEST = 120
-BAR_WIDTH = 20
 COLOURS = {"green": 32, "yellow": 33, "red": 31}
 
 
@@ -60,31 +56,6 @@ class Terminal(NamedTuple):
 def terminal_of(stream: TextIO) -> Terminal:
     has_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return Terminal(max(min(shutil.get_terminal_size((WIDEST, 0)).columns, WIDEST), 40), has_colour)
-
-
-@contextlib.contextmanager
-def progress_line(template: str) -> Iterator[Callable[[object], None]]:
-    """Shows a count on a terminal's standard error once the work has taken a second, and wipes it at the end."""
-    start, shown = time.monotonic(), ""
-
-    def show(count: object) -> None:
-        nonlocal shown
-        if sys.stderr.isatty() and time.monotonic() - start > 1:
-            shown = template.format(count)
-            print(f"\r{shown}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """The same for the share of some work that is done."""
-    with progress_line("{}") as show:
-        yield lambda share: show(f"{plain(label)[:40]} [{'#' * round(share * BAR_WIDTH):<{BAR_WIDTH}}] {share:4.0%}")
 
 
 def standard_output() -> Terminal:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from willfit.reports import data
-from willfit.reports.terminal import BAR_WIDTH, Terminal, plain
+from willfit.reports.terminal import Terminal, plain
 
 Answer = dict[str, Any]
 
 GIB = 2**30
 DOCKER_SHM = 64 * 2**20  # a need well below the smallest /dev/shm in use is not worth a line
+BAR_WIDTH = 20
 HEADLINES = {"fits": ("FITS", "green"), "tight": ("TIGHT", "yellow"), "oom": ("WILL NOT FIT", "red")}
 PHASES = {
     "load": "while the model loads",
@@ -72,7 +73,9 @@ def gpu_sentence(answer: Answer) -> str:
     if unified := answer["unified"]:
         who = "each machine" if answer["job"]["ranks"] > 1 else "the job"
         if unified["gpu_limit_bytes"]:
-            return f"{who} needs {need}, and the GPU may use {capacity} of the {card}'s {gib(unified['capacity_bytes'])}."
+            return (
+                f"{who} needs {need}, and the GPU may use {capacity} of the {card}'s {gib(unified['capacity_bytes'])}."
+            )
         return f"{who} needs {need} for card and host together, and the {card} has {capacity}."
     if stage := fullest_stage(gpu):
         return f"each GPU of the fullest stage, {stage['first']}, needs {need}, and the {card} has {capacity}."

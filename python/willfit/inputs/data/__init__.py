@@ -1,16 +1,14 @@
 """A data set as the core asks for it. core/data/row_source.h states each method's contract."""
 
-from pathlib import Path
-
 from willfit.errors import BadInputError
 from willfit.inputs.data import images, rows, tokenizer
 from willfit.inputs.large_files import expanded
-from willfit.reports.terminal import progress_bar
+from willfit.progress import progress_bar
 
 
 def rows_of(path: str) -> rows.Batches:
     try:
-        with progress_bar(f"Reading {Path(path).name}") as progress:
+        with progress_bar("Reading the data") as progress:
             yield from rows.read(expanded(path), path, progress)
     except FileNotFoundError:
         raise BadInputError("there is no such file", path) from None

@@ -20,7 +20,8 @@ decode = json.JSONDecoder().raw_decode
 
 
 def problem_of(error: Exception) -> str:
-    return f"the JSON is broken ({error.msg.removesuffix(' at').lower() if hasattr(error, 'msg') else 'too deep or too large'})"
+    cause = error.msg.removesuffix(" at").lower() if hasattr(error, "msg") else "too deep or too large"
+    return f"the JSON is broken ({cause})"
 
 
 def whole_lines(start: str, file: TextIO) -> Iterator[str]:

@@ -22,6 +22,7 @@ Progress = Callable[[float], None]
 
 BATCH_LETTERS = 2**19
 BATCH_ROWS = 1024
+PREAMBLE = re.compile(r"(sep=.|[,;\s]*)\s*$")  # Excel's hint, or an empty row
 LISTED = re.compile(r"\s*\[\s*(\{|\d+\s*,|['\"].*\]\s*$)", re.S)  # a list of messages, of tokens or of paths
 
 
@@ -35,7 +36,7 @@ def cell_value(cell: str) -> object:
 
 
 def csv_rows(file: TextIO) -> Iterator[Row]:
-    first_line, header = next(((at, line) for at, line in enumerate(file, 1) if line.strip(",;\t \r\n")), (0, ""))
+    first_line, header = next(((at, line) for at, line in enumerate(file, 1) if not PREAMBLE.match(line)), (0, ""))
     csv.field_size_limit(json_rows.LONGEST_ROW)
     reader = csv.reader(itertools.chain([header], file), delimiter=max(",\t;", key=header.count), strict=True)
     columns: list[str] = []
@@ -48,11 +49,13 @@ def csv_rows(file: TextIO) -> Iterator[Row]:
         except csv.Error as error:
             yield line, None, f"the CSV is broken: {error}", 0
             continue
+        if not any(map(str.strip, cells)):
+            continue
         if not columns:
             columns = cells
-        elif len(cells) < len(columns) and any(cells) or any(cells[len(columns) :]):
+        elif len(cells) < len(columns) or any(cells[len(columns) :]):
             yield line, None, f"it has {len(cells)} cells, and the header on line {first_line} has {len(columns)}", 0
-        elif any(cells):
+        else:
             yield line, dict(zip(columns, map(cell_value, cells), strict=False)), "", sum(map(len, cells))
 
 

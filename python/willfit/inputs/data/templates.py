@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from willfit.errors import BadInputError
 
@@ -54,7 +55,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.spend(len(items))
         return items
 
-    def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         self.spend(1)
         return super().call(context, function, *arguments, **keywords)
 

@@ -1,17 +1,15 @@
 """Counts tokens with a model's own tokenizer.json and chat template."""
 
-import contextlib
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from willfit.errors import BadInputError
-from willfit.inputs import hub
+from willfit.inputs import hub, models
 from willfit.inputs.documents import exists, parse_json, read_text
-from willfit.inputs.large_files import expanded, snapshots
+from willfit.inputs.large_files import snapshots
 
 if TYPE_CHECKING:
-    from willfit.inputs.data.templates import ChatTemplate
+    pass
 
 Sample = tuple[str | list[dict[str, Any]], dict[str, Any] | None]
 
@@ -22,22 +20,25 @@ class NoTokenizerError(Exception):
     """A sentence that says why, and what to do."""
 
 
-def find_file(model: str, name: str) -> Path | None:
-    """Beside the model's config on disk, in the hub's cache, or on the hub."""
-    given = expanded(model)
-    if exists(given):
-        folders = [given if given.is_dir() else given.parent]
-    else:
-        roots = filter(None, os.environ.get("WILLFIT_MODEL_PATH", "").split(os.pathsep))
-        folders = [*(Path(root, model) for root in roots), *snapshots(model)]
-    if found := next((folder / name for folder in folders if exists(folder / name)), None):
+def locate(model: str, name: str) -> Path | str:
+    """Beside the model's config on disk, in the hub's cache, or on the hub. Else what the hub said, if it was asked."""
+    places = models.places_of(model)
+    folders = [place.parent if exists(place) and not place.is_dir() else place for place in places]
+    is_local = exists(places[-1])
+    if found := next(filter(exists, (each / name for each in folders + ([] if is_local else snapshots(model)))), None):
         return found
     from huggingface_hub import constants
 
-    if not exists(given) and not constants.HF_HUB_OFFLINE:
-        with contextlib.suppress(Exception):  # the HTTP library, and so its errors, differs between releases
-            return Path(hub.download(model, name))
-    return None
+    if is_local or constants.HF_HUB_OFFLINE:
+        return ""
+    try:
+        return Path(hub.download(model, name))
+    except Exception as error:
+        return hub.describe_failure(error)
+
+
+def find_file(model: str, name: str) -> Path | None:
+    return found if isinstance(found := locate(model, name), Path) else None
 
 
 def settings_in(model: str, name: str) -> dict[str, Any]:
@@ -103,9 +104,9 @@ class TokenCounter:
             from willfit.inputs.data.templates import ChatTemplate
         except ImportError:
             raise NoTokenizerError(f"For the model's own count: {INSTALL}") from None
-        path = find_file(model, "tokenizer.json")
-        if not path:
-            raise NoTokenizerError(f"No tokenizer.json of {model} was found: name one with --tokenizer.")
+        path = locate(model, "tokenizer.json")
+        if isinstance(path, str):
+            raise NoTokenizerError(f"No tokenizer.json of {model} was found: name one with --tokenizer. {path}".strip())
         self.encoder = Encoder(path)
         tokens = special_tokens(model)
         self.end_of_text = tokens.get("eos_token", "")
