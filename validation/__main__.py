@@ -67,13 +67,15 @@ def run_differential(options: argparse.Namespace) -> bool:
 
 
 def run_types(options: argparse.Namespace) -> bool:
+    if options.record and (options.changes or options.text or options.draw is not None):
+        raise SystemExit("--record keeps only the usual jobs: leave out --set, --text and --draw")
     changes = dict(change.split("=", 1) for change in options.changes)
     jobs = {
         f"{name} {kind}": usual_jobs.usual_job(name, kind, options.draw, changes, not options.text)
         for name in options.types or model_types()
         for kind in options.jobs
     }
-    return usual_jobs.run(jobs, stack_of(options), options.workers, options.tensors)
+    return usual_jobs.run(jobs, stack_of(options), options.workers, options.tensors, options.record)
 
 
 def run_methods(options: argparse.Namespace) -> bool:
@@ -200,6 +202,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--draw", type=int, help="takes random shapes from this seed, and not the usual ones")
     sub.add_argument("--text", action="store_true", help="gives no images to the types that take them")
     sub.add_argument("--tensors", nargs="?", const="", metavar="PHASE", help="lists those of each job that differs")
+    sub.add_argument("--record", action="store_true", help="keeps the traced peaks as reference rows")
     sub.add_argument("--workers", type=int, default=1, help="tracers, side by side")
     return parser
 

@@ -9,7 +9,7 @@ from validation.compare import TOLERANCE, Comparison, compare, describe, roomy_c
 from validation.random_jobs import RandomJob, random_job
 from validation.simulation import OfflineSources
 from validation.stacks import Stack
-from validation.tracing import TraceError, Tracer
+from validation.tracing import Traced, TraceError, Tracer
 from willfit import _core
 from willfit.errors import WillfitError
 from willfit.request import Request
@@ -46,13 +46,24 @@ def compare_job(job: RandomJob, stack: Stack, tracer: Tracer, with_tensors: bool
     return compare(request_for(job), OfflineSources({"random": job.config}), stack, tracer, with_tensors)
 
 
-def differing(jobs: Mapping[str, RandomJob], stack: Stack, tolerance: float, tensors: str | None = None) -> list[str]:
-    """Prints a line for each job. With `tensors`, a phase or "" for the worst, also what only one side has."""
+def differing(
+    jobs: Mapping[str, RandomJob],
+    stack: Stack,
+    tolerance: float,
+    tensors: str | None = None,
+    traces: dict[str, Traced] | None = None,
+) -> list[str]:
+    """Prints a line for each job. With `tensors`, a phase or "" for the worst, also what only one side has.
+
+    Each job's trace is added to `traces`.
+    """
     found = []
     with Tracer(stack) as tracer:
         for name, job in jobs.items():
             try:
                 comparison = compare_job(job, stack, tracer, tensors is not None)
+                if traces is not None:
+                    traces[name] = comparison.traced
                 agrees, phase = comparison.agrees(tolerance), comparison.worst_phase()
                 outcome = f"{comparison.errors()[phase]:+.2f}% in {phase}"
                 detail = describe(comparison, tensors)

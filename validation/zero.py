@@ -40,7 +40,7 @@ def make_job(stage: int, lora_rank: int, extra: dict[str, int]) -> dict[str, Any
 
 
 def jobs() -> list[dict[str, Any]]:
-    stages = [(1, {}), (2, {}), *((3, extra) for extra in REUSE)]
+    stages = [(0, {}), (1, {}), (2, {}), *((3, extra) for extra in REUSE)]
     return [make_job(stage, rank, extra) for (stage, extra), rank in itertools.product(stages, (0, 32))]
 
 

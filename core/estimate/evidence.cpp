@@ -39,6 +39,14 @@ constexpr auto table = std::to_array<Evidence>({
     {"model qwen2_moe", Basis::traced},
     {"model smollm3", Basis::traced},
     {"model starcoder2", Basis::traced},
+    {"model granitemoehybrid", Basis::traced},
+    {"model nemotron_h", Basis::traced},
+    {"model qwen3_5", Basis::traced},
+    {"model qwen3_5_moe", Basis::traced},
+    {"model qwen3_5_moe_text", Basis::traced},
+    {"model qwen3_5_text", Basis::traced},
+    {"model qwen3_next", Basis::traced},
+    {"scan in PyTorch", Basis::traced},
     {"unknown architecture", Basis::approximate},
     {"experts looped", Basis::measured},
     {"experts grouped", Basis::traced},
@@ -141,6 +149,13 @@ void add_image_and_generation_paths(const Job& job, std::vector<std::string>& pa
   }
 }
 
+void add_recurrent_paths(const Job& job, std::vector<std::string>& paths) {
+  if (job.architecture.scan_package.empty()) return;
+  const ModelCode::Recurrence& code = job.code.recurrence;
+  paths.push_back(text("scan in {}", code.fuses_scan ? job.architecture.scan_package : "PyTorch"));
+  if (code.fuses_convolution) paths.emplace_back("causal-conv1d");
+}
+
 void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
   const Parallelism& parallelism = job.parallelism;
   if (job.sequence.ulysses > 1) paths.emplace_back("Ulysses");
@@ -184,6 +199,7 @@ std::vector<std::string> paths_through(const Reading& reading) {
                                loss_path(job), text("optimizer {}", name_of(job.optimizer.kind))});
   }
   add_image_and_generation_paths(job, paths);
+  add_recurrent_paths(job, paths);
   if (job.architecture.experts.count > 0) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }

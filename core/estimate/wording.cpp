@@ -94,6 +94,7 @@ int64_t shares_of(const Parallelism& parallelism, Part part) {
     return fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
   }
   const auto* zero = parallelism.as<Zero>();
+  if (zero && zero->stage == 0 && part == Part::optimizer && zero->splits_master_at_stage_0()) return parallelism.ranks;
   const int first_stage = part == Part::weights ? 3 : 1;
   return zero && zero->stage >= first_stage ? parallelism.ranks : 1;
 }

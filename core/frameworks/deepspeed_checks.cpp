@@ -83,8 +83,11 @@ void check_savings(Reader& reader, const Zero& zero) {
   if (zero.stage < 3 && reader.settings.spelling(parameters.name) == "cpu") {
     reader.ignore(parameters, "Only ZeRO stage 3 offloads parameters.", "Remove it, or use stage 3.");
   }
-  if (reader.job.parallelism.ranks > 1 || zero.offloads_optimizer || zero.offloads_parameters) return;
   const Named device = settings.named(text("{}offload_optimizer.device", prefix));
+  if (zero.stage == 0 && reader.settings.spelling(device.name) == "cpu") {
+    reader.ignore(device, "Stage 0 offloads nothing.", "Remove it, or use stage 2.");
+  }
+  if (zero.stage == 0 || reader.job.parallelism.ranks > 1 || zero.offloads_optimizer || zero.offloads_parameters) return;
   reader.report(
       {.code = "nothing-to-shard",
        .severity = Severity::warning,

@@ -94,9 +94,11 @@ void read_optimizer(Reader& reader, Zero& zero) {
                                    reader.out.names.optimizer.name),
                    .fix = "Nothing is lost on the card. For 8-bit state, turn the offload off."});
   }
+  zero.has_own_adam = type.has_value();
   if (type || zero.offloads_optimizer) kind = OptimizerKind::adamw_fused;
   if (type && !zero.offloads_optimizer && settings.flag("deepspeed.optimizer.params.torch_adam").value_or(false)) {
     kind = OptimizerKind::adamw_foreach;
+    zero.has_own_adam = false;
   }
 }
 
@@ -110,11 +112,9 @@ bool read_deepspeed(Reader& reader, const TrainerHabits& habits) {
   Zero zero = habits.zero;
   const Named stage = settings.named("deepspeed.zero_optimization.stage");
   zero.stage = static_cast<int>(settings.count(stage.name, 0, 3).value_or(0));
-  if (zero.stage == 0)
-    throw NotModelled("DeepSpeed without a ZeRO stage is not modelled yet", reader.out.names.sharding.where);
   zero.dtype = read_dtype(reader);
   zero.overlaps = settings.flag(zero_key(settings, "overlap_comm")).value_or(zero.stage == 3);
-  zero.offloads_optimizer = offloads(settings, "optimizer", "cpu_offload", zero.pins_optimizer);
+  zero.offloads_optimizer = offloads(settings, "optimizer", "cpu_offload", zero.pins_optimizer) && zero.stage > 0;
   zero.offloads_parameters = offloads(settings, "param", "cpu_offload_param", zero.pins_parameters) && zero.stage == 3;
   zero.contiguous_gradients = settings.flag(zero_key(settings, "contiguous_gradients")).value_or(true) ||
                               (zero.offloads_optimizer && zero.stage < 3);

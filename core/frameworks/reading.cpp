@@ -10,6 +10,7 @@
 #include "frameworks/model_support.h"
 #include "frameworks/moves.h"
 #include "frameworks/ranks.h"
+#include "frameworks/recurrence.h"
 #include "frameworks/server.h"
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/with_data.h"
@@ -107,7 +108,10 @@ Reading read_once(const Request& request, Sources& sources, const AfterReading& 
     throw;
   }
   reader.stop_if_missing();
-  if (!reading.server) check_model_release(reader);
+  if (!reading.server) {
+ check_model_release(reader);
+ read_recurrence(reader);
+}
   check_packed_job(reader);
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);

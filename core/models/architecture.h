@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/dtype.h"
@@ -95,6 +96,7 @@ struct Architecture {
 
   std::string type;
   double doubt_in_weights = 0;  // as a share of them, where the type is not known and a Llama stands in
+  std::string_view scan_package;  // the optional one with kernels for its recurrent layers
   int64_t vocabulary = 0;
   int64_t hidden = 0;
   int64_t embedding_width = 0;  // where it is not the hidden size, as in OPT-350M

@@ -32,6 +32,10 @@ struct Zero {
   bool offloads_optimizer = false;
   bool pins_optimizer = false;
 
+  // Stage 0.
+  bool has_own_adam = false;
+  bool has_bfloat16_wrapper = true;
+
   // Stages 1 and 2.
   bool clones_partition_on_card = false;   // on its way to the host
   bool buckets_wait_for_gradient = false;  // otherwise they come when backward begins
@@ -46,6 +50,8 @@ struct Zero {
   int64_t sub_group = 1'000'000'000;
   bool gathers_to_save = false;
   bool reference_has_optimizer = false;  // its engine is given the same config
+
+  bool splits_master_at_stage_0() const { return has_bfloat16_wrapper && dtype == DType::bfloat16; }
 };
 
 struct Fsdp {

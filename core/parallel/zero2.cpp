@@ -18,7 +18,7 @@ class Zero2 : public ZeroBase {
     cast_all(model, zero.dtype, process.host.each_rank());
     place_on_card(model, runtime);
     if (!optimizer) return;
-    for (const auto& group : trained_groups()) partition(group, *optimizer);
+    for (const auto& group : trained_groups(model)) partition(group, *optimizer);
     if (zero.offloads_optimizer) {
       const int64_t largest = std::ranges::max(entries_, {}, &Entry::elements).elements;
       kept_.push_back(flat(transfer_memory(), largest, zero.dtype, {.op = "offload buffer", .part = Part::gradients}));

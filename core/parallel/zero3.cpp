@@ -169,7 +169,7 @@ class Zero3 : public ZeroBase {
   // The trained shards become one tensor, by way of the host. Gives its elements.
   int64_t join_shards() {
     int64_t total = 0;
-    for (const auto& group : trained_groups()) {
+    for (const auto& group : trained_groups(model)) {
       sub_groups_.emplace_back();
       for (const Parameter& parameter : group) {
         if (sub_groups_.back().parameters > 0 && sub_groups_.back().elements >= zero.sub_group)

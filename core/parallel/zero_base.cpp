@@ -13,7 +13,7 @@ Memory& ZeroBase::transfer_memory() const {
   return zero.offloads_optimizer && zero.pins_optimizer ? process.host.pinned() : optimizer_memory();
 }
 
-std::vector<std::vector<Parameter>> ZeroBase::trained_groups() const {
+std::vector<std::vector<Parameter>> trained_groups(CausalLm& model) {
   std::vector<std::vector<Parameter>> groups(2);
   for (const Parameter& parameter : trained_parameters(model)) {
     groups[parameter.kind == Parameter::Kind::vector ? 1 : 0].push_back(parameter);

@@ -6,7 +6,10 @@
 
 namespace willfit {
 
-// What the stages share: a flat fp32 master copy of this rank's partition of each group of parameters.
+// Trainer's two groups, with weight decay and without, less an empty one.
+std::vector<std::vector<Parameter>> trained_groups(CausalLm& model);
+
+// What stages 1 to 3 share: a flat fp32 master copy of this rank's partition of each group of parameters.
 class ZeroBase : public Strategy {
  public:
   ZeroBase(const Zero& options, CausalLm& spread, Process& rank) : Strategy(spread, rank), zero(options) {}
@@ -24,8 +27,6 @@ class ZeroBase : public Strategy {
   Memory& optimizer_memory() const;
   Memory& transfer_memory() const;
 
-  // Trainer's two groups, with weight decay and without, less an empty one.
-  std::vector<std::vector<Parameter>> trained_groups() const;
   void add_master(const Tensor& weights, const OptimizerOptions& options);
   // The norm of a gradient is taken from an fp64 copy.
   void take_norm(int64_t elements) const;

@@ -20,9 +20,6 @@ struct Pin {
   std::string specifier;
 };
 
-// What counts is that they are there, in whichever version.
-constexpr std::string_view optional_kernels = "kernels";
-
 Pin parse_pin(std::string_view line) {
   line = trim(line.substr(0, std::min({line.find(';'), line.find(" #"), line.find(" \\")})));
   if (line.starts_with("- ")) line.remove_prefix(2);  // in a conda environment
@@ -82,6 +79,13 @@ std::optional<Version> container_tag(const Pin& pin) {
   return version && version->major >= 20 ? version : std::nullopt;
 }
 
+// flash-linear-attention's kernels are in fla-core, which it requires.
+std::optional<std::string> kernels_in(const Pin& pin) {
+  const std::string name = with_dashes(pin.package);
+  if (name == "fla-core") return "flash-linear-attention";
+  return has_word(optional_kernels, name) ? std::optional(name) : std::nullopt;
+}
+
 class Resolver {
  public:
   explicit Resolver(std::string_view framework) {
@@ -96,7 +100,7 @@ class Resolver {
       return;
     }
     const Pin pin = parse_pin(option);
-    if (pin.specifier.empty() && !container_tag(pin) && !has_word(optional_kernels, pin.package)) {
+    if (pin.specifier.empty() && !container_tag(pin) && !kernels_in(pin)) {
       throw BadInput(text("'{}' is neither a file nor a version such as trl==0.23.0", option), "--with");
     }
     if (!add_pin(pin, "--with")) {
@@ -109,7 +113,8 @@ class Resolver {
   void add_installs(const std::vector<Requirement>& installs) {
     for (const Requirement& install : installs) {
       const Pin pin = parse_pin(install.line);
-      if (pin.specifier.starts_with('>') && pin.specifier.find('<') == std::string::npos) continue;
+      const bool is_floor = pin.specifier.starts_with('>') && pin.specifier.find('<') == std::string::npos;
+      if (is_floor && !kernels_in(pin)) continue;
       try {
         add_pin(pin, install.where);
       } catch (const BadInput& error) {
@@ -163,16 +168,16 @@ class Resolver {
   // False for a package that is not tracked.
   bool add_pin(const Pin& pin, const std::string& where) {
     if (const auto tag = container_tag(pin)) return add_container(*tag);
+    if (const auto kernels = kernels_in(pin)) {
+      stack_.kernels.push_back(*kernels);
+      return true;
+    }
     const std::string name = pin.package == "nemo" ? "nemo-toolkit" : with_dashes(pin.package);
     const auto package = std::ranges::find(packages_, name, with_dashes);
     // In a list of Python's packages, ollama is the client.
     if (has_word("llama.cpp llama-cpp llama-cpp-python llama_cpp_python exllamav2", pin.package) ||
         (pin.package == "ollama" && where == "--with")) {
       stack_.programs.emplace_back(pin.package, pin.specifier);
-      return true;
-    }
-    if (has_word(optional_kernels, name)) {
-      stack_.kernels.emplace_back(name, true);
       return true;
     }
     if (package == packages_.end()) return false;

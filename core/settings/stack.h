@@ -11,6 +11,9 @@
 
 namespace willfit {
 
+// Packages that transformers uses where they are installed. Their versions make no difference.
+inline constexpr std::string_view optional_kernels = "causal-conv1d flash-linear-attention kernels mamba-ssm";
+
 // The version of each package that the job runs with.
 struct Stack {
   enum class From : uint8_t { option, environment, required, newest, script };
@@ -28,8 +31,7 @@ struct Stack {
   std::vector<Package> packages;
   // The versions named for programs that stand alone, such as llama.cpp, as written. Their readers settle them.
   std::vector<std::pair<std::string, std::string>> programs;
-  // The packages of optional kernels that were named, each with whether it is there.
-  std::vector<std::pair<std::string, bool>> kernels;
+  std::vector<std::string> kernels;  // those of `optional_kernels` that were named
   std::vector<std::string> notes;  // where a version was not taken as it was written
 };
 

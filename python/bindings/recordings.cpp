@@ -3,9 +3,11 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/secrets.h"
+#include "base/text.h"
 #include "recordings/diff.h"
 #include "recordings/runs.h"
 #include "settings/releases.h"
+#include "settings/stack.h"
 #include "values.h"
 
 namespace willfit {
@@ -83,7 +85,10 @@ void bind_recordings(nb::module_& module) {
   module.def("group_recordings", group_recordings);
   module.def("diff", diff_runs);
   module.def("tracked_packages",
-             [] { return to_python(Value::List(tracked_packages().begin(), tracked_packages().end())); });
+             [] {
+ Value::List names(tracked_packages().begin(), tracked_packages().end());
+ for (const std::string& name : split(optional_kernels, " ")) names.emplace_back(name);
+ return to_python(names); });
   module.def("parse_size", [](nb::handle written, nb::handle where) {
     return parse_bytes(from_python_string(written), from_python_string(where));
   });

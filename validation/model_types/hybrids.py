@@ -79,7 +79,7 @@ DELTA_TARGETS = "q_proj v_proj in_proj_qkv"
 
 TYPES = {
     "granitemoehybrid": ModelType(granite_hybrid, "q_proj in_proj"),
-    "nemotron_h": ModelType(nemotron_h, "q_proj in_proj"),
+    "nemotron_h": ModelType(nemotron_h, "q_proj in_proj up_proj down_proj", takes_all_linear=False),
     "qwen3_5": ModelType(lambda rng: with_tower(qwen3_5_text(rng)), image_sizes=IMAGES, runs_in_trl=False),
     "qwen3_5_moe": ModelType(
         lambda rng: with_tower(qwen3_5_text(rng) | shared_experts(rng)), image_sizes=IMAGES, runs_in_trl=False

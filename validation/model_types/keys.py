@@ -15,6 +15,7 @@ class ModelType(NamedTuple):
     image_sizes: tuple[str, ...] = ()  # with these it is trained by a plain Trainer script, on made-up pixels
     runs_in_trl: bool = True  # not if TRL would need its image processor
     shards: bool = True  # under FSDP2
+    takes_all_linear: bool = True  # otherwise PEFT refuses one of its linears
     flags: Mapping[str, object] = {}  # that every job of it needs
 
 

@@ -123,6 +123,13 @@ def triton_stand_ins() -> list[Any]:
     ]
 
 
+def expert_kernel_choice() -> list[Any]:
+    """transformers picks the experts' kernel by the card's bandwidth, and knows none for a CPU. This is an A100's."""
+    moe = importlib.util.find_spec("transformers.integrations.moe")
+    strategies = moe and getattr(importlib.import_module(moe.name), "_DEVICE_STRATEGIES", None)
+    return [mock.patch.dict(strategies, cpu=lambda device: (2039e9, False))] if strategies else []
+
+
 def unpacked_matmul(x: Tensor, packed: Tensor, shape: list[int], *scales: Any, **options: Any) -> Tensor:
     """bitsandbytes' `gemm_4bit` on CUDA for long inputs. Autocast applies inside it, which its shape function omits."""
     return torch.nn.functional.linear(x, x.new_empty(shape), scales[3] if len(scales) > 3 else options.get("bias"))
@@ -153,7 +160,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
     ]
     if cuda_kernels:
         library.impl("scaled_dot_product_attention", attention, "AutogradCPU")
-        patches += triton_stand_ins()
+        patches += triton_stand_ins() + expert_kernel_choice()
     with contextlib.ExitStack() as stack:
         stack.callback(library._destroy)
         stack.callback(quantized._destroy)

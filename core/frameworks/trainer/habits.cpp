@@ -203,6 +203,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"accelerate",   {1, 15}, [](H& h) { h.fsdp2_reshards_root = false; }},
 
     // runtime/engine.py, zero/stage_1_and_2.py and offload_config.py. The last change came after 0.19.0.
+    {"deepspeed", {0, 17, 6}, [](H& h) { h.zero.has_bfloat16_wrapper = false; }},
     {"deepspeed", {0, 18},    [](H& h) { h.zero.suspends_autocast = true; }},
     {"deepspeed", {0, 18, 3}, [](H& h) { h.zero.clones_partition_on_card = h.zero.buckets_wait_for_gradient = true; }},
     {"deepspeed", {0, 19, 5}, [](H& h) { h.zero.pins_optimizer = h.zero.pins_parameters = true; }},
@@ -215,6 +216,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"peft", {0, 16}, [](H& h) { h.has_default_lora_targets = true; }},
     {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "gemma4 gemma4_text"},
     {"peft", {0, 19}, [](H& h) { h.has_default_lora_targets = true; }, "gemma4"},
+    {"peft", {},      [](H& h) { h.has_default_lora_targets = false; }, "nemotron_h"},
+    {"peft", {0, 20}, [](H& h) { h.has_default_lora_targets = true; }, "nemotron_h"},
     {"peft", {0, 14}, [](H& h) { h.lora.reuses_base_result = true; }},
     {"peft", {0, 19}, [](H& h) { h.lora.fused_experts = Lora::FusedExperts::delta_then_sum; }},
     {"peft", {0, 19}, [](H& h) { h.lora.knows_old_expert_names = true; },

@@ -1,4 +1,6 @@
 // Granite 4: Mamba 2 in most layers and attention in the rest, with an MLP and, in some models, experts beside it.
+#include <algorithm>
+
 #include "models/blocks/attention.h"
 #include "models/blocks/decoder.h"
 #include "models/blocks/mixture.h"
@@ -81,6 +83,7 @@ Architecture read_granite_hybrid(const ModelConfig& config) {
   model.intermediate = config.size("shared_intermediate_size", 1024);
   const MambaShapes shapes = read_granite_mamba(config, model.hidden);
   model.mixers = read_hybrid_layers(config, model, shapes.mixer(), most_layers + 1);
+  if (std::ranges::count(model.mixers, Mixer::Kind::recurrent, &Mixer::kind) > 0) model.scan_package = "mamba-ssm";
   model.lora_targets.clear();
   model.build_body = [shapes](const Blueprint& plan) { return granite_hybrid_body(plan, shapes); };
   return model;

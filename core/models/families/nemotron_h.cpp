@@ -116,6 +116,7 @@ Architecture read_nemotron_h(const ModelConfig& config) {
     if (pattern[i] != '*') model.mixers[i] = pattern[i] == 'M' ? shapes.mixer() : Mixer{.kind = Mixer::Kind::none};
   }
   model.draft_layers = config.size("num_nextn_predict_layers", 0, most_layers, 0);
+  model.scan_package = "mamba-ssm";
   model.lora_targets = "q_proj k_proj v_proj o_proj";
   model.build_body = [shapes](const Blueprint& plan) {
     const auto layer = [&](int i) { return std::make_unique<OneBranchLayer>(plan, nemotron_mixer(plan, i, shapes)); };

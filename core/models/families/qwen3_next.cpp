@@ -40,6 +40,7 @@ Architecture read_delta_keys(const ModelConfig& config, LlamaDefaults defaults, 
                            .projects_together = projects_together};
   require_multiple(config, "linear_num_value_heads", shapes.value_heads, "linear_num_key_heads", shapes.key_heads);
   model.mixers = read_hybrid_layers(config, model, shapes.mixer(), config.size("full_attention_interval", 4));
+  model.scan_package = "flash-linear-attention";
   model.lora_targets.clear();
   model.build_body = [shapes](const Blueprint& plan) { return delta_body(plan, shapes); };
   return model;
