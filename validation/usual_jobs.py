@@ -27,7 +27,9 @@ def usual_job(name: str, kind: str, seed: int | None, changes: Mapping[str, str]
     config, model_type = config_of(name, Usual() if seed is None else random.Random(seed)), model_types()[name]
 
     def command(program: list[str], own: Mapping[str, object]) -> list[str]:
-        shared = {"model_name_or_path": "random", "dtype": "bfloat16", "attn_implementation": model_type.attentions[0]}
+        shared = {"model_name_or_path": "random", "dtype": "bfloat16"}
+        if model_type.attentions[0] != "sdpa":  # transformers takes it wherever it can, and may refuse it by name
+            shared["attn_implementation"] = model_type.attentions[0]
         return program + as_words({**shared, **own, **model_type.flags, **changes})
 
     size = next(iter(model_type.image_sizes), "") if images else "none"

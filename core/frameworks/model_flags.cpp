@@ -124,6 +124,12 @@ void read_attention(Reader& reader, const TrainerHabits& habits) {
     reader.refuse(setting, text("FlashAttention-2 cannot run {}.", reader.job.architecture.type),
                   text("Use {}.", habits.attention));
   }
+  const auto& vision = reader.job.architecture.vision;
+  const bool hears = vision && !vision->idle_parts.empty();
+  if (name == "sdpa" && !setting.where.empty() && hears && !habits.audio_tower_has_sdpa) {
+    reader.refuse(setting, "This release of transformers refuses SDPA for the model's audio tower.",
+                  "Remove the setting. The language model then takes SDPA by itself.");
+  }
   if (kind == AttentionKind::sdpa && !habits.has_sdpa) {
     reader.out.refused.push_back(
         {setting, text("This release of transformers refuses SDPA for {}.", reader.job.architecture.type),

@@ -21,6 +21,10 @@ std::optional<std::string> Reader::variable(const std::string& name) {
   return request.use_environment ? sources.variable(name) : std::nullopt;
 }
 
+bool Reader::has_kernels(std::string_view package) const {
+  return std::ranges::count(out.stack.kernels, package) > 0 || (request.use_environment && sources.installed_version(std::string(package)));
+}
+
 void Reader::need(std::string_view key, std::string_view example) {
   missing_.push_back(text("--set {}={}", key, example));
 }

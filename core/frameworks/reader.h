@@ -36,6 +36,8 @@ class Reader {
     out.ignored.push_back({setting, std::move(reason), std::move(fix)});
   }
   Version version(std::string_view package) const { return out.stack[package].version; }
+  // Whether one of `optional_kernels` was named, or is installed here.
+  bool has_kernels(std::string_view package) const;
 
   // Adds the file that a setting names under a prefix: from the working folder, the folder of the file that names it,
   // or else the framework's stock configs. False if it is nowhere.

@@ -26,11 +26,9 @@ constexpr auto recurrence_rules = std::to_array<VersionRule<RecurrenceHabits>>({
 // clang-format on
 
 bool has_kernels(const Reader& reader, std::string_view package) {
-  if (std::ranges::count(reader.out.stack.kernels, package) > 0) return true;
   const bool axolotl_requires_it = package == "flash-linear-attention" && reader.out.framework == "axolotl" &&
                                    reader.version("axolotl") >= Version{0, 15};
-  return axolotl_requires_it ||
-         (reader.request.use_environment && reader.sources.installed_version(std::string(package)));
+  return axolotl_requires_it || reader.has_kernels(package);
 }
 
 std::string with_options(const std::vector<std::string>& packages) { return "--with " + join(packages, " --with "); }

@@ -191,6 +191,9 @@ struct ModelCode {
   bool masks_in_every_layer = false;
   bool clamps_scores = false;  // after the mask is added
   StoredMask stored_mask = StoredMask::in_every_layer;
+  bool narrows_softmax_at_once = false;  // in one statement, so that its input is still alive
+  bool holds_rope_pieces = false;  // the rotated and the other part of each head, until attention returns
+  bool stores_one_rope_table = false;  // in fp32
   bool stores_rope_tables = true;  // in every layer, for all positions
   bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
   bool rotates_in_float = false;   // with tables in fp32, and then casts back

@@ -169,11 +169,7 @@ class CheckpointReader {
   }
 
   bool has_kernels() const {
-    for (const auto& [name, is_there] : reader_.out.stack.kernels) {
-      if (name == "kernels") return is_there;
-    }
-    const bool is_installed = reader_.request.use_environment && reader_.sources.installed_version("kernels");
-    return habits_.brings_kernels || reader_.out.framework == "axolotl" || is_installed;
+    return habits_.brings_kernels || reader_.out.framework == "axolotl" || reader_.has_kernels("kernels");
   }
 
   // With no reason where the user asked for it. Training has the same fix for any reason.

@@ -28,6 +28,7 @@ struct TrainerHabits {
   std::optional<Loading::WarmUp> warm_up;
   bool warms_up_for_quantizers = false;
   bool has_sdpa = true;
+  bool audio_tower_has_sdpa = true;  // otherwise it must not be asked for by name
   bool flash_needs_sinks = false;  // which FlashAttention-2 leaves out
   bool checkpointing_works = true;
   bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does

@@ -35,11 +35,13 @@ class Attention : public Module {
   // Rotates, caches and attends. `heads` is rebound, as the locals of the original are.
   Tensor mix(Heads& heads, Pass& pass) const {
     const Pass::Positions& positions = windowed_ ? pass.windowed : pass.full;
+    const Heads unrotated = plan.code.holds_rope_pieces ? Heads{heads.query, heads.key} : Heads();
     if (own_rotation) {
       own_rotation(heads, positions);
     } else if (positions.cos && rotates_) {
       rotate_both(heads, pick_axes(positions));
     }
+    const Heads rotated{rotated_piece(unrotated.query), rotated_piece(unrotated.key)};
     if (pass.cache) update_cache(plan, pass, layer_, heads);
     Tensor mask = positions.mask;
     if (mask && windowed_ && plan.code.masks_in_every_layer) {
@@ -58,6 +60,10 @@ class Attention : public Module {
   std::function<void(Heads&, const Pass::Positions&)> own_rotation;
 
  private:
+  Tensor rotated_piece(const Tensor& x) const {
+    return x ? plan.runtime.empty({x.shape().with(3, plan.model.rotary_width), x.dtype()}, "rotated") : Tensor();
+  }
+
   void rotate_both(Heads& heads, const Pass::Positions& rotation) const {
     const Tensor query = rotate(plan, heads.query, rotation);
     const Tensor key = rotate(plan, heads.key, rotation);

@@ -48,7 +48,9 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
     if (stored_mask) scores = masked_fill(scores, stored_mask);
     if (mask) scores = add(scores, mask);
     if (plan.code.clamps_scores) scores = clamp(scores);
-    if (!plan.model.softmax_in_float) {
+    if (plan.code.narrows_softmax_at_once) {
+      scores = to(softmax(scores), heads.value.dtype());
+    } else if (!plan.model.softmax_in_float) {
       scores = softmax(scores);
       scores = to(scores, heads.value.dtype());
     } else {
