@@ -39,6 +39,31 @@ TEST(Images, GemmaGetsThemOnlyOnRequestAndAtOneSize) {
   EXPECT_EQ(image_tokens("gemma3", "4000x3000"), 256);
 }
 
+// With the default shapes of each tower.
+TEST(Images, EachProcessorHasItsOwnRule) {
+  const auto tokens = [](const char* type, std::string_view size, const Value& tower = {}) {
+    testing::FakeSources sources;
+    sources.models["tower"] = Value::Map{{"model_type", type}, {"vision_config", tower}};
+    return read_job(request_for("", size, "--model_name_or_path tower", "trl==1.20.0"), sources).job.rows.image_tokens;
+  };
+  EXPECT_EQ(tokens("qwen3_vl", "1920x1080"), 60 * 34);
+  EXPECT_EQ(tokens("qwen3_5", ""), 0);
+  EXPECT_EQ(tokens("gemma4", "1920x1080"), 22 * 12);
+  EXPECT_EQ(tokens("llava", ""), 576);
+  EXPECT_EQ(tokens("mllama", "1920x1080"), 1);
+  EXPECT_EQ(tokens("mistral3", "3080x1540", Value::Map{{"image_size", 1540}, {"patch_size", 14}}), 55 * 28);
+}
+
+TEST(Images, GemmasAudioTowerRefusesSdpaOnlyByName) {
+  const auto refusals = [](std::string_view flags) {
+    testing::FakeSources sources;
+    sources.models["hears"] = Value::Map{{"model_type", "gemma4"}, {"audio_config", Value::Map{{"hidden_size", 128}}}};
+    return read_job(request_for("", "", text("--model_name_or_path hears {}", flags), "trl==1.20.0"), sources).refused.size();
+  };
+  EXPECT_EQ(refusals("--attn_implementation sdpa"), 1);
+  EXPECT_EQ(refusals("--dtype bfloat16"), 0);
+}
+
 TEST(Images, ABadSizeOrAModelWithoutATowerIsRefused) {
   for (const char* size : {"large", "0x10", "1x2x3", "-5x5", "x", "1e9x1e9"}) {
     EXPECT_THROW(image_tokens("qwen2_vl", size), BadInput) << size;

@@ -106,5 +106,15 @@ TEST(Reading, NeverAnswersForAnotherKindOfJob) {
   EXPECT_EQ(testing::read("CUDA_VISIBLE_DEVICES=1 trl sft --model_name_or_path 8b", "", "T4,L4").gpu.name, "L4");
 }
 
+TEST(ModelRelease, AnAssumedOneIsRaisedAndANamedOneIsRefused) {
+  const std::string command = "trl sft --model_name_or_path small/qwen3_5_text";
+  const Reading raised = testing::read(command, "trl==0.23.1");
+  EXPECT_GE(raised.stack["transformers"].version, (Version{5, 2}));
+  EXPECT_TRUE(raised.refused.empty());
+  const Reading named = testing::read(command, "trl==0.23.1 transformers==4.57.6");
+  ASSERT_EQ(named.refused.size(), 1);
+  EXPECT_EQ(named.refused.front().fix, "Install transformers>=5.2.0.");
+}
+
 }  // namespace
 }  // namespace willfit

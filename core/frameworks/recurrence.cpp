@@ -51,7 +51,7 @@ std::vector<std::string> choose_kernels(Reader& reader, std::string_view scan_pa
     reader.assume(text("The recurrent layers run the kernels of {}, and PyTorch's convolution. If {} is installed, add {}.",
                        scan_package, convolution_package, with_options(missing)));
   } else {
-    reader.assume(text("The recurrent layers run in plain PyTorch, without {}. The kernels take far less memory: if "
+    reader.assume(text("The recurrent layers run in plain PyTorch, without {}. The kernels take less memory: if "
                        "they are installed, add {}.",
                        join(missing, " and "), with_options(missing)));
   }
