@@ -64,7 +64,9 @@ def test_a_header_that_is_broken_or_does_not_suit_is_left_out(check_model, conte
     assert any("No safetensors header" in sentence for sentence in answer["assumptions"])
 
 
-@pytest.mark.parametrize("change", [{"hidden_size": None}, {"is_encoder_decoder": True}, {"architectures": ["WrenModel"]}])
+@pytest.mark.parametrize(
+    "change", [{"hidden_size": None}, {"is_encoder_decoder": True}, {"architectures": ["WrenModel"]}]
+)
 def test_any_other_unknown_type_is_declined(willfit, tmp_path, change):
     (tmp_path / "m").mkdir()
     (tmp_path / "m" / "config.json").write_text(json.dumps(UNKNOWN | change))
@@ -99,5 +101,7 @@ def test_a_shipped_model_of_a_built_type_has_its_shapes():
     """Listed by its type alone, it would get the default shapes of transformers' class."""
     built = re.findall(r'FAMILY\("(\w+)"', (Path(__file__).parents[1] / "core/models/families.def").read_text())
     shapes = {"hidden_size", "n_embd", "text_config"}
-    bare = [name for name, config in models.known().items() if config["model_type"] in built and not shapes & set(config)]
+    bare = [
+        name for name, config in models.known().items() if config["model_type"] in built and not shapes & set(config)
+    ]
     assert bare == []

@@ -18,7 +18,15 @@ def trace(command: list[str], tracer: Tracer, prompt: int | None, image_side: in
     return tracer.trace(TraceJob(command, sources.config, tokens=prompt, image_side=image_side))
 
 
-def as_row(name: str, command: list[str], traced: Traced, stack: Stack, prompt: int | None, image_side: int, group: str = "traced-paths",) -> Row:
+def as_row(
+    name: str,
+    command: list[str],
+    traced: Traced,
+    stack: Stack,
+    prompt: int | None,
+    image_side: int,
+    group: str = "traced-paths",
+) -> Row:
     versions = [word for pin in stack.requirements if not pin.startswith("datasets") for word in ("--with", pin)]
     # An A100, since the tracer leaves out what TRL and torch do differently on later cards.
     cards = command[command.index("--num_processes") + 1] if "--num_processes" in command else 1

@@ -87,7 +87,8 @@ void check_savings(Reader& reader, const Zero& zero) {
   if (zero.stage == 0 && reader.settings.spelling(device.name) == "cpu") {
     reader.ignore(device, "Stage 0 offloads nothing.", "Remove it, or use stage 2.");
   }
-  if (zero.stage == 0 || reader.job.parallelism.ranks > 1 || zero.offloads_optimizer || zero.offloads_parameters) return;
+  if (zero.stage == 0 || reader.job.parallelism.ranks > 1 || zero.offloads_optimizer || zero.offloads_parameters)
+    return;
   reader.report(
       {.code = "nothing-to-shard",
        .severity = Severity::warning,

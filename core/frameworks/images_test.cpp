@@ -58,7 +58,8 @@ TEST(Images, GemmasAudioTowerRefusesSdpaOnlyByName) {
   const auto refusals = [](std::string_view flags) {
     testing::FakeSources sources;
     sources.models["hears"] = Value::Map{{"model_type", "gemma4"}, {"audio_config", Value::Map{{"hidden_size", 128}}}};
-    return read_job(request_for("", "", text("--model_name_or_path hears {}", flags), "trl==1.20.0"), sources).refused.size();
+    return read_job(request_for("", "", text("--model_name_or_path hears {}", flags), "trl==1.20.0"), sources)
+        .refused.size();
   };
   EXPECT_EQ(refusals("--attn_implementation sdpa"), 1);
   EXPECT_EQ(refusals("--dtype bfloat16"), 0);

@@ -22,7 +22,8 @@ std::optional<std::string> Reader::variable(const std::string& name) {
 }
 
 bool Reader::has_kernels(std::string_view package) const {
-  return std::ranges::count(out.stack.kernels, package) > 0 || (request.use_environment && sources.installed_version(std::string(package)));
+  return std::ranges::count(out.stack.kernels, package) > 0 ||
+         (request.use_environment && sources.installed_version(std::string(package)));
 }
 
 void Reader::need(std::string_view key, std::string_view example) {

@@ -109,9 +109,9 @@ Reading read_once(const Request& request, Sources& sources, const AfterReading& 
   }
   reader.stop_if_missing();
   if (!reading.server) {
- check_model_release(reader);
- read_recurrence(reader);
-}
+    check_model_release(reader);
+    read_recurrence(reader);
+  }
   check_packed_job(reader);
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);

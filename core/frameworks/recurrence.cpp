@@ -48,12 +48,14 @@ std::vector<std::string> choose_kernels(Reader& reader, std::string_view scan_pa
   if (missing.empty()) {
     reader.assume(text("The recurrent layers run the kernels of {} and {}.", scan_package, convolution_package));
   } else if (code.fuses_scan) {
-    reader.assume(text("The recurrent layers run the kernels of {}, and PyTorch's convolution. If {} is installed, add {}.",
-                       scan_package, convolution_package, with_options(missing)));
+    reader.assume(
+        text("The recurrent layers run the kernels of {}, and PyTorch's convolution. If {} is installed, add {}.",
+             scan_package, convolution_package, with_options(missing)));
   } else {
-    reader.assume(text("The recurrent layers run in plain PyTorch, without {}. The kernels take less memory: if "
-                       "they are installed, add {}.",
-                       join(missing, " and "), with_options(missing)));
+    reader.assume(
+        text("The recurrent layers run in plain PyTorch, without {}. The kernels take less memory: if "
+             "they are installed, add {}.",
+             join(missing, " and "), with_options(missing)));
   }
   return missing;
 }
@@ -75,12 +77,14 @@ void read_recurrence(Reader& reader) {
   const std::vector<std::string> missing = choose_kernels(reader, scan_package);
   const bool is_marked = job.rows.packed && reader.out.framework == "trl" && habits.marks_documents;
   if (is_marked && habits.fallback_refuses_marks && !missing.empty()) {
-    reader.refuse(reader.settings.named("packing padding_free"),
-                  text("Without {}, transformers cannot keep a row's documents apart, and stops.", join(missing, " and ")),
-                  text("Install {} and add {}, or turn that off.", join(missing, " and "), with_options(missing)));
+    reader.refuse(
+        reader.settings.named("packing padding_free"),
+        text("Without {}, transformers cannot keep a row's documents apart, and stops.", join(missing, " and ")),
+        text("Install {} and add {}, or turn that off.", join(missing, " and "), with_options(missing)));
   }
   if (habits.refuses_adapted_output && job.lora && adapts_output(*job.lora)) {
-    reader.refuse(reader.out.names.lora_targets, "PEFT refuses an adapter on Mamba's out_proj, and the targets cover it.",
+    reader.refuse(reader.out.names.lora_targets,
+                  "PEFT refuses an adapter on Mamba's out_proj, and the targets cover it.",
                   "List the others: q_proj k_proj v_proj o_proj in_proj up_proj down_proj.");
   }
 }

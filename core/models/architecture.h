@@ -95,7 +95,7 @@ struct Architecture {
   };
 
   std::string type;
-  double doubt_in_weights = 0;  // as a share of them, where the type is not known and a Llama stands in
+  double doubt_in_weights = 0;    // as a share of them, where the type is not known and a Llama stands in
   std::string_view scan_package;  // the optional one with kernels for its recurrent layers
   int64_t vocabulary = 0;
   int64_t hidden = 0;
@@ -192,11 +192,11 @@ struct ModelCode {
   bool clamps_scores = false;  // after the mask is added
   StoredMask stored_mask = StoredMask::in_every_layer;
   bool narrows_softmax_at_once = false;  // in one statement, so that its input is still alive
-  bool holds_rope_pieces = false;  // the rotated and the other part of each head, until attention returns
-  bool stores_one_rope_table = false;  // in fp32
-  bool stores_rope_tables = true;  // in every layer, for all positions
-  bool rope_rejoins_rest = false;  // Phi-3 appends the part of a head that it does not rotate, even an empty one
-  bool rotates_in_float = false;   // with tables in fp32, and then casts back
+  bool holds_rope_pieces = false;        // the rotated and the other part of each head, until attention returns
+  bool stores_one_rope_table = false;    // in fp32
+  bool stores_rope_tables = true;        // in every layer, for all positions
+  bool rope_rejoins_rest = false;        // Phi-3 appends the part of a head that it does not rotate, even an empty one
+  bool rotates_in_float = false;         // with tables in fp32, and then casts back
   bool scales_inside_embedding = false;
   bool cache_copies = false;
   bool cache_widens_values = true;  // to the keys' dtype

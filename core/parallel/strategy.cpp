@@ -22,9 +22,9 @@ ModuleHooks& hooks_of(Module& module) {
 
 std::unique_ptr<Strategy> make_strategy(const Parallelism& parallelism, CausalLm& model, Process& process) {
   if (const auto* zero = parallelism.as<Zero>()) {
- constexpr std::array stages{zero0, zero1_or_2, zero1_or_2, zero3};
- return stages[zero->stage](*zero, model, process);
-}
+    constexpr std::array stages{zero0, zero1_or_2, zero1_or_2, zero3};
+    return stages[zero->stage](*zero, model, process);
+  }
   if (const auto* fsdp = parallelism.as<Fsdp>()) {
     const int64_t usual = fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
     const int64_t group = fsdp->group > 0 ? fsdp->group : usual;

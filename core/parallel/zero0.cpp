@@ -27,7 +27,8 @@ class Unsharded : public Strategy {
 
   // Each rank reads the whole state to the host.
   void resume() final {
-    flat(process.host.each_rank(), optimizer_->load_state(), DType::uint8, {.op = "optim_states.pt", .part = Part::optimizer});
+    flat(process.host.each_rank(), optimizer_->load_state(), DType::uint8,
+         {.op = "optim_states.pt", .part = Part::optimizer});
   }
 
   void backward(const Tensor& loss, bool /*is_last*/) final { willfit::backward(loss); }
@@ -114,7 +115,8 @@ class MasterOfEach : public Unsharded {
   bool steps_at_set_up() const override { return true; }
 
   void give_gradients() override {
-    for (const Parameter& master : masters_) master.tensor->grad = runtime.empty(master.tensor.layout(), wide_gradient_label);
+    for (const Parameter& master : masters_)
+      master.tensor->grad = runtime.empty(master.tensor.layout(), wide_gradient_label);
   }
 
   void end_step() override {

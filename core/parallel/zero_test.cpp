@@ -45,7 +45,8 @@ TEST(Zero, StageZeroWrapsTheOptimizerByDtypeAndRelease) {
   const auto bytes_a_parameter = [](std::string_view flags, std::string_view deepspeed, Phase phase) {
     const Outcome outcome = testing::simulate(
         text("torchrun --nproc_per_node 4 run_clm.py --model_name_or_path 8b --block_size 8 --optim adamw_torch_fused "
-             "{}{}", flags, zero_flags("stage=0")),
+             "{}{}",
+             flags, zero_flags("stage=0")),
         text("transformers==4.57.6 deepspeed=={}", deepspeed), "4x1024GiB");
     const int64_t bytes = outcome.peaks.phases[static_cast<size_t>(phase)].value_or(Peaks::InPhase{}).requested;
     return static_cast<double>(bytes) / static_cast<double>(outcome.model.parameters);
@@ -55,7 +56,8 @@ TEST(Zero, StageZeroWrapsTheOptimizerByDtypeAndRelease) {
   EXPECT_NEAR(bytes_a_parameter("--bf16", "0.16.9", Phase::save), 2 + 2 + 4 + (12 / 4.0), 0.02);
   EXPECT_NEAR(bytes_a_parameter("--bf16 false", "0.18.4", Phase::save), 4 + 8, 0.02);
   // The fp32 gradients are joined while their pieces live.
-  EXPECT_NEAR(bytes_a_parameter("--fp16 --deepspeed.optimizer.type AdamW", "0.18.4", Phase::optimizer), 2 + 12 + 2 + 8, 0.02);
+  EXPECT_NEAR(bytes_a_parameter("--fp16 --deepspeed.optimizer.type AdamW", "0.18.4", Phase::optimizer), 2 + 12 + 2 + 8,
+              0.02);
 }
 
 constexpr std::string_view both_offloads = "offload_optimizer.device=cpu offload_param.device=cpu";

@@ -32,7 +32,7 @@ struct Stack {
   // The versions named for programs that stand alone, such as llama.cpp, as written. Their readers settle them.
   std::vector<std::pair<std::string, std::string>> programs;
   std::vector<std::string> kernels;  // those of `optional_kernels` that were named
-  std::vector<std::string> notes;  // where a version was not taken as it was written
+  std::vector<std::string> notes;    // where a version was not taken as it was written
 };
 
 std::string_view name_of(Stack::From from);

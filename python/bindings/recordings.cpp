@@ -84,11 +84,11 @@ void bind_recordings(nb::module_& module) {
           nb::arg().none());
   module.def("group_recordings", group_recordings);
   module.def("diff", diff_runs);
-  module.def("tracked_packages",
-             [] {
- Value::List names(tracked_packages().begin(), tracked_packages().end());
- for (const std::string& name : split(optional_kernels, " ")) names.emplace_back(name);
- return to_python(names); });
+  module.def("tracked_packages", [] {
+    Value::List names(tracked_packages().begin(), tracked_packages().end());
+    for (const std::string& name : split(optional_kernels, " ")) names.emplace_back(name);
+    return to_python(names);
+  });
   module.def("parse_size", [](nb::handle written, nb::handle where) {
     return parse_bytes(from_python_string(written), from_python_string(where));
   });

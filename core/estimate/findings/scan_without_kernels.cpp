@@ -16,11 +16,11 @@ void find_scan_without_kernels(const Estimate& estimate, std::vector<Finding>& f
   const int64_t now = estimate.outcome.peaks.allocated;
   const int64_t saved = now - train(changed, unlimited).peaks.allocated;
   if (saved * 20 < now) return;
-  found.push_back({.code = "scan-without-kernels",
-                   .severity = Severity::warning,
-                   .message = text("Without {}, the recurrent layers take {} more at the peak.", package,
-                                   format_bytes(saved)),
-                   .fix = text("Install {} and causal-conv1d: {}.", package, estimate.describe_change(changed))});
+  found.push_back(
+      {.code = "scan-without-kernels",
+       .severity = Severity::warning,
+       .message = text("Without {}, the recurrent layers take {} more at the peak.", package, format_bytes(saved)),
+       .fix = text("Install {} and causal-conv1d: {}.", package, estimate.describe_change(changed))});
 }
 
 }  // namespace

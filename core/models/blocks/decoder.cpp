@@ -122,8 +122,8 @@ class RotaryBody : public Module {
         layers_(add_child(parts.names[1], stack_of_layers(plan, parts.layer))),
         norm_(add_child(parts.names[2], make_norm(plan, parts.norm))) {
     if (!plan.code.stores_one_rope_table) return;
-    add_parameter(plan.runtime, "rotary_emb.embed_positions", {{plan.model.positions, plan.model.rotary_width}, DType::float32},
-                  Parameter::Kind::buffer);
+    add_parameter(plan.runtime, "rotary_emb.embed_positions",
+                  {{plan.model.positions, plan.model.rotary_width}, DType::float32}, Parameter::Kind::buffer);
   }
 
  protected:
