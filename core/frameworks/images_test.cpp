@@ -48,7 +48,7 @@ TEST(Images, EachProcessorHasItsOwnRule) {
   };
   EXPECT_EQ(tokens("qwen3_vl", "1920x1080"), 60 * 34);
   EXPECT_EQ(tokens("qwen3_5", ""), 0);
-  EXPECT_EQ(tokens("gemma4", "1920x1080"), 22 * 12);
+  EXPECT_EQ(tokens("gemma4", "1920x1080", Value::Map{{"patch_size", 16}}), 22 * 12);
   EXPECT_EQ(tokens("llava", ""), 576);
   EXPECT_EQ(tokens("mllama", "1920x1080"), 1);
   EXPECT_EQ(tokens("mistral3", "3080x1540", Value::Map{{"image_size", 1540}, {"patch_size", 14}}), 55 * 28);
@@ -57,7 +57,7 @@ TEST(Images, EachProcessorHasItsOwnRule) {
 TEST(Images, GemmasAudioTowerRefusesSdpaOnlyByName) {
   const auto refusals = [](std::string_view flags) {
     testing::FakeSources sources;
-    sources.models["hears"] = Value::Map{{"model_type", "gemma4"}, {"audio_config", Value::Map{{"hidden_size", 128}}}};
+    sources.models["hears"] = Value::Map{{"model_type", "gemma4"}, {"vision_config", Value::Map{{"patch_size", 16}}}, {"audio_config", Value::Map{{"hidden_size", 128}}}};
     return read_job(request_for("", "", text("--model_name_or_path hears {}", flags), "trl==1.20.0"), sources)
         .refused.size();
   };
