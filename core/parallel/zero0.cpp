@@ -38,7 +38,7 @@ class Unsharded : public Strategy {
     give_gradients();
     optimizer_->step();
     optimizer_->drop_gradients();
-    end_step();
+    for (const Parameter& parameter : trained) parameter.tensor->grad.reset();
   }
 
   // Accelerate's get_state_dict clones the whole model to the host, on every rank.
@@ -52,7 +52,6 @@ class Unsharded : public Strategy {
   virtual bool steps_at_set_up() const { return false; }
   virtual DType reduced_dtype() const { return zero.dtype; }
   virtual void give_gradients() {}
-  virtual void end_step() {}
 
   static int64_t elements_of(const std::vector<Parameter>& group) {
     int64_t elements = 0;
@@ -119,10 +118,6 @@ class MasterOfEach : public Unsharded {
       master.tensor->grad = runtime.empty(master.tensor.layout(), wide_gradient_label);
   }
 
-  void end_step() override {
-    for (const Parameter& parameter : trained) parameter.tensor->grad.reset();
-  }
-
   std::vector<Parameter> masters_;
 };
 
@@ -165,7 +160,6 @@ class MasterOfGroup : public Unsharded {
 };
 
 // bf16_optimizer.py. It splits the master weights as stage 1 does, and sums whole gradients in fp32.
-// The 16-bit ones are zeroed, and so stay too.
 class MasterOfPartition : public Unsharded {
  public:
   using Unsharded::Unsharded;

@@ -53,7 +53,7 @@ TEST(Zero, StageZeroWrapsTheOptimizerByDtypeAndRelease) {
   };
   EXPECT_NEAR(bytes_a_parameter("--fp16", "0.16.9", Phase::save), 2 + 12, 0.02);
   EXPECT_NEAR(bytes_a_parameter("--bf16", "0.18.4", Phase::optimizer), 2 + 12 + 2 + 4, 0.02);
-  EXPECT_NEAR(bytes_a_parameter("--bf16", "0.16.9", Phase::save), 2 + 2 + 4 + (12 / 4.0), 0.02);
+  EXPECT_NEAR(bytes_a_parameter("--bf16", "0.16.9", Phase::save), 2 + 4 + (12 / 4.0), 0.02);
   EXPECT_NEAR(bytes_a_parameter("--bf16 false", "0.18.4", Phase::save), 4 + 8, 0.02);
   // The fp32 gradients are joined while their pieces live.
   EXPECT_NEAR(bytes_a_parameter("--fp16 --deepspeed.optimizer.type AdamW", "0.18.4", Phase::optimizer), 2 + 12 + 2 + 8,

@@ -42,6 +42,13 @@ def gemma4(ids: torch.Tensor, config: Any, side: int) -> Inputs:
     }
 
 
+def with_known_mask(pooler: Any, args: Any, result: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """Gemma 4's pooler marks a square image's tokens from weights that are too large to compute here."""
+    states, mask = result
+    rows, most = mask.shape
+    return states, (torch.arange(most) < math.isqrt(most) ** 2).repeat(rows, 1)
+
+
 def mistral3(ids: torch.Tensor, config: Any, side: int) -> Inputs:
     mark(ids, config, (side // (config.vision_config.patch_size * config.spatial_merge_size)) ** 2)
     return {

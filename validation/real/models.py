@@ -15,6 +15,7 @@ from transformers.models.auto.modeling_auto import (
 )
 
 from validation.real.cuda_rules import flash_attention_2
+from validation.real.images import with_known_mask
 
 IS_VERSION_4 = transformers.__version__.startswith("4.")
 if IS_VERSION_4:
@@ -105,6 +106,9 @@ def build(folder: str, real_values: bool, kind: Any = transformers.AutoModelForC
         )
     for part in TOWER_PARTS if getattr(config, "without_tower", False) else ():
         setattr(model.model, part, None)
+    for module in () if real_values else model.modules():
+        if type(module).__name__ == "Gemma4VisionPooler":
+            module.register_forward_hook(with_known_mask)
     model.tie_weights()
     if flash:
         transformers.modeling_utils.ALL_ATTENTION_FUNCTIONS["flash_attention_2"] = flash_attention_2

@@ -49,6 +49,7 @@ def run(job: dict[str, Any]) -> dict[str, int]:
         engine.backward(engine(input_ids=ids, labels=ids).loss)
         readings["after backward"] = held()
         engine.step()
+        engine.zero_grad()  # as Trainer does. Stage 0 in bf16 does not by itself
     readings["after the update"] = held()
     return readings
 
