@@ -89,10 +89,12 @@ TYPES = {
     "gpt_oss": ModelType(gpt_oss, attentions=("eager",)),
     "deepseek_v2": ModelType(lambda rng: latent(rng) | {"q_lora_rank": None}, "q_proj kv_b_proj"),
     "deepseek_v3": ModelType(latent, "kv_b_proj o_proj"),
-    "deepseek_v4": ModelType(deepseek_v4, "q_b_proj kv_proj", attentions=("eager",)),
+    "deepseek_v4": ModelType(deepseek_v4, "q_b_proj kv_proj", attentions=("eager",), takes_all_linear=False),
     "glm4_moe": ModelType(lambda rng: deepseek_experts(rng) | {"use_qk_norm": rng.choice([True, False])}),
     "glm4_moe_lite": ModelType(glm_latent, "kv_b_proj o_proj"),
     "glm_moe_dsa": ModelType(lambda rng: glm_latent(rng) | indexer(rng), "kv_b_proj o_proj", attentions=NO_FLASH),
-    "llama4": ModelType(llama4, attentions=NO_FLASH, image_sizes=("112x112",), runs_in_trl=False),
-    "llama4_text": ModelType(llama4_text, attentions=NO_FLASH),
+    "llama4": ModelType(
+        llama4, attentions=NO_FLASH, image_sizes=("112x112",), runs_in_trl=False, takes_all_linear=False
+    ),
+    "llama4_text": ModelType(llama4_text, attentions=NO_FLASH, runs_in_trl=False, takes_all_linear=False),
 }

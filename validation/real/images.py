@@ -57,6 +57,12 @@ def mistral3(ids: torch.Tensor, config: Any, side: int) -> Inputs:
     }
 
 
+def llama4(ids: torch.Tensor, config: Any, side: int) -> Inputs:
+    tower, side = config.vision_config, config.vision_config.image_size
+    mark(ids, config, int(side // tower.patch_size * tower.pixel_shuffle_ratio) ** 2)
+    return {"pixel_values": torch.zeros(len(ids), 3, side, side)}
+
+
 def llava(ids: torch.Tensor, config: Any, side: int) -> Inputs:
     side = config.vision_config.image_size
     mark(ids, config, (side // config.vision_config.patch_size) ** 2)
@@ -76,5 +82,12 @@ def mllama(ids: torch.Tensor, config: Any, side: int) -> Inputs:
 
 def add_images(ids: torch.Tensor, config: Any, side: int) -> Inputs:
     """Marks the images' tokens in `ids`. `side` is a whole number of tokens, or 0 for text alone."""
-    processors = {"gemma3": gemma3, "gemma4": gemma4, "llava": llava, "mistral3": mistral3, "mllama": mllama}
+    processors = {
+        "gemma3": gemma3,
+        "gemma4": gemma4,
+        "llama4": llama4,
+        "llava": llava,
+        "mistral3": mistral3,
+        "mllama": mllama,
+    }
     return processors.get(config.model_type, qwen)(ids, config, side) if side else {}
