@@ -115,6 +115,12 @@ def test_all_linear_reaches_fused_experts_only_where_peft_knows_their_old_names(
     assert (trained(8) > trained(4)) == reached
 
 
+@pytest.mark.parametrize(("config", "module"), [(LLAMA4, "router"), (V4, "o_a_proj")])
+def test_all_linear_is_refused_where_it_breaks_the_model(check, config, module):
+    answer = check(config, f"{SFT} --max_length 64 --use_peft --lora_target_modules all-linear --lora_dropout 0")
+    assert f"without {module}" in fixes(answer, "refused-setting")
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

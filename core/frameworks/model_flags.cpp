@@ -145,6 +145,10 @@ void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<s
   const Named& setting = reader.out.names.lora_targets;
   if (targets == std::vector<std::string>{"all-linear"}) {
     lora.all_linear = true;
+    if (!habits.odd_linear.empty()) {
+      reader.refuse(setting, text("all-linear wraps {}'s {}, and the first forward pass then fails.", reader.job.architecture.type, habits.odd_linear),
+                    text("List the modules by name, without {}.", habits.odd_linear));
+    }
   } else if (targets.size() == 1 && targets.front().find_first_of("*+?|()[\\^$") != std::string::npos) {
     lora.paths = reader.modules_matching(targets.front(), setting, true);
     if (lora.paths.empty()) lora.targets = std::move(targets);  // for the message that nothing matches

@@ -164,6 +164,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 15}, [](H& h) { h.code.caches_latents = true; }},
     {"transformers", {5, 24}, [](H& h) { h.code.routers_stay_in_float = true; }},
     {"transformers", {},      [](H& h) { h.attention = "eager"; h.has_sdpa = false; }, "gpt_oss deepseek_v4"},
+    {"transformers", {4, 57}, [](H& h) { h.odd_linear = "router"; }, "llama4 llama4_text"},
+    {"transformers", {},      [](H& h) { h.odd_linear = "o_a_proj"; }, "deepseek_v4"},
     {"transformers", {},      [](H& h) { h.flash_needs_sinks = true; }, "gpt_oss"},
     {"transformers", {},      [](H& h) { h.code.has_flash = false; }, "deepseek_v4 glm_moe_dsa llama4 llama4_text"},
     {"transformers", {},      [](H& h) { h.code.head_name = "language_model.lm_head"; h.config_sets_cache = true; }, "llama4"},

@@ -59,6 +59,8 @@ void update_cache(const Blueprint& plan, const Pass& pass, int layer, Heads& hea
   Tensor& values = cache[entry + 1];
   if (pass.cache_length == 0) {
     const int64_t length = keys_read(plan, pass, windowed, heads.key.size(2));
+    // A sliding layer joins both before it lets go of either.
+    const Tensor old_keys = windowed && plan.code.cache_trims_windows ? keys : Tensor();
     keys = with_length(keys, length, keys.dtype());
     values = with_length(values, length, values.dtype());
   }

@@ -17,6 +17,7 @@ class TwoBranchLayer : public DecoderLayer {
   TwoBranchLayer(const Blueprint& plan, LayerParts parts)
       : attention{&add_child(parts.attention_name, std::move(parts.attention))},
         mlp{&add_child(parts.mlp_name, std::move(parts.mlp))},
+        keeps_attended(parts.keeps_attended),
         drops_(plan.model.residual_dropout),
         scales_(parts.scales_branches) {
     const auto add_norm = [&](const char* name) {
@@ -49,6 +50,7 @@ class TwoBranchLayer : public DecoderLayer {
 
   Branch attention;
   Branch mlp;
+  bool keeps_attended;
 
  private:
   bool drops_;
@@ -61,15 +63,12 @@ class SequentialLayer : public TwoBranchLayer {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
-    const Tensor residual = added(attention, x, pass);
+    Tensor attended = run(attention, attention.normed(x, pass), pass);
+    const Tensor residual = add(x, damped(attended, pass));
+    if (!keeps_attended) attended.reset();
     const Tensor scores = std::move(pass.scores);
-    return added(mlp, residual, pass);
-  }
-
- private:
-  Tensor added(const Branch& branch, const Tensor& x, Pass& pass) const {
-    const Tensor y = run(branch, branch.normed(x, pass), pass);
-    return add(x, damped(y, pass));
+    const Tensor y = run(mlp, mlp.normed(residual, pass), pass);
+    return add(residual, damped(y, pass));
   }
 };
 
