@@ -57,7 +57,9 @@ TEST(Images, EachProcessorHasItsOwnRule) {
 TEST(Images, GemmasAudioTowerRefusesSdpaOnlyByName) {
   const auto refusals = [](std::string_view flags) {
     testing::FakeSources sources;
-    sources.models["hears"] = Value::Map{{"model_type", "gemma4"}, {"vision_config", Value::Map{{"patch_size", 16}}}, {"audio_config", Value::Map{{"hidden_size", 128}}}};
+    sources.models["hears"] = Value::Map{{"model_type", "gemma4"},
+                                         {"vision_config", Value::Map{{"patch_size", 16}}},
+                                         {"audio_config", Value::Map{{"hidden_size", 128}}}};
     return read_job(request_for("", "", text("--model_name_or_path hears {}", flags), "trl==1.20.0"), sources)
         .refused.size();
   };

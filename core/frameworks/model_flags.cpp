@@ -146,7 +146,9 @@ void set_lora_targets(Reader& reader, const TrainerHabits& habits, std::vector<s
   if (targets == std::vector<std::string>{"all-linear"}) {
     lora.all_linear = true;
     if (!habits.odd_linear.empty()) {
-      reader.refuse(setting, text("all-linear wraps {}'s {}, and the first forward pass then fails.", reader.job.architecture.type, habits.odd_linear),
+      reader.refuse(setting,
+                    text("all-linear wraps {}'s {}, and the first forward pass then fails.",
+                         reader.job.architecture.type, habits.odd_linear),
                     text("List the modules by name, without {}.", habits.odd_linear));
     }
   } else if (targets.size() == 1 && targets.front().find_first_of("*+?|()[\\^$") != std::string::npos) {

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib.util
+import inspect
 import math
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -130,6 +132,20 @@ def expert_kernel_choice() -> list[Any]:
     return [mock.patch.dict(strategies, cpu=lambda device: (2039e9, False))] if strategies else []
 
 
+def gpt_oss_on_a_card() -> list[Any]:
+    """Outside training, transformers 4 loops over gpt-oss's experts on a CPU, and runs them all at once on a card."""
+    name, test = "transformers.models.gpt_oss", 'hidden_states.device.type == "cpu" or '
+    if not importlib.util.find_spec(name):
+        return []
+    module = importlib.import_module(f"{name}.modeling_gpt_oss")
+    source = textwrap.dedent(inspect.getsource(module.GptOssExperts.forward))
+    if test not in source:
+        return []
+    defined: dict[str, Any] = {}
+    exec(source.replace(test, ""), vars(module), defined)
+    return [mock.patch.object(module.GptOssExperts, "forward", defined["forward"])]
+
+
 def unpacked_matmul(x: Tensor, packed: Tensor, shape: list[int], *scales: Any, **options: Any) -> Tensor:
     """bitsandbytes' `gemm_4bit` on CUDA for long inputs. Autocast applies inside it, which its shape function omits."""
     return torch.nn.functional.linear(x, x.new_empty(shape), scales[3] if len(scales) > 3 else options.get("bias"))
@@ -160,7 +176,7 @@ def cuda_rules(cuda_kernels: bool) -> Iterator[None]:
     ]
     if cuda_kernels:
         library.impl("scaled_dot_product_attention", attention, "AutogradCPU")
-        patches += triton_stand_ins() + expert_kernel_choice()
+        patches += triton_stand_ins() + expert_kernel_choice() + gpt_oss_on_a_card()
     with contextlib.ExitStack() as stack:
         stack.callback(library._destroy)
         stack.callback(quantized._destroy)

@@ -29,8 +29,8 @@ struct TrainerHabits {
   bool warms_up_for_quantizers = false;
   bool has_sdpa = true;
   bool audio_tower_has_sdpa = true;  // otherwise it must not be asked for by name
-  bool flash_needs_sinks = false;  // which FlashAttention-2 leaves out
-  std::string_view odd_linear;  // a subclass of Linear that PEFT wraps as a plain one, which then fails
+  bool flash_needs_sinks = false;    // which FlashAttention-2 leaves out
+  std::string_view odd_linear;       // a subclass of Linear that PEFT wraps as a plain one, which then fails
   bool checkpointing_works = true;
   bool config_sets_cache = true;  // otherwise Trainer's own `use_cache` does
   bool checkpointing_clears_use_cache = false;

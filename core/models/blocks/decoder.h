@@ -23,7 +23,7 @@ struct LayerParts {
   std::array<const char*, 2> norm_names{"input_layernorm", "post_attention_layernorm"};
   std::array<const char*, 2> output_norm_names{};
   bool scales_branches = false;  // Granite's residual_multiplier
-  bool keeps_attended = false;  // Llama 4 names attention's result, so it lives through the MLP
+  bool keeps_attended = false;   // Llama 4 names attention's result, so it lives through the MLP
 };
 
 // x += attention(norm(x)), then x += mlp(norm(x)).

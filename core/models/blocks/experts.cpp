@@ -199,8 +199,8 @@ class ExpertBank : public Module {
 
   // Outside training, the loop gives way to every expert on every token.
   Tensor dense(const Tensor& x, Pass& pass) const {
-    const auto project = [&](const Tensor& rows, const Slot& projection, const Tensor& biases) {
-      const Tensor y = in_batches(rows, (*projection)(x, pass));
+    const auto project = [&](Tensor y, const Slot& projection, const Tensor& biases) {
+      y = in_batches(y, (*projection)(x, pass));
       return biases ? add(y, reshape(biases, y.shape().with(1, 1))) : y;
     };
     const Tensor repeated = contiguous(expand(x, {experts_.count, x.size(0), width_}));

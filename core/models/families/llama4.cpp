@@ -115,7 +115,8 @@ Architecture read_llama4_text(const ModelConfig& config) {
       return decoder_layer(plan, {.attention = attention(plan, i, llama4_attention(layers, i)),
                                   .mlp = plan.model.experts.in_layer[i] ? std::make_unique<DenseMixture>(plan)
                                                                         : gated_mlp(plan, plan.model.intermediate),
-                                  .mlp_name = "feed_forward", .keeps_attended = true});
+                                  .mlp_name = "feed_forward",
+                                  .keeps_attended = true});
     };
     return rotary_body(plan, {.layer = layer});
   };
