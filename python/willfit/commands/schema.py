@@ -20,7 +20,9 @@ ANSWERS = {
 def describe(parser: argparse.ArgumentParser) -> None:
     parser.description = f"Prints {SUMMARY}."
     parser.epilog = EXAMPLES
-    parser.add_argument("answer", choices=ANSWERS, help="a command, or error for what exit statuses 2 and 3 print")
+    parser.add_argument(
+        "answer", choices=list(ANSWERS), help="a command, or error for what exit statuses 2 and 3 print"
+    )
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
