@@ -1,6 +1,7 @@
 """A framework's own example configs through its reader. They are not part of this project: give their folder."""
 
 import collections
+import functools
 import os
 import re
 from pathlib import Path
@@ -11,10 +12,16 @@ from willfit.errors import NotModelledError, WillfitError
 from willfit.inputs.documents import Document
 from willfit.request import Request
 
-MODEL_KEY = re.compile(r"^(base_model|model_name_or_path):", re.M)
+MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):", re.M)
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_")
 # Fine-tuned models, and one of the same shapes.
 BASES = {r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B", r"qwen3-4b-thinking": "Qwen/Qwen3-4B"}
+
+
+@functools.cache
+def local_models() -> list[str]:
+    folders = filter(None, os.environ.get("WILLFIT_MODEL_PATH", "").split(os.pathsep))
+    return [str(config.parent) for folder in folders for config in sorted(Path(folder).glob("*/*/config.json"))]
 
 
 class MirroringSources(OfflineSources):
@@ -22,10 +29,10 @@ class MirroringSources(OfflineSources):
 
     def local_model(self, name: str) -> Document | None:
         def plain(model: str) -> str:
-            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16)\b|-(v0\.\d|25\d\d)$"
+            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math)\b|-(v0\.\d|25\d\d)$"
             return re.sub(variants, "", model.lower().rstrip("/").rpartition("/")[2])
 
-        twins = [known for known in self.known_models() if plain(known) == plain(name)]
+        twins = [known for known in [*self.known_models(), *local_models()] if plain(known) == plain(name)]
         twins += [base for pattern, base in BASES.items() if re.search(pattern, name.lower())]
         found = super().local_model(name)
         return found or (super().local_model(twins[0]) or self.known_model(twins[0]) if twins else None)

@@ -75,6 +75,10 @@ void check_job(Estimate& estimate, double doubt, Depth depth) {
   estimate.stages = watch_fullest_stage(estimate.reading.job, estimate.reading.gpu);
   const Job& job = estimate.reading.job;
   const Gpu& gpu = estimate.reading.gpu;
+  // Their table would part state from activations, which an engine's share is neither.
+  if (job.turns && !std::exchange(estimate.stages, {}).empty()) {
+    estimate.reading.assumptions.push_back(text("The answer is for the fullest pipeline stage, {}.", job.stage));
+  }
   Trace trace;
   const bool is_sketch = depth == Depth::sketch;
   estimate.outcome = is_sketch ? run_squeezed(job) : run_on(job, gpu, &trace);

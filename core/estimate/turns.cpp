@@ -35,7 +35,8 @@ std::string describe_spread(const Job& job) {
   if (job.megatron) return text("Megatron as {},", describe_degrees(job.megatron->degrees));
   if (const auto* zero = job.parallelism.as<Zero>()) return text("ZeRO-{}", zero->stage);
   const auto* fsdp = job.parallelism.as<Fsdp>();
-  return fsdp ? text("FSDP{}", fsdp->version) : "whole copies";
+  if (fsdp) return text("FSDP{}", fsdp->version);
+  return job.parallelism.ranks > 1 ? "DDP" : "all";
 }
 
 }  // namespace
@@ -89,7 +90,7 @@ std::optional<std::string> describe_turn_part(const Estimate& estimate, const Tu
   const std::string batch =
       role && size ? text("the {}'s {}", name_of(role->kind),
                           describe_micro_batch(job, *role, *size, scores ? turns.rows : role->rows_in_update))
-                   : "the engine's step";
+                   : turns.is_one_trainer ? "the rollout" : "the engine's step";
   switch (part) {
     case Part::weights:
       if (turns.new_tokens == 0) return std::nullopt;
@@ -104,7 +105,7 @@ std::optional<std::string> describe_turn_part(const Estimate& estimate, const Tu
     case Part::attention: return batch;
     case Part::logits: return text("{} x {} vocabulary", batch, with_commas(job.architecture.vocabulary));
     case Part::kv_cache:
-      if (!engine || !estimate.outcome.engine) return std::nullopt;
+      if (!engine || !estimate.outcome.engine) return "of " + batch;
       return text("{}'s pool, for {} tokens", engine->engine, with_commas(estimate.outcome.engine->kv_tokens));
     case Part::graphs: return "the engine's, sized from public logs";
     case Part::workspace:

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/gguf_lookup.h"
+#include "frameworks/trl/trl.h"
 #include "frameworks/slips.h"
 
 namespace willfit {
@@ -87,9 +88,10 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
-  for (const Framework* framework : {&verl, &openrlhf}) {  // their programs' names would pass for foreign ones
+  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl}) {  // their programs' names would pass for foreign ones
     if (framework->recognises(command, script, settings)) return *framework;
   }
+  if (!is_read && is_trl_ppo(settings)) return trl;
   if (nemo.recognises(command, script, settings)) return nemo;
   if (!is_read && megatron_lm.recognises(command, script, settings)) return megatron_lm;
   if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);

@@ -71,7 +71,7 @@ class TurnTaker {
     const auto open = [&](int64_t count, const Spread& gib) {
       const Layout layout({count, from_gib(gib.at(turns_.luck))}, DType::uint8);
       const Label label{.op = "other processes' CUDA contexts", .part = Part::workspace};
-      contexts_.push_back(runtime_.empty_in(card_.direct(), layout, label));
+      lasting_.push_back(runtime_.empty_in(card_.direct(), layout, label));
     };
     if (turns_.roles_are_processes) open(turns_.count_roles() - 1, turns_.role_context_gib);
     if (turns_.engines_are_processes) open(turns_.count_engines(), turns_.engine_context_gib);
@@ -94,10 +94,18 @@ class TurnTaker {
       seats_.push_back({role, role.model || is_actor ? make_worker(job_, role, process_, options_.folds) : actor_});
       if (is_actor) actor_ = seats_.back().worker;
       if (card_.peaks().allocated > before) outcome_.peak_role = role.kind;
+      if (role.swaps_with_reference) keep_copies_on_host(*seats_.back().worker);
       leave(seats_.back());
     }
     start(reward_engine_, turns_.reward_engine, false);
     start(engine_, turns_.engine, false);
+  }
+
+  // The reference's, and the actor's own meanwhile.
+  void keep_copies_on_host(Worker& worker) {
+    const int64_t shares = job_.megatron ? process_.ranks / job_.megatron->degrees.data : process_.ranks;
+    lasting_.push_back(runtime_.empty_in(process_.host.each_rank(), {{2, worker.summary().weight_bytes / shares}, DType::uint8},
+                                         {.op = "reference weights", .part = Part::weights}));
   }
 
   void leave(const Seat& seat) {
@@ -220,7 +228,7 @@ class TurnTaker {
   Process process_;
   Runtime& runtime_;
   Context& card_;
-  std::vector<Tensor> contexts_;
+  std::vector<Tensor> lasting_;
   std::vector<Seat> seats_;
   std::shared_ptr<Worker> actor_;
   std::unique_ptr<RunningEngine> engine_;

@@ -5,6 +5,7 @@
 #include "loops/forward.h"
 #include "loops/generate.h"
 #include "loops/grpo.h"
+#include "loops/ppo.h"
 #include "loops/preference.h"
 #include "loops/pretrain.h"
 #include "loops/take_turns.h"
@@ -213,7 +214,7 @@ class Trainer {
 }  // namespace
 
 Outcome train(const Job& job, Device& device, const RunOptions& options) {
-  if (job.turns) return take_turns(job, *job.turns, device, options);
+  if (job.turns) return (job.turns->is_one_trainer ? train_ppo : take_turns)(job, *job.turns, device, options);
   if (job.megatron) return megatron::pretrain(job, device, options);
   Trainer trainer(job, device, options);
   trainer.run();

@@ -36,6 +36,7 @@ struct Role {
   bool parks_weights = false;
   bool parks_optimizer = false;
   bool reshards_after_scoring = true;  // otherwise what FSDP's root has gathered stays
+  bool swaps_with_reference = false;  // whose weights lie on the host, and trade places with its own to score
   bool keeps_logits = false;           // of one micro batch, until the next has made its own
 };
 
@@ -79,6 +80,7 @@ struct Turns {
   bool overshoots_budget = false;  // rows are dealt out to a count of micro batches, so one may get a row too many
   bool empties_cache = false;      // after each turn
   bool saves = false;
+  bool is_one_trainer = false;  // TRL's PPO, whose actor generates by itself and trains together with the critic
 
   std::optional<TurnEngine> engine;
   std::optional<TurnEngine> reward_engine;

@@ -123,7 +123,7 @@ struct Adapters {
 
 // What the last stage makes of the logits. For log-probabilities the model returns them, in fp32. verl's fused kernel
 // never makes them.
-enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, fused };
+enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, softmax_apart, fused };
 
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {

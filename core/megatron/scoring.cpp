@@ -26,6 +26,14 @@ Tensor entropy_of(const Tensor& logits) {
                    [](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), step.dtype(0)})); });
 }
 
+// NeMo RL's DistributedLogprob keeps a softmax beside the log-softmax that it was made from.
+Tensor log_probs_beside_softmax(const Tensor& logits) {
+  Op op("log-probabilities", logits);
+  const Tensor log_softmax = op.like(logits);
+  op.save(op.like(logits));
+  return op.finish(op.empty({{}, DType::float32}), [](Backward& step) { step.make(0); });
+}
+
 }  // namespace
 
 Tensor score_logits(Tensor logits, const Options& options) {
@@ -33,6 +41,7 @@ Tensor score_logits(Tensor logits, const Options& options) {
   logits = contiguous(transpose(logits, 0, 1));
   logits = to(logits, DType::float32);  // Float16Module widens what the last stage returns
   if (options.scoring == Scoring::log_probs) return loss_of(logits, Kernels::Loss::unfused);
+  if (options.scoring == Scoring::softmax_apart) return log_probs_beside_softmax(logits);
   const Tensor copy = clone(logits);
   const Tensor entropy = entropy_of(logits);
   return add(entropy, loss_of(copy, Kernels::Loss::unfused));

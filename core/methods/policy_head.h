@@ -26,6 +26,7 @@ struct PolicyHead {
   bool scores_entropy = false;  // beside the old log-probabilities
   bool trains_entropy = false;
   bool widens = false;      // the logits, to fp32
+  bool takes_log_softmax = false;  // of them all, as NeMo RL does, in place of FlashAttention's cross entropy
   bool overwrites = false;  // them with their gradient, unless the entropy needs them
 };
 

@@ -84,14 +84,16 @@ size_t size_of(const Value& value) {
   return bytes;
 }
 
-// NeMo and its launcher register these.
+// NeMo, its launcher and NeMo RL register these.
 std::optional<Value> calculate(std::string_view name, const Value::List& arguments) {
   if (arguments.size() != 2) return std::nullopt;
   const auto left = parse_number(spelt(arguments[0]));
   const auto right = parse_number(spelt(arguments[1]));
   if (!left || !right) return std::nullopt;
   double result = NAN;
-  if (name == "multiply") result = *left * *right;
+  if (name == "multiply" || name == "mul") result = *left * *right;
+  if (name == "div") result = *left / *right;
+  if (name == "max") result = std::max(*left, *right);
   if (name == "sum") result = *left + *right;
   if (name == "divide_ceil") result = std::ceil(*left / *right);
   if (name == "divide_floor") result = std::floor(*left / *right);

@@ -57,6 +57,7 @@ constexpr std::array table{
     Pins{"openrlhf", {0, 10, 4}, "- 5.7.0 - - - 0.19.1"},
     Pins{"openrlhf", {0, 11, 0}, "- 5.15.0 - - - 0.19.5"},
     Pins{"openrlhf", {0, 11, 2}, "- 5.15.0 - - - 0.19.6"},
+    Pins{"nemo-rl", {0, 7}, "- 5.8.1 - - - -"},
     Pins{"verl", {0, 3}, "- - - - - -"},
     Pins{"verl", {0, 9}, "- 5.10.4 - - - -"},
     // Of about one release a month. Most only set limits, and the rest follows from the date.

@@ -11,7 +11,8 @@ namespace {
 
 void find_large_micro_batch(const Estimate& estimate, const Role& role, std::vector<Finding>& found) {
   const Job& job = estimate.reading.job;
-  const int64_t passing = estimate.peak[Part::logits] + estimate.peak[Part::activations];
+  const int64_t logits = estimate.peak[Part::logits];
+  const int64_t passing = logits + estimate.peak[Part::activations];
   const bool scores = estimate.outcome.peaks.phase == Phase::score;
   const Reading::RoleNames& names = estimate.reading.role_names[static_cast<size_t>(role.kind)];
   const Named& setting = scores ? names.scoring : names.training;
@@ -27,8 +28,8 @@ void find_large_micro_batch(const Estimate& estimate, const Role& role, std::vec
       {.code = "large-micro-batch",
        .severity = Severity::warning,
        .settings = {setting},
-       .message = text("As the {} {}, one micro batch takes {}, of which {} are logits.{}", name_of(role.kind),
-                       scores ? "scores" : "trains", format_bytes(passing), format_bytes(estimate.peak[Part::logits]),
+       .message = text("As the {} {}, its micro batches take {}{}.{}", name_of(role.kind),
+                       scores ? "scores" : "trains", format_bytes(passing),  logits > 0 ? text(", of which {} are logits", format_bytes(logits)) : "",
                        is_budget ? " Short rows do not help, since more of them fill the budget." : ""),
        .fix = text("Set {} to {}: {}. The update stays the same.", setting.name,
                    is_budget ? half.token_budget : half.rows, estimate.describe_change(changed))});

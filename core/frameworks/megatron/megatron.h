@@ -33,7 +33,8 @@ void set_megatron_default(Settings& settings, std::string_view key, const Value&
 // Makes it the job, once the reader has changed what its framework does differently.
 void use_megatron(Reader& reader, const megatron::Options& options);
 
-// Recomputation and other degrees, for a framework that has its own moves for batches.
-void offer_megatron_layout(Offer& offer);
+// For a framework that has its own moves for batches.
+void offer_megatron_degrees(Offer& offer);
+void offer_megatron_recomputation(Offer& offer);
 
 }  // namespace willfit

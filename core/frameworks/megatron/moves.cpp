@@ -73,25 +73,6 @@ std::vector<megatron::Degrees> finer_degrees(const Job& job) {
   return found;
 }
 
-void offer_degrees(Offer& offer) {
-  std::vector<Move> choices;
-  for (const megatron::Degrees& degrees : finer_degrees(offer.job)) {
-    if (Move move = to_degrees(offer, degrees); !move.changes.empty()) choices.push_back(std::move(move));
-  }
-  // The mildest, and a few of the finest, for a job that nothing less would save.
-  if (choices.size() > most_degree_choices) {
-    constexpr auto finest = static_cast<std::ptrdiff_t>(most_degree_choices / 3);
-    choices.erase(choices.begin() + (2 * finest), choices.end() - finest);
-  }
-  offer.choose("other degrees", choices);
-  const megatron::Degrees& now = offer.job.megatron->degrees;
-  if (!now.splits_sequence) offer.save(move_to(offer.name("sequence_parallel"), true));
-  if (now.chunks > 1 && !offer.settings.has("pipeline_model_parallel_layout")) {
-    const std::string name = offer.name("virtual_pipeline_model_parallel_size num_layers_per_virtual_pipeline_stage");
-    offer.save({.label = "no virtual stages", .changes = {{name, {}}}});
-  }
-}
-
 void offer_megatron_batch(Offer& offer) {
   const Job& job = offer.job;
   const std::string name = offer.name("micro_batch_size");
@@ -108,7 +89,25 @@ void offer_megatron_batch(Offer& offer) {
   offer.vary(count_of(name, job.batch_size, "row", most_varied_rows));
 }
 
-void offer_recomputation(Offer& offer) {
+// `narrow` makes gradients 16-bit.
+void offer_megatron(Offer& offer, const Move& narrow) {
+  const Job& job = offer.job;
+  offer_megatron_degrees(offer);
+  offer_allocator(offer);
+  if (job.megatron->kernels.loss == megatron::Kernels::Loss::unfused && offer.has("megatron-core", {0, 8})) {
+    offer.save(move_to(offer.name("cross_entropy_loss_fusion"), true));
+  }
+  offer_megatron_batch(offer);
+  offer_megatron_recomputation(offer);
+  if (job.megatron->dtype == DType::bfloat16 && job.megatron->update.gradients == DType::float32) {
+    offer.save(giving_up(narrow, Sacrifice::precision, "precision: gradients are summed in 16 bits"));
+  }
+  offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, "rows");
+}
+
+}  // namespace
+
+void offer_megatron_recomputation(Offer& offer) {
   const megatron::Options& options = *offer.job.megatron;
   const megatron::Recompute& now = options.recompute;
   const std::string granularity = offer.name("recompute_granularity");
@@ -135,27 +134,23 @@ void offer_recomputation(Offer& offer) {
   if (is_full) offer.spend({"no recomputation", {{granularity, {}}, {method, {}}, {count, {}}}});
 }
 
-// `narrow` makes gradients 16-bit.
-void offer_megatron(Offer& offer, const Move& narrow) {
-  const Job& job = offer.job;
-  offer_degrees(offer);
-  offer_allocator(offer);
-  if (job.megatron->kernels.loss == megatron::Kernels::Loss::unfused && offer.has("megatron-core", {0, 8})) {
-    offer.save(move_to(offer.name("cross_entropy_loss_fusion"), true));
+void offer_megatron_degrees(Offer& offer) {
+  std::vector<Move> choices;
+  for (const megatron::Degrees& degrees : finer_degrees(offer.job)) {
+    if (Move move = to_degrees(offer, degrees); !move.changes.empty()) choices.push_back(std::move(move));
   }
-  offer_megatron_batch(offer);
-  offer_recomputation(offer);
-  if (job.megatron->dtype == DType::bfloat16 && job.megatron->update.gradients == DType::float32) {
-    offer.save(giving_up(narrow, Sacrifice::precision, "precision: gradients are summed in 16 bits"));
+  // The mildest, and a few of the finest, for a job that nothing less would save.
+  if (choices.size() > most_degree_choices) {
+    constexpr auto finest = static_cast<std::ptrdiff_t>(most_degree_choices / 3);
+    choices.erase(choices.begin() + (2 * finest), choices.end() - finest);
   }
-  offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, "rows");
-}
-
-}  // namespace
-
-void offer_megatron_layout(Offer& offer) {
-  offer_recomputation(offer);
-  offer_degrees(offer);
+  offer.choose("other degrees", choices);
+  const megatron::Degrees& now = offer.job.megatron->degrees;
+  if (!now.splits_sequence) offer.save(move_to(offer.name("sequence_parallel"), true));
+  if (now.chunks > 1 && !offer.settings.has("pipeline_model_parallel_layout")) {
+    const std::string name = offer.name("virtual_pipeline_model_parallel_size num_layers_per_virtual_pipeline_stage");
+    offer.save({.label = "no virtual stages", .changes = {{name, {}}}});
+  }
 }
 
 void offer_nemo(Offer& offer) {

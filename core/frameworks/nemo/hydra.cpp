@@ -53,10 +53,11 @@ std::vector<std::string> take_from_flags(Settings& settings, const Command& comm
 bool add_config(Reader& reader, const std::string& path, const std::string& root, int depth);
 
 void add_listed(Reader& reader, const Settings::Setting& list, const std::string& root, int depth) {
-  const auto* entries = list.value.get<Value::List>();
-  if (!entries || depth > deepest_defaults) return;
+  const auto* several = list.value.get<Value::List>();
+  const Value::List entries = several ? *several : Value::List{list.value};  // NeMo RL takes one name too
+  if (depth > deepest_defaults) return;
   const std::string folder = folder_of(list.where.substr(0, list.where.rfind(':')));
-  for (const Value& entry : std::views::reverse(*entries)) {
+  for (const Value& entry : std::views::reverse(entries)) {
     const auto* name = entry.get<std::string>();  // a group's file lies below a key of its own, and sizes nothing
     if (!name || *name == "_self_" || add_config(reader, join_path(folder, *name), root, depth + 1)) continue;
     reader.assume(

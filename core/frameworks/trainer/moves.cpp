@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "frameworks/roles.h"
 #include "frameworks/trl/grpo.h"
 
 namespace willfit {
@@ -122,6 +123,7 @@ void offer_batches(Offer& offer) {
   }
   offer_micro_batch(offer);
   if (offer.job.grpo) offer_rollouts(offer);
+  offer_turns(offer);
 }
 
 void offer_checkpointing(Offer& offer, const Move& further) {

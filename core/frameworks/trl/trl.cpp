@@ -114,6 +114,10 @@ bool is_grpo(const Command& command, const Settings& settings) {
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   if (reader.loading == ModelLoading::by_flags) reader.drop_unknown(model_spans);
+  if (is_trl_ppo(settings)) {
+    read_trl_ppo(reader);
+    return;
+  }
   reader.read_model("model_name_or_path");
   TrlHabits habits = trl_habits(reader.out.stack, reader.job.architecture.type);
   follow_script(reader, habits);

@@ -46,6 +46,10 @@ void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view meth
 // Where a user's script was read: leaves only the habits of the trainers themselves.
 void follow_script(const Reader& reader, TrlHabits& habits);
 
+// A script with the flags of PPOConfig.
+bool is_trl_ppo(const Settings& settings);
+void read_trl_ppo(Reader& reader);
+
 void read_trl_sft(Reader& reader, const TrlHabits& habits);
 
 // ORPO's tensors are also those of CPO and SimPO.

@@ -89,7 +89,8 @@ void offer_verl(Offer& offer) {
   offer_turns(offer);
   if (turns.engine) offer_engine_settings(offer, turns, *turns.engine);
   if (job.megatron) {
-    offer_megatron_layout(offer);
+    offer_megatron_recomputation(offer);
+    offer_megatron_degrees(offer);
     mirror_degrees(offer);
   } else {
     offer_checkpointing(offer);
