@@ -1,5 +1,7 @@
 import pytest
 
+from willfit.errors import NotModelledError
+
 VERL = """
     #!/bin/bash
     ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True
@@ -41,3 +43,47 @@ def test_a_typed_command_may_go_through_ray(check_files):
     line = "python3 -m verl.trainer.main_ppo actor_rollout_ref.model.path=Qwen/Qwen3-0.6B algorithm.adv_estimator=grpo"
     answer = check_files(f"--gpus 8xH100 -- ray job submit --address=auto -- {line}")
     assert (answer["job"]["framework"], answer["job"]["ranks"]) == ("verl", 8)
+
+
+NEMO_RL = {
+    "recipes/job.yaml": """
+        defaults: ../base.yaml
+        policy:
+          model_name: Qwen/Qwen3-1.7B
+          max_total_sequence_length: 2048
+        cluster: {gpus_per_node: 8}
+    """,
+    "base.yaml": """
+        grpo: {num_prompts_per_step: 32}
+        policy:
+          train_micro_batch_size: 2
+          sequence_packing:
+            enabled: true
+            train_mb_tokens: ${mul:${policy.max_total_sequence_length}, ${policy.train_micro_batch_size}}
+    """,
+}
+
+
+def test_nemo_rl_inherits_its_config_under_either_backend(check_files):
+    line = "--gpus 8xH100 -- uv run examples/run_grpo.py --config recipes/job.yaml"
+    sharded = check_files(line, NEMO_RL)
+    assert "micro batches of 4,096 tokens" in sharded["job"]["summary"]
+    megatron = check_files(f"{line} policy.megatron_cfg.enabled=true policy.megatron_cfg.tensor_model_parallel_size=2")
+    assert "Megatron as tensor 2 x data 4" in megatron["job"]["summary"]
+    for answer in sharded, megatron:
+        assert (answer["verdict"], answer["unmodelled"]) == ("fits", [])
+        assert answer["gpu"]["parts"].get("optimizer", 0) == 0  # it is offloaded while the engine is awake
+    apart = check_files(f"{line} policy.generation.colocated.enabled=false")
+    assert (apart["job"]["ranks"], apart["engine"]) == (7, None)
+    with pytest.raises(NotModelledError, match="tensor_parallel_size"):
+        check_files(f"{line} policy.dtensor_cfg.tensor_parallel_size=2")
+
+
+def test_the_rollout_of_trls_ppo_keeps_every_score_three_times(check_files):
+    def rollout(accumulation):
+        flags = "--sft_model_path Qwen/Qwen3-0.6B --reward_model_path Qwen/Qwen3-0.6B --response_length 256"
+        batch = f"--per_device_train_batch_size 1 --gradient_accumulation_steps {accumulation}"
+        line = f"python ppo.py {flags} {batch} --local_rollout_forward_batch_size 1"
+        return check_files(f"--gpus H100 --with trl==0.23.1 -- {line}")["gpu"]["requested_phases"]["rollout"]
+
+    assert rollout(32) - rollout(16) == 3 * 16 * 256 * 151936 * 4

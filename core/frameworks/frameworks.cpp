@@ -91,7 +91,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   for (const Framework* framework : {&verl, &openrlhf, &nemo_rl}) {  // their programs' names would pass for foreign ones
     if (framework->recognises(command, script, settings)) return *framework;
   }
-  if (!is_read && is_trl_ppo(settings)) return trl;
+  if (!is_read && is_trl_ppo(command, settings)) return trl;
   if (nemo.recognises(command, script, settings)) return nemo;
   if (!is_read && megatron_lm.recognises(command, script, settings)) return megatron_lm;
   if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/frameworks.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/roles.h"
 #include "frameworks/trl/trl.h"
@@ -11,15 +12,19 @@ namespace willfit {
 namespace {
 
 constexpr Version ppo_rewritten{0, 12};
-constexpr Version ppo_script_takes_flags{0, 28};
+constexpr Version ppo_script_takes_flags{0, 26};
 constexpr Version ppo_removed{1, 13};
 
 constexpr std::string_view harmless_in_ppo =
     "cliprange* exp_name gamma kl_* lam missing_eos_penalty model_adapter_name model_name_or_path num_mini_batches "
     "num_ppo_epochs num_sample_generations ref_adapter_name stop_token* temperature total_episodes vf_coef whiten_rewards";
 
-void check_ppo_release(const Reader& reader) {
-  const Stack::Package& package = reader.out.stack["trl"];
+void check_ppo_release(Reader& reader) {
+  Stack::Package& package = *std::ranges::find(reader.out.stack.packages, "trl", &Stack::Package::name);
+  if (package.assumed() && package.version >= ppo_removed) {
+    package.version = {1, 12};
+    reader.assume("TRL 1.12 is the last release with PPO.");
+  }
   if (package.version < ppo_rewritten) throw NotModelled("TRL's PPO before 0.12 is not modelled", "--with");
   if (package.version < ppo_removed) return;
   throw BadInput(text("TRL {} has no PPO, which ended with 1.12. Name your release: --with trl==VERSION", package.version.str()), "--with");
@@ -27,7 +32,10 @@ void check_ppo_release(const Reader& reader) {
 
 }  // namespace
 
-bool is_trl_ppo(const Settings& settings) { return !settings.named("sft_model_path reward_model_path").where.empty() && !settings.has("rloo_k"); }
+bool is_trl_ppo(const Command& command, const Settings& settings) {
+  const bool has_its_flags = !settings.named("sft_model_path reward_model_path total_episodes num_ppo_epochs").where.empty();
+  return has_its_flags && std::ranges::count(split(lower(script_of(command)), "_-."), "ppo") > 0;
+}
 
 void read_trl_ppo(Reader& reader) {
   Settings& settings = reader.settings;
@@ -36,7 +44,7 @@ void read_trl_ppo(Reader& reader) {
   add_defaults(settings, "", "sft_model_path=EleutherAI/pythia-160m reward_model_path=EleutherAI/pythia-160m");
   reader.read_model("sft_model_path");
   TrlHabits habits = trl_habits(reader.out.stack, job.architecture.type);
-  if (reader.version("trl") < ppo_script_takes_flags) follow_bare_script(reader, habits, "PPO", "0.28");
+  if (reader.version("trl") < ppo_script_takes_flags) follow_bare_script(reader, habits, "PPO", "0.26");
   read_model_flags(reader, habits.trainer);
   read_training_arguments(reader, habits.trainer, false);
   read_cuda_setup(reader, habits.trainer);

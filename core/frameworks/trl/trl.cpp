@@ -114,7 +114,7 @@ bool is_grpo(const Command& command, const Settings& settings) {
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   if (reader.loading == ModelLoading::by_flags) reader.drop_unknown(model_spans);
-  if (is_trl_ppo(settings)) {
+  if (is_trl_ppo(command, settings)) {
     read_trl_ppo(reader);
     return;
   }

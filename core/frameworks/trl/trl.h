@@ -47,7 +47,7 @@ void follow_bare_script(Reader& reader, TrlHabits& habits, std::string_view meth
 void follow_script(const Reader& reader, TrlHabits& habits);
 
 // A script with the flags of PPOConfig.
-bool is_trl_ppo(const Settings& settings);
+bool is_trl_ppo(const Command& command, const Settings& settings);
 void read_trl_ppo(Reader& reader);
 
 void read_trl_sft(Reader& reader, const TrlHabits& habits);
