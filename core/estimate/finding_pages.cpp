@@ -116,6 +116,12 @@ constexpr auto reader_pages = std::to_array<FindingPage>({
      .why = "Accelerate puts DeepSpeed's fp32 Adam in its place, which takes 8 bytes of host RAM for each trained "
             "parameter.",
      .fix = "Choose one of the two."},
+    {.code = "one-process",
+     .severities = "note",
+     .what = "An ms-swift job sees several cards, and NPROC_PER_NODE is not set.",
+     .why = "ms-swift starts torchrun only if that variable is set. One process deals the layers out over all cards "
+            "with a device map, so only one card works at a time.",
+     .fix = "Set NPROC_PER_NODE to the number of cards, or hide the others with CUDA_VISIBLE_DEVICES."},
     {.code = "qlora-zero3-checkpointing",
      .severities = "warning",
      .what = "4-bit weights, ZeRO-3 and non-reentrant checkpointing come together.",

@@ -26,7 +26,6 @@ struct Foreign {
 };
 
 constexpr std::array foreign_jobs{
-    Foreign{"ms-swift", "swift", "train_type tuner_type"},
     Foreign{"Megatron or NeMo", "megatron nemo",
             "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
     Foreign{"torchtune", "torchtune", "model._component_"},
@@ -88,7 +87,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
-  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl}) {  // their programs' names would pass for foreign ones
+  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl, &ms_swift}) {  // their programs' names would pass for foreign ones
     if (framework->recognises(command, script, settings)) return *framework;
   }
   if (!is_read && is_trl_ppo(command, settings)) return trl;

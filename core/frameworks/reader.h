@@ -35,6 +35,8 @@ class Reader {
   void ignore(const Named& setting, std::string reason, std::string fix) {
     out.ignored.push_back({setting, std::move(reason), std::move(fix)});
   }
+  // Lists a setting that was read, and whose value is not modelled.
+  void leave_out(const Named& setting) { out.unmodelled.push_back(setting.name + " (" + setting.where + ")"); }
   Version version(std::string_view package) const { return out.stack[package].version; }
   // Whether one of `optional_kernels` was named, or is installed here.
   bool has_kernels(std::string_view package) const;

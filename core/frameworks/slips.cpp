@@ -26,6 +26,10 @@ constexpr std::array vocabularies{
     Vocabulary{"trl unsloth vlm-r1", "max_completion_length max_prompt_length num_generations packing use_peft"},
     Vocabulary{"axolotl", "adapter flash_attention lora_target_linear pad_to_sequence_len sample_packing"},
     Vocabulary{"llamafactory", "finetuning_type lora_rank quantization_bit"},
+    Vocabulary{"ms-swift",
+               "context_parallel_size deepspeed expert_model_parallel_size lora_rank modules_to_save "
+               "optimizer_cpu_offload packing padding_free pipeline_model_parallel_size sequence_parallel_size "
+               "sleep_level target_modules tensor_model_parallel_size torch_dtype tuner_type use_liger_kernel"},
     Vocabulary{"vllm",
                "enforce_eager gpu_memory_utilization kv_cache_dtype max_model_len max_num_batched_tokens max_num_seqs "
                "pipeline_parallel_size tensor_parallel_size"},

@@ -20,6 +20,7 @@ constexpr std::string_view auto_sizes =
     "stage3_gather_16bit_weights_on_model_save=true";
 constexpr std::string_view axolotl_zero3 =
     "overlap_comm=true sub_group_size=0 stage3_max_live_parameters=0 stage3_max_reuse_distance=0";
+constexpr std::string_view swift_buckets = "overlap_comm=false reduce_bucket_size=2e8";
 constexpr std::string_view optimizer_offload = "offload_optimizer.device=cpu offload_optimizer.pin_memory=true";
 constexpr std::string_view parameter_offload = "offload_param.device=cpu offload_param.pin_memory=true";
 constexpr std::string_view both_offloads =
@@ -46,6 +47,12 @@ constexpr std::array stock{
     Stock{"llamafactory", "fsdp_config", "", {fsdp, prefetches}},
     Stock{"llamafactory", "fsdp_config_offload", "", {fsdp, prefetches, "fsdp_config.fsdp_offload_params=true"}},
     Stock{"llamafactory", "fsdp2_config", "", {fsdp, "fsdp_config.fsdp_version=2"}},
+    Stock{"ms-swift", "zero0", zero, {"stage=0", swift_buckets}},
+    Stock{"ms-swift", "zero1", zero, {"stage=1", swift_buckets}},
+    Stock{"ms-swift", "zero2", zero, {"stage=2", swift_buckets}},
+    Stock{"ms-swift", "zero2_offload", zero, {"stage=2", swift_buckets, optimizer_offload}},
+    Stock{"ms-swift", "zero3", zero, {auto_sizes, "overlap_comm=false"}},
+    Stock{"ms-swift", "zero3_offload", zero, {auto_sizes, "overlap_comm=false", both_offloads}},
     Stock{"vlm-r1", "zero2", zero, {"stage=2 overlap_comm=false reduce_bucket_size=2e8"}},
     Stock{"vlm-r1", "zero3", zero, {auto_sizes}},
     Stock{"vlm-r1", "zero3_offload", zero, {auto_sizes, both_offloads}},

@@ -57,13 +57,25 @@ void GrpoLoop::complete(const Batch& prompts) {
     strategy.release_all();
     return;
   }
-  if (engine_) engine_->wake();
-  if (job_.lora && !grpo_.engine_shares_weights) {  // the engine gets merged weights
-    strategy.gather_all();
-    merge_adapters(policy_.model, process_.host.each_rank());
-    strategy.release_all();
+  if (engine_) grpo_.sync_groups > 0 ? engine_->wake_weights() : engine_->wake();
+  send_weights();
+  if (!engine_) return;
+  if (grpo_.sync_groups > 0) engine_->wake();
+  engine_->generate_and_sleep(prompts.ids.size(0), prompts.ids.size(1));
+}
+
+// With adapters, the engine gets merged weights.
+void GrpoLoop::send_weights() {
+  if (grpo_.engine_shares_weights) return;
+  const auto* zero = job_.parallelism.as<Zero>();
+  if (zero && zero->stage == 3 && grpo_.sync_groups > 1) {
+    const Layout group({ceil_div(policy_.summary.weight_bytes, grpo_.sync_groups)}, DType::uint8);
+    process_.runtime.empty(group, {.op = "weights gathered for the engine", .part = Part::weight_copies});
+  } else if (job_.lora || grpo_.sync_groups == 1) {
+    policy_.strategy->gather_all();
+    if (job_.lora) merge_adapters(policy_.model, process_.host.each_rank());
+    policy_.strategy->release_all();
   }
-  if (engine_) engine_->generate_and_sleep(prompts.ids.size(0), prompts.ids.size(1));
 }
 
 Pass GrpoLoop::pass_over(const Batch& batch, int64_t rows) const {

@@ -31,6 +31,7 @@ class GrpoLoop {
 
   bool is_unsloth() const { return grpo_.head == Grpo::Head::hidden_rows || grpo_.head == Grpo::Head::chunked; }
   void complete(const Batch& prompts);
+  void send_weights();
   Pass pass_over(const Batch& batch, int64_t rows) const;
   Tensor score(CausalLm& model, const Batch& batch, bool adapters_on) const;
   Tensor log_probs(CausalLm& model, const Pass& pass, bool logs_entropy, Tensor& logits) const;

@@ -134,6 +134,12 @@ Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
   }
   if (span.is_last) add_head(vocabulary);
   freeze_for_adapters(*this, rank.options);
+  if (!rank.options.adapters) return;
+  // PEFT trains a copy of a whole module, and keeps the original.
+  const bool has_own_head = head_ && !head_->parameters.empty();
+  for (const Tensor& weight : {words_, has_own_head ? head_->parameters.front().tensor : Tensor()}) {
+    if (weight.requires_grad()) add_parameter(rank.runtime, "original_module", weight.layout(), Parameter::Kind::buffer);
+  }
 }
 
 // It is transformers' own, whole on every tensor rank. It is frozen, and not run.

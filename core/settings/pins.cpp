@@ -60,6 +60,16 @@ constexpr std::array table{
     Pins{"nemo-rl", {0, 7}, "- 5.8.1 - - - -"},
     Pins{"verl", {0, 3}, "- - - - - -"},
     Pins{"verl", {0, 9}, "- 5.10.4 - - - -"},
+    // Only the limits that held back a release which was out by then.
+    Pins{"ms-swift", {3, 0}, "0.11.4 - - - - -"},
+    Pins{"ms-swift", {3, 1}, "- - - - - -"},
+    Pins{"ms-swift", {3, 7}, "0.20.0 - - - - -"},
+    Pins{"ms-swift", {3, 9}, "0.23.1 - - - - -"},
+    Pins{"ms-swift", {3, 10}, "0.24.0 4.57.1 - - - -"},
+    Pins{"ms-swift", {3, 12}, "0.24.0 4.57.3 - - - -"},
+    Pins{"ms-swift", {4, 0}, "0.28.0 - - - - -"},
+    Pins{"ms-swift", {4, 1}, "0.29.1 - - - - -"},
+    Pins{"ms-swift", {4, 6}, "0.29.1 - 0.20.0 - - -"},
     // Of about one release a month. Most only set limits, and the rest follows from the date.
     Pins{"unsloth", {2024, 8}, "0.8.6 - - - - -"},
     Pins{"unsloth", {2024, 10}, "0.11.1 4.44.2 - - - -"},

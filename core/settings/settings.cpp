@@ -97,6 +97,12 @@ void Settings::rewrite(std::string_view key, const Value& value) {
   add(setting.name, value, setting.where);
 }
 
+void Settings::set_default(std::string_view key, const Value& value) {
+  if (const Setting* written = peek(key); written && (!written->known || !written->value.is_null())) return;
+  add(std::string(own_name(key)), value, "");
+  skip(key);
+}
+
 void Settings::drop_value(std::string_view key) {
   std::erase_if(settings_, [&](const Setting& setting) { return setting.name == key; });
 }

@@ -42,6 +42,8 @@ class Settings {
   void translate(std::string_view inner, std::string_view own);
   // Gives a setting the value that its framework turns it into. It keeps its place.
   void rewrite(std::string_view key, const Value& value);
+  // A framework's own default, where the reader of the one that it wraps has another.
+  void set_default(std::string_view key, const Value& value);
   // The key alone, and not those below it.
   void drop_value(std::string_view key);
   // The key and all below it.

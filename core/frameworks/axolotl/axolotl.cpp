@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/loaders.h"
+#include "frameworks/sequence_split.h"
 #include "frameworks/trl/trl.h"
 
 namespace willfit {
@@ -225,7 +226,7 @@ void read(Reader& reader, const Command& command) {
   const auto method = read_method(settings);
   reader.refuse_methods("qat fp8 process_reward_model layer_offloading lisa_n_layers diffusion ebft");
   for (const char* degree :
-       {"context_parallel_size", "sequence_parallel_degree", "tensor_parallel_size", "expert_parallel_size"}) {
+       {"tensor_parallel_size", "expert_parallel_size"}) {
     if (settings.count(degree, 1, INT32_MAX) > 1) reader.refuse_methods(degree);
   }
   const Value optimizer_name = settings.spelling("optimizer");
@@ -263,6 +264,7 @@ void read(Reader& reader, const Command& command) {
   if (method) read_preference_trainer(reader, *method, has_word("dpo ipo kto", settings.spelling("rl")));
   job.empties_cache_each_step = method == PreferenceMethod::dpo && habits.empties_cache_in_dpo;
   read_rows(reader);
+  read_axolotl_split(reader);
   default_loaders(reader, habits);
   read_axolotl_kernels(reader, habits);
   check_axolotl(reader, habits);

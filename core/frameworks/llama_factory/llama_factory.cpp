@@ -133,9 +133,7 @@ void read_frozen(Reader& reader, bool trains_few_layers) {
   if (reader.out.model.empty() || (!trains_few_layers && !skips_part)) return;
   const auto is_frozen = [&](const std::string& path) {
     if (!is_vision(path)) return skips_language;
-    const bool projects = path.find("projector") != std::string::npos || path.find("merger") != std::string::npos ||
-                          path.starts_with("model.embed_");
-    return projects ? skips_projector : skips_tower;
+    return is_projector(path) ? skips_projector : skips_tower;
   };
   const auto pieces =
       trains_few_layers ? trained_pieces(settings, job.architecture.layers) : std::vector<std::string>{""};

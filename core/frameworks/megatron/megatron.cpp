@@ -214,12 +214,6 @@ void finish_options(Reader& reader, Options& options) {
 
 }  // namespace
 
-void set_megatron_default(Settings& settings, std::string_view key, const Value& value) {
-  if (settings.has(key)) return;
-  settings.add(settings.named(key).name, value, "");
-  settings.skip(key);
-}
-
 void read_megatron_batch(Reader& reader, const megatron::Degrees& degrees) {
   Job& job = reader.job;
   job.batch_size = reader.settings.count("micro_batch_size", 1, most_rows).value_or(1);

@@ -27,9 +27,6 @@ megatron::Options read_megatron_from_hub(Reader& reader);
 // `micro_batch_size` and `global_batch_size`, which `read_megatron` reads by itself.
 void read_megatron_batch(Reader& reader, const megatron::Degrees& degrees);
 
-// A framework's own default for a field, where it is not Megatron-Core's.
-void set_megatron_default(Settings& settings, std::string_view key, const Value& value);
-
 // Makes it the job, once the reader has changed what its framework does differently.
 void use_megatron(Reader& reader, const megatron::Options& options);
 

@@ -76,31 +76,31 @@ void derive_fields(Settings& settings) {
   const auto is_set = [&](std::string_view key) { return settings.flag(key).value_or(false); };
   for (const auto* key : {"masked_softmax_fusion", "bias_dropout_fusion", "apply_rope_fusion",
                           "gradient_accumulation_fusion", "create_attention_mask"}) {
-    set_megatron_default(settings, key, true);
+    settings.set_default(key, true);
   }
   const bool has_bias = !is_set("disable_bias_linear");
   const bool is_gated = is_set("swiglu");
-  set_megatron_default(settings, "add_bias_linear", has_bias);
-  set_megatron_default(settings, "share_embeddings_and_output_weights", !is_set("untie_embeddings_and_output_weights"));
+  settings.set_default("add_bias_linear", has_bias);
+  settings.set_default("share_embeddings_and_output_weights", !is_set("untie_embeddings_and_output_weights"));
   const bool fuses_swiglu = settings.flag("bias_swiglu_fusion").value_or(true);
   const bool fuses_gelu = settings.flag("bias_gelu_fusion").value_or(true) && has_bias && !is_set("squared_relu");
-  set_megatron_default(settings, "bias_activation_fusion", is_gated ? fuses_swiglu : fuses_gelu);
-  set_megatron_default(settings, "attention_softmax_in_fp32", false);
-  set_megatron_default(settings, "kv_lora_rank", 32);
-  set_megatron_default(settings, "optimizer_offload_fraction", 1);
+  settings.set_default("bias_activation_fusion", is_gated ? fuses_swiglu : fuses_gelu);
+  settings.set_default("attention_softmax_in_fp32", false);
+  settings.set_default("kv_lora_rank", 32);
+  settings.set_default("optimizer_offload_fraction", 1);
   const bool narrows = is_set("grad_reduce_in_bf16") || settings.spelling("main_grads_dtype") == "bf16";
   if (is_set("bf16")) settings.rewrite("grad_reduce_in_fp32", !narrows);
   if (const auto hidden = settings.count("hidden_size", 1, INT32_MAX); hidden && is_gated) {
-    set_megatron_default(settings, "ffn_hidden_size", std::max<int64_t>(*hidden * 8 / 3 / 64, 1) * 64);
+    settings.set_default("ffn_hidden_size", std::max<int64_t>(*hidden * 8 / 3 / 64, 1) * 64);
   }
-  if (is_set("recompute_activations")) set_megatron_default(settings, "recompute_granularity", "selective");
+  if (is_set("recompute_activations")) settings.set_default("recompute_granularity", "selective");
   if (is_set("use_rotary_position_embeddings")) settings.rewrite("position_embedding_type", "rope");
 }
 
 void read_query_groups(Reader& reader) {
   Settings& settings = reader.settings;
   if (settings.flag("group_query_attention").value_or(false)) {
-    set_megatron_default(settings, "num_query_groups", 1);
+    settings.set_default("num_query_groups", 1);
   } else if (settings.has("num_query_groups") && !settings.is_on("multi_latent_attention")) {
     reader.ignore(settings.named("num_query_groups"), "Without --group-query-attention every head has keys of its own.",
                   "Add that flag.");

@@ -1,4 +1,6 @@
 // The moves of Megatron-Core, under the names that the job's own framework gives its fields.
+#include "frameworks/megatron/moves.h"
+
 #include <algorithm>
 #include <tuple>
 
@@ -89,7 +91,8 @@ void offer_megatron_batch(Offer& offer) {
   offer.vary(count_of(name, job.batch_size, "row", most_varied_rows));
 }
 
-// `narrow` makes gradients 16-bit.
+}  // namespace
+
 void offer_megatron(Offer& offer, const Move& narrow) {
   const Job& job = offer.job;
   offer_megatron_degrees(offer);
@@ -102,10 +105,8 @@ void offer_megatron(Offer& offer, const Move& narrow) {
   if (job.megatron->dtype == DType::bfloat16 && job.megatron->update.gradients == DType::float32) {
     offer.save(giving_up(narrow, Sacrifice::precision, "precision: gradients are summed in 16 bits"));
   }
-  offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, "rows");
+  offer_length(offer, offer.settings.named("seq_length"), job.rows.tokens, 512, job.grpo ? "prompts" : "rows");
 }
-
-}  // namespace
 
 void offer_megatron_recomputation(Offer& offer) {
   const megatron::Options& options = *offer.job.megatron;

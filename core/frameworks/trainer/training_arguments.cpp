@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/sequence_split.h"
 #include "frameworks/trainer/trainer.h"
 
 namespace willfit {
@@ -218,6 +219,7 @@ void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool e
   read_kernels(reader);
   read_files(reader, habits);
   read_sharding(reader, habits);
+  read_accelerate_split(reader);
 }
 
 }  // namespace willfit

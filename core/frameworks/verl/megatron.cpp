@@ -46,10 +46,10 @@ megatron::Options read_actor_layout(Reader& reader, const VerlKeys& keys) {
   read_below(settings, optimizer, "");
   for (const char* key : {is_float16 ? "fp16" : "bf16", "sequence_parallel", "use_distributed_optimizer",
                           "grad_reduce_in_fp32", "bias_activation_fusion", "bias_dropout_fusion", "moe_grouped_gemm"}) {
-    set_megatron_default(settings, key, true);
+    settings.set_default(key, true);
   }
-  set_megatron_default(settings, "attention_backend", "flash");
-  set_megatron_default(settings, "moe_token_dispatcher_type", "alltoall");
+  settings.set_default("attention_backend", "flash");
+  settings.set_default("moe_token_dispatcher_type", "alltoall");
   megatron::Options options = read_megatron_from_hub(reader);
   read_bridge_lora(reader, keys.model + "lora.", options);
   settings.skip(optimizer + "override_optimizer_config.overlap_cpu_optimizer_d2h_h2d");

@@ -97,6 +97,11 @@ Tensor ImageInputs::deepened(const Tensor& x, size_t layer, const Pass& pass) {
   });
 }
 
+bool is_projector(std::string_view path) {
+  return path.find("projector") != std::string_view::npos || path.find("merger") != std::string_view::npos ||
+         path.starts_with("model.embed_");
+}
+
 bool is_vision(std::string_view path) {
   constexpr std::array parts{"model.visual",       "model.vision_",        "model.multi_modal_projector",
                              "model.embed_vision", "model.audio_tower",    "model.embed_audio",

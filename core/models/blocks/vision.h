@@ -52,5 +52,7 @@ class ImageInputs {
 
 // Whether a dotted path lies in a tower or its projector.
 bool is_vision(std::string_view path);
+// Of those, what joins a tower to the language model.
+bool is_projector(std::string_view path);
 
 }  // namespace willfit

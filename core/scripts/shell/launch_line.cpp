@@ -10,8 +10,7 @@ namespace willfit {
 namespace {
 
 constexpr std::string_view job_programs =
-    "accelerate-launch deepspeed llama-bench llama-cli llama-server lm-eval lm_eval lmf megatron sglang swift torchrun "
-    "tune";
+    "accelerate-launch deepspeed llama-bench llama-cli llama-server lm-eval lm_eval lmf sglang torchrun tune";
 
 std::string name_of(const Word& word) { return word.text.substr(word.text.find_last_of("/\\") + 1); }
 
@@ -46,6 +45,7 @@ int rank_of(const std::vector<Word>& words) {
   if (has_word("-h --help --version", verb)) return 0;
   if (program.starts_with("python") || program.ends_with(".py")) return rank_of_python(words);
   if (program == "nemo") return verb == "llm" ? 4 : 0;
+  if (has_word("swift megatron", program)) return has_word("sft pt rlhf", verb) ? 4 : 1;
   if (program == "accelerate") return verb == "launch" ? 4 : 0;
   if (has_word("trl axolotl llamafactory-cli", program)) {
     if (has_word("env fetch preprocess version webui", verb)) return 0;
