@@ -13,7 +13,7 @@ from willfit.inputs.documents import Document
 from willfit.request import Request
 
 MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):", re.M)
-SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_")
+SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 # Fine-tuned models, and one of the same shapes.
 BASES = {r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B", r"qwen3-4b-thinking": "Qwen/Qwen3-4B"}
 

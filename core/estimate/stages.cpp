@@ -61,7 +61,8 @@ std::string describe_megatron(const Job& job) {
   const Recompute& recompute = options.recompute;
   const std::string_view recomputation = is_full(recompute) ? "full" : is_selective(recompute) ? "selective" : "no";
   const std::string_view method = job.grpo ? "GRPO under " : job.preference ? "preferences under " : "";
-  return std::string(method) + text("Megatron in {}{}{}, {} micro batches of {} x {} tokens, {} recomputation, {}, on {} GPUs as {}",
+  return std::string(method) +
+         text("Megatron in {}{}{}, {} micro batches of {} x {} tokens, {} recomputation, {}, on {} GPUs as {}",
               name_of(options.dtype), options.kernels.fp8 ? " and FP8" : "",
               options.adapters ? text(" with LoRA of rank {}", options.adapters->rank) : "",
               with_commas(job.accumulation), job.rows_of(job.batch_size),

@@ -28,7 +28,7 @@ std::string describe_batch(const Shape& shape) {
 }
 
 std::string_view describe_method(const Job& job) {
-  if (job.grpo) return "GRPO, ";
+  if (job.grpo) return job.grpo->distillation ? "distillation, " : "GRPO, ";
   if (!job.preference) return {};
   if (job.preference->kind == Preference::Kind::pairs) {
     return job.preference->reference == Preference::Reference::none ? "preference " : "DPO, ";
@@ -56,7 +56,7 @@ std::string describe_split(const SequenceSplit& split) {
 }
 
 std::string describe_rollout(const Job& job) {
-  if (!job.grpo) return {};
+  if (!job.grpo || (job.grpo->distillation && !job.grpo->distillation->generates)) return {};
   constexpr std::array generators{"transformers", "a vLLM server", "vLLM on the same card"};
   return text(", {} at a time by {}", counted(job.grpo->rollout.rows, "completion"),
               generators[static_cast<size_t>(job.grpo->generator)]);
@@ -71,7 +71,8 @@ std::string describe_logits(const Job& job, Shape shape, Phase phase) {
                               : job.loss.kind != Loss::Kind::whole_logits) {
     return text("one chunk of a {} vocabulary", vocabulary);
   } else if (job.grpo && !job.grpo->logits_cover_prompt) {
-    shape[1] = job.new_tokens();
+    const bool reads_data = job.grpo->distillation && job.grpo->distillation->reads_data;
+    shape[1] = std::max(job.new_tokens(), reads_data ? job.rows.tokens : 0);
   }
   return text("{} x {} vocabulary", describe_batch(shape), vocabulary);
 }
@@ -144,7 +145,7 @@ std::string describe_part(const Estimate& estimate, Part part) {
   const int64_t size = evaluating ? job.evaluation->batch_size : job.batch_size;
   const Phase phase = estimate.outcome.peaks.phase;
   const Shape shape = rows_in(job, phase);
-  const std::string pairs = job.rows_of(size) > size ? counted(size, "pair") + " = " : "";
+  const std::string pairs = job.rows_of(size) > size ? counted(size, job.preference ? "pair" : "example") + " = " : "";
   const int64_t shares = shares_of(job.parallelism, part);
   const std::string share = shares > 1 ? text("1/{} of ", shares) : "";
   const bool has_twin = job.has_second_model();
@@ -157,7 +158,8 @@ std::string describe_part(const Estimate& estimate, Part part) {
       const std::string rest =
           job.loading.is_quantized() ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
       return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters), describe_weights(job),
-                  rest, has_twin ? ", and a reference" : "");
+                  rest, has_twin ? ", and a reference" : "") +
+             (job.grpo && !job.grpo->judges.empty() ? ", and a teacher or reward model" : "");
     }
     case Part::weight_copies: return std::string(describe_copies(job));
     case Part::gradients: return text("of {} trained parameters", trained);

@@ -87,7 +87,8 @@ const Framework& identify_framework(const Request& request, const Command& comma
   }
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
-  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl, &ms_swift}) {  // their programs' names would pass for foreign ones
+  // Their programs' names would pass for foreign ones.
+  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl, &ms_swift}) {
     if (framework->recognises(command, script, settings)) return *framework;
   }
   if (!is_read && is_trl_ppo(command, settings)) return trl;

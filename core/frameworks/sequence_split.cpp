@@ -18,9 +18,10 @@ constexpr int64_t least_tokens_in_piece = 2048;
 Named parallelism_setting(const Settings& settings, std::string_view name) {
   std::string variable(name);
   std::ranges::transform(variable, variable.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  return settings.named(text(
-      "accelerate.parallelism_config_{0} accelerate.parallelism_config.parallelism_config_{0} env.PARALLELISM_CONFIG_{1}",
-      name, variable));
+  return settings.named(
+      text("accelerate.parallelism_config_{0} accelerate.parallelism_config.parallelism_config_{0} "
+           "env.PARALLELISM_CONFIG_{1}",
+           name, variable));
 }
 
 // axolotl-ringmaster's `auto_select`: Ulysses as far as the key heads and the node allow, and a ring for the rest.
@@ -42,7 +43,9 @@ SequenceSplit choose_as_ringmaster(Reader& reader, int64_t ranks) {
   }
   const std::string rotation = settings.loose_choice("context_parallel.rotate_method", "allgather alltoall");
   const bool passes = rotation.empty() ? ulysses == 1 : rotation == "alltoall";
-  return {.ulysses = ulysses, .ring = ranks / ulysses, .kind = passes ? SequenceSplit::Ring::passed : SequenceSplit::Ring::gathered};
+  return {.ulysses = ulysses,
+          .ring = ranks / ulysses,
+          .kind = passes ? SequenceSplit::Ring::passed : SequenceSplit::Ring::gathered};
 }
 
 SequenceSplit choose_ring_flash_attention(Reader& reader, const Named& setting, int64_t ranks) {
@@ -52,9 +55,11 @@ SequenceSplit choose_ring_flash_attention(Reader& reader, const Named& setting, 
     reader.refuse(setting, "Axolotl's ring attention needs FlashAttention.", "Turn that on.");
   }
   if (job.rows.packed && job.batch_size > 1) {
-    reader.refuse(reader.out.names.batch_size, "Ring attention over packed rows takes one row at a time.", "Set it to 1.");
+    reader.refuse(reader.out.names.batch_size, "Ring attention over packed rows takes one row at a time.",
+                  "Set it to 1.");
   }
-  const std::string function = settings.loose_choice("ring_attn_func", "varlen_llama3 batch_ring batch_zigzag batch_stripe");
+  const std::string function =
+      settings.loose_choice("ring_attn_func", "varlen_llama3 batch_ring batch_zigzag batch_stripe");
   const bool by_head = function.empty() ? job.rows.packed : function == "varlen_llama3";
   return {.ring = ranks,
           .kind = by_head ? SequenceSplit::Ring::gathered_by_head : SequenceSplit::Ring::passed,
@@ -66,12 +71,15 @@ SequenceSplit choose_ring_flash_attention(Reader& reader, const Named& setting, 
 void split_sequence(Reader& reader, const Named& setting, const SequenceSplit& split) {
   Job& job = reader.job;
   if (job.parallelism.ranks % split.ranks() != 0) {
-    throw BadInput(text("{} {} needs a multiple of {} processes, and the job has {}. Lower it, or give --gpus and --nodes",
-                        setting.name, split.ranks(), split.ranks(), job.parallelism.ranks),
-                   setting.where);
+    throw BadInput(
+        text("{} {} needs a multiple of {} processes, and the job has {}. Lower it, or give --gpus and --nodes",
+             setting.name, split.ranks(), split.ranks(), job.parallelism.ranks),
+        setting.where);
   }
   if (job.architecture.heads % split.ulysses != 0) {
-    reader.refuse(setting, text("Ulysses deals out the model's {} heads, and {} does not divide them.", job.architecture.heads, split.ulysses),
+    reader.refuse(setting,
+                  text("Ulysses deals out the model's {} heads, and {} does not divide them.", job.architecture.heads,
+                       split.ulysses),
                   "Choose a size that does.");
   }
   job.sequence = split;
@@ -101,14 +109,16 @@ void read_accelerate_split(Reader& reader) {
   if (ring > 1 && ulysses > 1) {
     reader.refuse(setting, "Accelerate takes cp_size or sp_size, and not both.", "Remove one of them.");
   } else if (ring > 1 && (!fsdp || fsdp->version != 2 || job.code.attention != AttentionKind::sdpa)) {
-    reader.refuse(setting, "Context parallelism works only with FSDP2 and SDPA.", "Use those, or sp_size with DeepSpeed.");
+    reader.refuse(setting, "Context parallelism works only with FSDP2 and SDPA.",
+                  "Use those, or sp_size with DeepSpeed.");
   } else if (ulysses > 1 && !job.parallelism.as<Zero>()) {
     reader.refuse(setting, "Accelerate's Ulysses works only with DeepSpeed.", "Use that, or cp_size with FSDP2.");
   }
   const bool passes =
       settings.loose_choice(parallelism_setting(settings, "cp_comm_strategy").name, "allgather alltoall") == "alltoall";
-  split_sequence(reader, setting,
-                 {.ulysses = ulysses, .ring = ring, .kind = passes ? SequenceSplit::Ring::passed : SequenceSplit::Ring::gathered});
+  split_sequence(
+      reader, setting,
+      {.ulysses = ulysses, .ring = ring, .kind = passes ? SequenceSplit::Ring::passed : SequenceSplit::Ring::gathered});
 }
 
 void read_axolotl_split(Reader& reader) {
@@ -116,8 +126,9 @@ void read_axolotl_split(Reader& reader) {
   const int64_t ranks = reader.settings.count(setting.name, 1, most_rows).value_or(1);
   if (ranks == 1 || reader.out.model.empty()) return;
   const bool has_ringmaster = reader.version("axolotl") >= Version{0, 20};
-  split_sequence(reader, setting,
-                 has_ringmaster ? choose_as_ringmaster(reader, ranks) : choose_ring_flash_attention(reader, setting, ranks));
+  split_sequence(
+      reader, setting,
+      has_ringmaster ? choose_as_ringmaster(reader, ranks) : choose_ring_flash_attention(reader, setting, ranks));
 }
 
 void offer_sequence_split(Offer& offer, const std::string& name) {

@@ -9,7 +9,8 @@ namespace willfit {
 // refused, both at `setting`.
 void split_sequence(Reader& reader, const Named& setting, const SequenceSplit& split);
 
-// Accelerate's `parallelism_config`: torch's context parallelism, or DeepSpeed's Ulysses. Call it after `read_sharding`.
+// Accelerate's `parallelism_config`: torch's context parallelism, or DeepSpeed's Ulysses. Call it after
+// `read_sharding`.
 void read_accelerate_split(Reader& reader);
 
 // Axolotl's `context_parallel_size`. Call it once the rows are read.

@@ -100,7 +100,7 @@ Slot make_head_loss(CausalLm& model, const Job& job) {
     return make_loss(model, {.kind = Loss::Kind::tiles, .balancing = job.loss.balancing});
   }
   if (!job.preference) {
-    model.loss_reads_head = job.loss.kind != Loss::Kind::whole_logits;
+    model.loss_reads_head = job.loss.kind != Loss::Kind::whole_logits || job.loss.pooling == Loss::Pooling::two_words;
     return make_loss(model, job.loss);
   }
   if (job.preference->head == Preference::Head::whole_logits) return nullptr;

@@ -3,12 +3,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
+#include "methods/distillation.h"
 #include "methods/log_probs.h"
 #include "methods/token_metrics.h"
 
 namespace willfit {
 
+struct Job;
 struct Vllm;
 
 // transformers' `generate`. The prompts are the job's rows.
@@ -52,6 +56,10 @@ struct Grpo {
   int64_t sync_groups = 0;  // in which ZeRO-3 gathers the weights for the engine; 0 for one parameter at a time
 
   Reference reference = Reference::none;
+  // Further frozen models that score each rollout: a teacher, then reward models.
+  std::vector<std::shared_ptr<const Job>> judges;
+  // In place of the policy's loss. The first judge teaches, or else the policy with its adapters off.
+  std::optional<Distillation> distillation;
   bool scores_old_policy = false;
   int64_t scored_rows = 0;  // in one pass; 0 for all
 

@@ -2,6 +2,7 @@
 #include "loops/grpo.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "loops/colocated.h"
 #include "loops/forward.h"
@@ -10,10 +11,27 @@
 
 namespace willfit {
 
-GrpoLoop::GrpoLoop(const Job& job, const Grpo& grpo, Process& process, LoadedModel& policy, CausalLm* reference,
+GrpoLoop::GrpoLoop(const Job& job, const Grpo& grpo, Process& process, LoadedModel& policy, LoadedModel* reference,
                    bool folds)
     : job_(job), grpo_(grpo), process_(process), policy_(policy), reference_(reference), folds_(folds) {
-  if (grpo.engine) engine_ = std::make_unique<Colocated>(job, grpo, process, policy.summary.frozen_bytes);
+  for (const auto& judge : grpo.judges) {
+    judges_.emplace_back(*judge, process, LoadedModel::Role::reference).strategy->prepare(nullptr);
+  }
+  if (!grpo.engine) return;
+  const std::vector<Tensor> lent = offload();
+  engine_ = std::make_unique<Colocated>(job, grpo, process, policy.summary.frozen_bytes);
+  for (const Tensor& tensor : lent) tensor.move_to(process.runtime.context());
+}
+
+std::vector<Tensor> GrpoLoop::offload() const {
+  std::vector<Tensor> moved = grpo_.offloads_optimizer ? policy_.strategy->moments() : std::vector<Tensor>();
+  for (const LoadedModel* model : {&policy_, reference_}) {
+    if (model && grpo_.offloads_model) std::ranges::copy(model->strategy->loose_weights(), std::back_inserter(moved));
+  }
+  std::erase_if(moved, [](const Tensor& tensor) { return !tensor.has_memory() || tensor.memory().is_host(); });
+  for (const Tensor& tensor : moved) tensor.move_to(process_.host.each_rank());
+  if (!moved.empty()) process_.runtime.context().empty_cache();
+  return moved;
 }
 
 GrpoLoop::~GrpoLoop() = default;
@@ -24,7 +42,7 @@ void GrpoLoop::roll_out(const Rows& prompts, int64_t count) {
   process_.enter(Phase::rollout);
   Rollout fresh{.batch = fetch_batch(job_, prompts, count, runtime)};
   fresh.batch.labels.reset();
-  complete(fresh.batch);
+  if (!grpo_.distillation || grpo_.distillation->generates) complete(fresh.batch);
 
   process_.enter(Phase::score);
   const Layout whole({count, fresh.batch.ids.size(1) + grpo_.rollout.new_tokens}, DType::int64);
@@ -32,7 +50,10 @@ void GrpoLoop::roll_out(const Rows& prompts, int64_t count) {
   fresh.batch.mask_or_positions = runtime.empty(whole, "attention_mask");
   if (grpo_.scores_old_policy) fresh.scores.push_back(score(policy_.model, fresh.batch, true));
   if (grpo_.reference != Grpo::Reference::none) {
-    fresh.scores.push_back(score(reference_ ? *reference_ : policy_.model, fresh.batch, false));
+    fresh.scores.push_back(score(reference_ ? reference_->model : policy_.model, fresh.batch, false));
+  }
+  for (LoadedModel& judge : judges_) {
+    if (!grpo_.distillation) fresh.scores.push_back(score(judge.model, fresh.batch, false));
   }
 
   // Shuffling copies the rows while the last rollout is still in the buffer.
@@ -60,8 +81,10 @@ void GrpoLoop::complete(const Batch& prompts) {
   if (engine_) grpo_.sync_groups > 0 ? engine_->wake_weights() : engine_->wake();
   send_weights();
   if (!engine_) return;
+  const std::vector<Tensor> lent = offload();
   if (grpo_.sync_groups > 0) engine_->wake();
   engine_->generate_and_sleep(prompts.ids.size(0), prompts.ids.size(1));
+  for (const Tensor& tensor : lent) tensor.move_to(process_.runtime.context());
 }
 
 // With adapters, the engine gets merged weights.
@@ -123,9 +146,25 @@ Tensor GrpoLoop::log_probs(CausalLm& model, const Pass& pass, bool logs_entropy,
   return result;
 }
 
+Tensor GrpoLoop::distill(Pass pass, const Distillation& options) {
+  const Scoped owner(process_.runtime.scope.owner, policy_.model.head->trace_name);
+  if (options.reads_data && pass.logits_to_keep > 0) {  // a row of the data may be labelled throughout
+    pass.logits_to_keep = std::max(pass.logits_to_keep, job_.rows.tokens);
+  }
+  const Outputs student = call_model(policy_.model, job_, pass);
+  Outputs teacher;
+  if (!options.asks_server) {
+    const auto grad_mode = no_grad(process_.runtime);
+    pass.adapters_on = false;
+    teacher = call_model(judges_.empty() ? policy_.model : judges_.front().model, job_, pass);
+  }
+  return distillation_loss(student.logits, teacher.logits, options);
+}
+
 Tensor GrpoLoop::loss(int64_t rows, bool training) {
   Pass pass = pass_over(rollout_.batch, rows);
   pass.training = training;
+  if (grpo_.distillation) return distill(pass, *grpo_.distillation);
   pass.reference_scores = std::ssize(rollout_.scores);
   Tensor logits;
   return log_probs(policy_.model, pass, true, logits);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -12,7 +13,7 @@ class Colocated;
 // TRL's GRPOTrainer and its forks: what they do in place of fetching a batch and computing its loss.
 class GrpoLoop {
  public:
-  GrpoLoop(const Job& job, const Grpo& grpo, Process& process, LoadedModel& policy, CausalLm* reference, bool folds);
+  GrpoLoop(const Job& job, const Grpo& grpo, Process& process, LoadedModel& policy, LoadedModel* reference, bool folds);
   GrpoLoop(const GrpoLoop&) = delete;
   GrpoLoop& operator=(const GrpoLoop&) = delete;
   ~GrpoLoop();
@@ -32,6 +33,9 @@ class GrpoLoop {
   bool is_unsloth() const { return grpo_.head == Grpo::Head::hidden_rows || grpo_.head == Grpo::Head::chunked; }
   void complete(const Batch& prompts);
   void send_weights();
+  // Moves to the host what the job lends its engine the room of, and gives that.
+  std::vector<Tensor> offload() const;
+  Tensor distill(Pass pass, const Distillation& options);
   Pass pass_over(const Batch& batch, int64_t rows) const;
   Tensor score(CausalLm& model, const Batch& batch, bool adapters_on) const;
   Tensor log_probs(CausalLm& model, const Pass& pass, bool logs_entropy, Tensor& logits) const;
@@ -40,7 +44,8 @@ class GrpoLoop {
   const Grpo& grpo_;
   Process& process_;
   LoadedModel& policy_;
-  CausalLm* reference_;
+  LoadedModel* reference_;
+  std::deque<LoadedModel> judges_;
   bool folds_;
   std::unique_ptr<Colocated> engine_;
   Rollout rollout_;

@@ -153,6 +153,7 @@ struct Job {
   Rows rows;
   Loaders loaders;
   int64_t batch_size = 8;
+  int64_t rows_in_example = 1;  // such as a query's documents
   int64_t accumulation = 1;
   bool fetches_whole_step = false;  // all micro batches of a step come to the card at once
   bool empties_cache_each_step = false;
@@ -182,7 +183,7 @@ struct Job {
 
   // In one forward pass, for a batch of this size.
   int64_t rows_of(int64_t size) const {
-    return preference && preference->kind != Preference::Kind::unpaired ? 2 * size : size;
+    return preference && preference->kind != Preference::Kind::unpaired ? 2 * size : rows_in_example * size;
   }
 };
 

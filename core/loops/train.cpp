@@ -66,7 +66,7 @@ class Trainer {
       const auto* zero = job_.parallelism.as<Zero>();
       reference_->strategy->prepare(zero && zero->reference_has_optimizer ? &job_.optimizer : nullptr);
     }
-    if (job_.grpo) grpo_.emplace(job_, *job_.grpo, process_, trained_, reference(), options_.folds);
+    if (job_.grpo) grpo_.emplace(job_, *job_.grpo, process_, trained_, reference_.get(), options_.folds);
     process_.enter(Phase::load);
     trained_.strategy->prepare(&job_.optimizer);
     outcome.resident = process_.watched().allocated();

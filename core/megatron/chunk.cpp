@@ -138,7 +138,8 @@ Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
   // PEFT trains a copy of a whole module, and keeps the original.
   const bool has_own_head = head_ && !head_->parameters.empty();
   for (const Tensor& weight : {words_, has_own_head ? head_->parameters.front().tensor : Tensor()}) {
-    if (weight.requires_grad()) add_parameter(rank.runtime, "original_module", weight.layout(), Parameter::Kind::buffer);
+    if (weight.requires_grad())
+      add_parameter(rank.runtime, "original_module", weight.layout(), Parameter::Kind::buffer);
   }
 }
 

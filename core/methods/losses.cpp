@@ -5,6 +5,7 @@
 
 #include "methods/compiled_losses.h"
 #include "methods/fused_losses.h"
+#include "methods/log_probs.h"
 #include "methods/router_loss.h"
 #include "methods/tiled_loss.h"
 #include "tensor/autograd.h"
@@ -18,12 +19,28 @@ Tensor flattened(const Tensor& x) { return reshape(x, {x.size(0) * x.size(1), x.
 Tensor without_last_token(const Tensor& x) { return slice(x, 1, std::max<int64_t>(x.size(1) - 1, 1)); }
 Tensor labels_for(const Tensor& rows) { return rows.runtime().empty({{rows.size(0)}, DType::int64}, "labels"); }
 
+// ms-swift's ChunkedCrossEntropyLoss.
+Tensor chunked_cross_entropy(const Tensor& logits, int64_t tokens) {
+  Op op("cross_entropy", logits);
+  op.save(logits);
+  const int64_t rows = std::min(tokens, logits.size(0));
+  op.empty({logits.shape().with(0, rows), logits.dtype()});
+  return op.finish(op.empty({{}, DType::float32}), [rows](Backward& step) {
+    step.make(0);
+    // The log-softmax, its gradient, that of the chunk, and the last chunk's.
+    step.temporary({step.shape(0).with(0, 4 * rows), step.dtype(0)});
+  });
+}
+
 class LossModule : public Module {
  public:
   LossModule(const CausalLm& model, const Loss& options) : model_(model), options_(options) {}
 
  protected:
   Tensor forward(const Tensor& hidden, Pass& pass) override {
+    if (options_.pooling == Loss::Pooling::hidden_states) return total(hidden);
+    if (options_.pooling == Loss::Pooling::two_words)
+      return total(linear(hidden, slice(model_.head_weight(), 0, 2), {}));
     Tensor loss;
     switch (pass.batch.ids.elements() <= options_.whole_up_to ? Loss::Kind::whole_logits : options_.kind) {
       case Loss::Kind::whole_logits: loss = from_whole_logits(hidden, pass); break;
@@ -59,6 +76,7 @@ class LossModule : public Module {
     if (options_.widening == Loss::Widening::in_model) pass.logits = to(pass.logits, DType::float32);
     const Tensor wide = options_.widening == Loss::Widening::never ? pass.logits : to(pass.logits, DType::float32);
     const Tensor rows = shifted_rows(wide, pass.batch);
+    if (options_.tokens_in_chunk > 0) return chunked_cross_entropy(rows, options_.tokens_in_chunk);
     return options_.fuses_cross_entropy ? fused_cross_entropy(rows) : cross_entropy(rows, labels_for(rows));
   }
 

@@ -16,8 +16,12 @@ struct Loss {
   };
   enum class Widening : uint8_t { never, in_model, in_loss };                  // where whole logits become fp32
   enum class Balancing : uint8_t { off, all_layers_at_once, layer_by_layer };  // the routers' auxiliary loss
+  // In place of all logits: for embeddings, and for a reranker that compares "yes" with "no".
+  enum class Pooling : uint8_t { off, hidden_states, two_words };
 
   Kind kind = Kind::whole_logits;
+  Pooling pooling = Pooling::off;
+  int64_t tokens_in_chunk = 0;  // of a cross-entropy over whole logits that backward computes again; 0 for none
   Widening widening = Widening::in_model;
   bool shifts_logits = true;         // copies all but the last token's; otherwise the labels are shifted
   bool masks_logits = false;         // copies them through the attention mask instead

@@ -14,6 +14,8 @@ class Replicated : public Strategy {
 
   void prepare(const OptimizerOptions* optimizer) override;
   void resume() override;
+  std::vector<Tensor> loose_weights() const override;
+  std::vector<Tensor> moments() const override { return optimizer_ ? optimizer_->state() : std::vector<Tensor>(); }
   void backward(const Tensor& loss, bool is_last) override;
   void step(bool clips) override;
   void save(const Saving& saving) override;

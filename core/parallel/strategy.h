@@ -39,6 +39,10 @@ class Strategy {
   // This rank's part of each, for a job that moves them to the host while others use the card.
   virtual std::vector<Tensor> weight_shards() const { return {}; }
   virtual std::vector<Tensor> optimizer_state() const { return {}; }
+  // What comes free when a trainer rebinds each parameter's data and each entry of the optimizer's `state`. DeepSpeed
+  // keeps its flat buffers of trained weights, and its master weights.
+  virtual std::vector<Tensor> loose_weights() const { return weight_shards(); }
+  virtual std::vector<Tensor> moments() const { return optimizer_state(); }
 
   // Whether the last micro batch of a step differs from the others.
   virtual bool reduces_only_last() const { return false; }

@@ -48,6 +48,13 @@ class Zero3 : public ZeroBase {
   void gather_all() override { fetcher_.hold(parameters_); }
   void release_all() override { fetcher_.let_go(parameters_); }
 
+  // The trained shards have no memory of their own once they are joined.
+  std::vector<Tensor> loose_weights() const override {
+    std::vector<Tensor> all;
+    for (const Partitioned& parameter : parameters_) all.push_back(parameter.shard);
+    return all;
+  }
+
   // `offload_states` takes the gradients' shards and their bucket too.
   std::vector<Tensor> optimizer_state() const override {
     std::vector<Tensor> all = ZeroBase::optimizer_state();

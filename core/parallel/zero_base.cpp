@@ -56,6 +56,20 @@ std::vector<Tensor> ZeroBase::optimizer_state() const {
   return all;
 }
 
+std::vector<Tensor> ZeroBase::loose_weights() const {
+  std::vector<Tensor> all;
+  for (const Parameter* parameter : parameters_of(model)) {
+    if (masters.empty() || !parameter->tensor.requires_grad()) all.push_back(parameter->tensor);
+  }
+  return all;
+}
+
+std::vector<Tensor> ZeroBase::moments() const {
+  std::vector<Tensor> all;
+  for (const Master& master : masters) std::ranges::copy(master.optimizer.state(), std::back_inserter(all));
+  return all;
+}
+
 // Each rank reads its own file of master weights and state to the host.
 void ZeroBase::resume() {
   int64_t bytes = 0;

@@ -16,6 +16,8 @@ class ZeroBase : public Strategy {
 
   void resume() override;
   std::vector<Tensor> optimizer_state() const override;
+  std::vector<Tensor> loose_weights() const override;
+  std::vector<Tensor> moments() const override;
 
  protected:
   struct Master {

@@ -225,8 +225,7 @@ void read(Reader& reader, const Command& command) {
   for (const auto& [inner, own] : translations) settings.translate(inner, own);
   const auto method = read_method(settings);
   reader.refuse_methods("qat fp8 process_reward_model layer_offloading lisa_n_layers diffusion ebft");
-  for (const char* degree :
-       {"tensor_parallel_size", "expert_parallel_size"}) {
+  for (const char* degree : {"tensor_parallel_size", "expert_parallel_size"}) {
     if (settings.count(degree, 1, INT32_MAX) > 1) reader.refuse_methods(degree);
   }
   const Value optimizer_name = settings.spelling("optimizer");

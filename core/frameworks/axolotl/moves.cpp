@@ -91,7 +91,8 @@ void offer_axolotl(Offer& offer) {
   if (job.loading.upcast == Upcast::all_unquantized && offer.has("axolotl", {0, 9, 1})) {
     offer.save(giving_up(move_to("embeddings_skip_upcast", true), Sacrifice::precision, "fp32 embeddings"));
   }
-  if (!job.preference && offer.has("axolotl", {0, 12})) offer_sequence_split(offer, offer.name("context_parallel_size sequence_parallel_degree context_parallel.size"));
+  if (!job.preference && offer.has("axolotl", {0, 12}))
+    offer_sequence_split(offer, offer.name("context_parallel_size sequence_parallel_degree context_parallel.size"));
   offer_small_optimizer(offer);
   Value::Map packed{{"adapter", "qlora"}, {"load_in_4bit", true}};
   if (offer.settings.is_on("load_in_8bit")) packed.push_back({"load_in_8bit", false});

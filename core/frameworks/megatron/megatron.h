@@ -33,5 +33,7 @@ void use_megatron(Reader& reader, const megatron::Options& options);
 // For a framework that has its own moves for batches.
 void offer_megatron_degrees(Offer& offer);
 void offer_megatron_recomputation(Offer& offer);
+// Those, the micro batch and the length. `narrow` makes gradients 16-bit.
+void offer_megatron(Offer& offer, const Move& narrow);
 
 }  // namespace willfit

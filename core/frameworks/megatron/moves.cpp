@@ -1,6 +1,4 @@
 // The moves of Megatron-Core, under the names that the job's own framework gives its fields.
-#include "frameworks/megatron/moves.h"
-
 #include <algorithm>
 #include <tuple>
 

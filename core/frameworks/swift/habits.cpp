@@ -30,7 +30,7 @@ SwiftHabits swift_habits(const Stack& stack) {
 
 constexpr std::string_view harmless_in_swift =
     // The data and its template.
-    "add_non_thinking_prefix agent_template cached_dataset columns custom_dataset_info data_sharding dataset "
+    "add_non_thinking_prefix agent_template cached_dataset columns columns.* custom_dataset_info data_sharding dataset "
     "disable_auto_column_mapping disable_ignore_empty_think download_mode enable_thinking interleave_prob "
     "lazy_tokenize load_from_cache_file loss_scale model_author model_name new_special_tokens norm_bbox num_workers "
     "packing_num_proc packing_strategy padding_side preserve_thinking response_prefix shuffle_buffer_size "
@@ -48,7 +48,7 @@ constexpr std::string_view harmless_in_swift =
     "desirable_weight discopop_tau dynamic_sample f_divergence_type fipo_* gym_env kl_in_reward label_smoothing "
     "ld_alpha loss_weights max_resample_times off_policy_sequence_mask_delta overlong_filter real_tau repetition_* "
     "rollout_importance_sampling_* rpo_alpha simpo_gamma soft_* stop_words tau_* undesirable_weight use_gym_env "
-    "vllm_disable_* "
+    "teacher_kl_coef teacher_model_server vllm_disable_* "
     // Megatron's.
     "align_* attention_softmax_in_fp32 fp8_amax_* fp8_recipe moe_aux_loss_coeff moe_permute_fusion "
     "moe_router_load_balancing_type moe_shared_expert_overlap moe_token_drop_policy moe_z_loss_coeff "

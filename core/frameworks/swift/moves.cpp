@@ -1,9 +1,9 @@
-#include "frameworks/megatron/moves.h"
-
+#include "frameworks/trainer/moves.h"
 #include "base/text.h"
+#include "frameworks/megatron/megatron.h"
+#include "frameworks/roles.h"
 #include "frameworks/sequence_split.h"
 #include "frameworks/swift/swift.h"
-#include "frameworks/trainer/moves.h"
 #include "megatron/options.h"
 
 namespace willfit {
@@ -48,12 +48,14 @@ void offer_turns_with_engine(Offer& offer) {
 void offer_swift_megatron(Offer& offer) {
   const megatron::Options& options = *offer.job.megatron;
   offer_turns_with_engine(offer);
+  if (offer.job.grpo && offer.job.grpo->engine) offer_engine_share(offer);
   const Value::Entry aware{"use_precision_aware_optimizer", true};
   offer_megatron(offer, {"gradients in bfloat16", {aware, {"main_grads_dtype", "bf16"}}});
   if (options.adapters) return;
   if (options.update.offloaded_share < 1) {
-    offer.save(slowing({"optimizer offload", {aware, {"optimizer_cpu_offload", true}, {"optimizer_offload_fraction", 1}}},
-                       "The host's CPU then makes the updates."));
+    offer.save(
+        slowing({"optimizer offload", {aware, {"optimizer_cpu_offload", true}, {"optimizer_offload_fraction", 1}}},
+                "The host's CPU then makes the updates."));
   }
   offer.save(giving_up({"LoRA", {{offer.names.lora.name, "lora"}}}, Sacrifice::parameters,
                        "full fine-tuning: only LoRA adapters train"));

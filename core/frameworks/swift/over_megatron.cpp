@@ -17,7 +17,8 @@ constexpr auto megatron_arguments = std::to_array<std::pair<std::string_view, st
     {"fp8", "fp8_format"},
     {"fp8_param", "fp8_param_gather"},
     {"grad_reduce_in_fp32", "accumulate_allreduce_grads_in_fp32"},
-    {"virtual_pipeline_model_parallel_size", "virtual_pipeline_model_parallel_size num_virtual_stages_per_pipeline_rank"},
+    {"virtual_pipeline_model_parallel_size",
+     "virtual_pipeline_model_parallel_size num_virtual_stages_per_pipeline_rank"},
     {"num_layers_in_first_pipeline_stage", "decoder_first_pipeline_num_layers"},
     {"num_layers_in_last_pipeline_stage", "decoder_last_pipeline_num_layers"},
 });
@@ -41,21 +42,23 @@ void add_megatron_defaults(Reader& reader, const SwiftJob& swift) {
   }
   const bool sums_in_float = settings.loose_choice("main_grads_dtype", "fp32 bf16") != "bf16";
   settings.set_default("grad_reduce_in_fp32", sums_in_float && settings.is_on("bf16"));
-  const Value::Map defaults{{"global_batch_size", 16},
-                            {"recompute_granularity", "selective"},
-                            {"attention_backend", settings.is_on("use_flash_attn") ? "flash" : habits.attention_backend},
-                            {"cross_entropy_loss_fusion", habits.fuses_loss},
-                            {"use_distributed_optimizer", true},
-                            {"optimizer_offload_fraction", 1},
-                            {"moe_token_dispatcher_type", "alltoall"},
-                            {"moe_grouped_gemm", habits.groups_experts},
-                            {"moe_router_dtype", habits.routes_in_float ? "fp32" : "none"},
-                            {"dataloader_num_workers", 4}};
+  const Value::Map defaults{
+      {"global_batch_size", 16},
+      {"recompute_granularity", "selective"},
+      {"attention_backend", settings.is_on("use_flash_attn") ? "flash" : habits.attention_backend},
+      {"cross_entropy_loss_fusion", habits.fuses_loss},
+      {"use_distributed_optimizer", true},
+      {"optimizer_offload_fraction", 1},
+      {"moe_token_dispatcher_type", "alltoall"},
+      {"moe_grouped_gemm", habits.groups_experts},
+      {"moe_router_dtype", habits.routes_in_float ? "fp32" : "none"},
+      {"dataloader_num_workers", 4}};
   for (const Value::Entry& entry : defaults) settings.set_default(entry.key, entry.value);
   if (habits.keeps_experts_whole) settings.set_default("expert_tensor_parallel_size", 1);
   // A dense model ignores these, and evaluation takes less than training.
-  for (const char* key : {"expert_model_parallel_size", "moe_expert_capacity_factor", "moe_grouped_gemm", "moe_router_dtype",
-                          "split_dataset_ratio", "val_dataset", "cached_val_dataset", "linear_decoupled_in_proj", "adapters"}) {
+  for (const char* key :
+       {"expert_model_parallel_size", "moe_expert_capacity_factor", "moe_grouped_gemm", "moe_router_dtype",
+        "split_dataset_ratio", "val_dataset", "cached_val_dataset", "linear_decoupled_in_proj", "adapters"}) {
     settings.skip(key);
   }
 }
@@ -75,15 +78,17 @@ megatron::Adapters read_megatron_adapters(Reader& reader, const megatron::Option
   const bool takes_all = adapters.targets.empty() || std::ranges::count(adapters.targets, "all-linear") > 0;
   const auto is_linear = [&](const std::string& name) { return has_word(linears, name.substr(name.rfind('.') + 1)); };
   if (!takes_all && std::ranges::none_of(adapters.targets, is_linear)) {
-    throw BadInput(text("no linear layer of Megatron is named {}. Write all-linear, or some of linear_qkv, linear_proj, "
-                        "linear_fc1 and linear_fc2",
-                        join(adapters.targets, " or ")),
-                   setting.where);
+    throw BadInput(
+        text("no linear layer of Megatron is named {}. Write all-linear, or some of linear_qkv, linear_proj, "
+             "linear_fc1 and linear_fc2",
+             join(adapters.targets, " or ")),
+        setting.where);
   }
   if (takes_all) adapters.targets.clear();
   if (options.degrees.expert_tensor > 1 && reader.job.architecture.experts.count > 0 && takes_all) {
     reader.refuse(settings.named("expert_tensor_parallel_size tensor_model_parallel_size"),
-                  "ms-swift's LoRA refuses experts that are split over tensor ranks.", "Set expert_tensor_parallel_size to 1.");
+                  "ms-swift's LoRA refuses experts that are split over tensor ranks.",
+                  "Set expert_tensor_parallel_size to 1.");
   }
   return adapters;
 }
@@ -107,14 +112,16 @@ void check_swift_megatron(Reader& reader, const megatron::Options& options) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
   if (options.recompute.core_attention && settings.has("recompute_method")) {
-    reader.refuse(settings.named("recompute_method"), "Recomputation is selective, and ms-swift refuses a method for that.",
+    reader.refuse(settings.named("recompute_method"),
+                  "Recomputation is selective, and ms-swift refuses a method for that.",
                   "Set recompute_granularity to full.");
   }
   if (job.architecture.type == "gpt_oss" && settings.spelling("attention_backend").starts_with("flash")) {
     reader.refuse(settings.named("attention_backend"), "FlashAttention has no attention sinks, which gpt-oss needs.",
                   "Set attention_backend to fused.");
   }
-  const bool trains_tower = !settings.flag("freeze_vit").value_or(true) || !settings.flag("freeze_aligner").value_or(true);
+  const bool trains_tower =
+      !settings.flag("freeze_vit").value_or(true) || !settings.flag("freeze_aligner").value_or(true);
   settings.skip("freeze_aligner");
   settings.skip("vit_gradient_checkpointing");
   if (!job.architecture.vision) return;
@@ -131,6 +138,13 @@ void check_swift_megatron(Reader& reader, const megatron::Options& options) {
 void read_swift_megatron(Reader& reader, const SwiftJob& swift) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
+  if (swift.task == SwiftTask::distillation || settings.peek("teacher_model")) {
+    throw NotModelled("a teacher under Megatron is not modelled yet", settings.named("teacher_model rlhf_type").where);
+  }
+  if (swift.task == SwiftTask::embedding || swift.ranks_documents()) {
+    throw NotModelled("embeddings and rerankers under Megatron are not modelled yet",
+                      settings.named("task_type").where);
+  }
   if (settings.flag("language_model_only").value_or(false)) job.architecture.vision.reset();
   add_megatron_defaults(reader, swift);
   // The model is matched with its own head, before that makes way for scores.
@@ -138,7 +152,7 @@ void read_swift_megatron(Reader& reader, const SwiftJob& swift) {
   megatron::Options options = read_megatron_from_hub(reader);
   job.architecture.scores = scores;
   read_megatron_batch(reader, options.degrees);
-  if (swift.task >= SwiftTask::dpo && swift.task != SwiftTask::grpo) read_megatron_preference(reader, swift);
+  if (swift.compares_rows()) read_megatron_preference(reader, swift);
   if (swift.has_adapters) options.adapters = read_megatron_adapters(reader, options);
   for (const char* key : {"lora_rank", "lora_dropout", "target_modules"}) settings.skip(key);
   if (swift.task == SwiftTask::grpo) {
@@ -150,7 +164,8 @@ void read_swift_megatron(Reader& reader, const SwiftJob& swift) {
   if (swift.task == SwiftTask::grpo) {
     read_swift_megatron_grpo(reader, swift, options.degrees.data);
   } else {
-    read_swift_rows(reader, swift, swift.habits.padding_free && options.kernels.attention != megatron::Attention::unfused);
+    read_swift_rows(reader, swift,
+                    swift.habits.padding_free && options.kernels.attention != megatron::Attention::unfused);
   }
   read_trainer_loaders(reader, options.dtype);
   check_swift_megatron(reader, options);

@@ -93,7 +93,8 @@ void spread_over_own_cards(Reader& reader) {
   for (const char* key : {"deepspeed", "fsdp", "use_liger_kernel", "use_vllm"}) {
     if (!settings.is_on(key)) continue;
     reader.refuse(settings.named(key),
-                  text("One process spreads the model over {} cards, and ms-swift refuses {} with that.", cards, key), fix);
+                  text("One process spreads the model over {} cards, and ms-swift refuses {} with that.", cards, key),
+                  fix);
   }
   if (settings.has("device_map")) return;
   settings.add("device_map", "auto", "");
@@ -118,8 +119,9 @@ void add_trainer_defaults(Reader& reader, const SwiftJob& swift) {
   if (!settings.is_on("bf16") && !settings.is_on("fp16")) {
     settings.set_default(swift.dtype == DType::bfloat16 ? "bf16" : "fp16", true);
   }
-  const bool has_rows_to_evaluate = settings.number("split_dataset_ratio").value_or(swift.habits.validation_share) > 0 ||
-                                    settings.peek("val_dataset") || settings.peek("cached_val_dataset");
+  const bool has_rows_to_evaluate =
+      settings.number("split_dataset_ratio").value_or(swift.habits.validation_share) > 0 ||
+      settings.peek("val_dataset") || settings.peek("cached_val_dataset");
   settings.skip("val_dataset");
   settings.skip("cached_val_dataset");
   const bool saves = !settings.has("save_strategy") || settings.is_on("save_strategy");
@@ -141,7 +143,8 @@ void read_swift_split(Reader& reader, const SwiftHabits& habits) {
   const Named setting = settings.named("sequence_parallel_size");
   const int64_t ranks = settings.count(setting.name, 1, most_rows).value_or(1);
   const int64_t ulysses = habits.has_ring ? std::gcd(reader.job.architecture.key_heads, ranks) : ranks;
-  split_sequence(reader, setting, {.ulysses = ulysses, .ring = ranks / ulysses, .kind = SequenceSplit::Ring::passed_twice});
+  split_sequence(reader, setting,
+                 {.ulysses = ulysses, .ring = ranks / ulysses, .kind = SequenceSplit::Ring::passed_twice});
   if (ranks > ulysses && !settings.is_on("padding_free") && !settings.is_on("packing")) {
     reader.refuse(setting,
                   text("The model's {} key heads do not go round {} ranks, and ring attention needs padding_free.",
@@ -156,27 +159,31 @@ void read_swift_loss(Reader& reader) {
   Job& job = reader.job;
   const bool is_split = job.sequence.ranks() > 1;
   const auto weighs = [](const std::string& name) { return has_word("react hermes qwen agentflan alpha_umi", name); };
-  const Named cause = settings.named(is_split ? "sequence_parallel_size" : "enable_dft_loss enable_channel_loss loss_scale");
+  const Named cause =
+      settings.named(is_split ? "sequence_parallel_size" : "enable_dft_loss enable_channel_loss loss_scale");
   const bool is_dft = settings.flag("enable_dft_loss").value_or(false);
   const bool has_channels = settings.flag("enable_channel_loss").value_or(false);
   const bool is_weighted = std::ranges::any_of(split(settings.spelling("loss_scale"), "+"), weighs);
   if (!is_split && !is_dft && !has_channels && !is_weighted) return;
   if (job.loss.kind == Loss::Kind::fused_chunks) {
-    reader.ignore(settings.named("use_liger_kernel"),
-                  text("With {}, ms-swift makes the loss from whole logits, and Liger's fused loss does not run.", cause.name),
-                  "Only its other kernels save memory.");
+    reader.ignore(
+        settings.named("use_liger_kernel"),
+        text("With {}, ms-swift makes the loss from whole logits, and Liger's fused loss does not run.", cause.name),
+        "Only its other kernels save memory.");
   }
   const auto own = is_split ? Loss::Widening::never : Loss::Widening::in_loss;
-  job.loss = {.widening = job.autocast ? Loss::Widening::in_model : own, .shifts_logits = false, .balancing = job.loss.balancing};
-  if (is_split && settings.is_on("env.CELOSS_PARALLEL_SIZE")) {
-    reader.leave_out(settings.named("env.CELOSS_PARALLEL_SIZE"));
-  }
+  job.loss = {.widening = job.autocast ? Loss::Widening::in_model : own,
+              .shifts_logits = false,
+              .balancing = job.loss.balancing};
+  if (is_split) job.loss.tokens_in_chunk = settings.count("env.CELOSS_PARALLEL_SIZE", 0, most_tokens).value_or(0);
 }
 
 void read_swift_preference(Reader& reader, const SwiftJob& swift) {
   Job& job = reader.job;
-  constexpr std::array methods{PreferenceMethod::dpo, PreferenceMethod::kto, PreferenceMethod::orpo, PreferenceMethod::reward};
-  read_preference_trainer(reader, methods.at(static_cast<size_t>(swift.task) - static_cast<size_t>(SwiftTask::dpo)), false);
+  constexpr std::array methods{PreferenceMethod::dpo, PreferenceMethod::kto, PreferenceMethod::orpo,
+                               PreferenceMethod::reward};
+  read_preference_trainer(reader, methods.at(static_cast<size_t>(swift.task) - static_cast<size_t>(SwiftTask::dpo)),
+                          false);
   if (!job.preference) return;
   Preference& preference = *job.preference;
   const Preference of_trl = preference;
@@ -193,13 +200,15 @@ void check_swift(Reader& reader, const SwiftJob& swift) {
   const Job& job = reader.job;
   const Named joins = settings.named(settings.is_on("packing") ? "packing" : "padding_free");
   if (swift.habits.packing_needs_flash && settings.is_on(joins.name) && job.code.attention != AttentionKind::flash) {
-    reader.refuse(joins, text("ms-swift refuses {} without FlashAttention.", joins.name), "Set attn_impl to flash_attn.");
+    reader.refuse(joins, text("ms-swift refuses {} without FlashAttention.", joins.name),
+                  "Set attn_impl to flash_attn.");
   }
   if (!settings.word("ref_model")) return;
   if (job.has_second_model()) {
     reader.assume("The reference model has the shapes and the dtype of the trained one.");
   } else if (swift.task != SwiftTask::grpo || swift.has_adapters) {
-    reader.refuse(settings.named("ref_model"), "ms-swift refuses a reference model with LoRA, ORPO and CPO.", "Remove it.");
+    reader.refuse(settings.named("ref_model"), "ms-swift refuses a reference model with LoRA, ORPO and CPO.",
+                  "Remove it.");
   }
 }
 
@@ -214,11 +223,13 @@ void read_swift_trainer(Reader& reader, const SwiftJob& swift) {
   trainer.config_sets_cache = false;
   trainer.checkpointing_enables_input_gradients = true;
   if (swift.habits.picks_checkpoint_kind) {
-    const bool is_sharded = settings.is_on("deepspeed") || !settings.below("deepspeed").empty() || settings.is_on("fsdp");
+    const bool is_sharded =
+        settings.is_on("deepspeed") || !settings.below("deepspeed").empty() || settings.is_on("fsdp");
     trainer.reentrant = job.parallelism.ranks == 1 || is_sharded;
   }
   job.code = trainer.code;
-  if (settings.word("experts_impl").value_or("grouped_mm") != "grouped_mm") reader.leave_out(settings.named("experts_impl"));
+  if (settings.word("experts_impl").value_or("grouped_mm") != "grouped_mm")
+    reader.leave_out(settings.named("experts_impl"));
   read_swift_loading(reader, swift, trainer);
   read_checkpoint(reader, trainer);
   read_swift_attention(reader, trainer);
@@ -232,16 +243,19 @@ void read_swift_trainer(Reader& reader, const SwiftJob& swift) {
   read_swift_split(reader, swift.habits);
   const bool balances = settings.number("router_aux_loss_coef").value_or(0) > 0 && job.architecture.experts.count > 0;
   if (balances) job.loss.balancing = trainer.balancing;
-  if (settings.flag("vit_gradient_checkpointing") == false && job.architecture.vision && !settings.flag("freeze_vit").value_or(true)) {
+  if (settings.flag("vit_gradient_checkpointing") == false && job.architecture.vision &&
+      !settings.flag("freeze_vit").value_or(true)) {
     reader.leave_out(settings.named("vit_gradient_checkpointing"));
   }
 
-  if (swift.task == SwiftTask::grpo) {
+  if (swift.task >= SwiftTask::grpo) {
     read_swift_grpo(reader, swift);
   } else {
     if (swift.task == SwiftTask::next_token) read_swift_loss(reader);
-    if (swift.task == SwiftTask::labels) job.loss = {.shifts_logits = false};
-    if (swift.task >= SwiftTask::dpo) read_swift_preference(reader, swift);
+    if (job.architecture.scores > 0) job.loss = {.shifts_logits = false};
+    if (swift.task == SwiftTask::embedding) job.loss = {.pooling = Loss::Pooling::hidden_states};
+    if (swift.task == SwiftTask::ranks_by_words) job.loss = {.pooling = Loss::Pooling::two_words};
+    if (swift.compares_rows()) read_swift_preference(reader, swift);
     read_swift_rows(reader, swift, false);
   }
   check_swift(reader, swift);

@@ -10,6 +10,7 @@ namespace willfit {
 namespace {
 
 constexpr int64_t usual_completion = 512;
+constexpr int64_t usual_group = 8;
 constexpr double usual_beta = 0.04;
 
 // A conversation is trained on whole, and the engine stops it at its own length.
@@ -22,7 +23,8 @@ void fit_conversation(Reader& reader, Grpo& grpo, bool is_colocated) {
   if (converses && settings.spelling("completion_length_limit_scope") != "total") {
     if (turns) {
       completion = std::min(completion * *turns, most_tokens);
-      reader.assume(text("Each of {} turns reaches that length. What the scheduler adds counts as the prompt.", *turns));
+      reader.assume(
+          text("Each of {} turns reaches that length. What the scheduler adds counts as the prompt.", *turns));
     } else {
       reader.out.unmodelled.push_back(
           text("turns after the first, which nothing counts ({})", settings.named("multi_turn_scheduler").where));
@@ -87,11 +89,28 @@ void read_swift_generator(Reader& reader, const SwiftJob& swift, Grpo& grpo, boo
     grpo.generator = Grpo::Generator::server;
     reader.assume("vLLM runs on cards of its own, which are not judged here.");
   }
-  for (const std::string& key :
-       split("async_generate offload_bridge offload_model offload_optimizer sleep_level vllm_enable_lora vllm_enforce_eager "
-             "vllm_gpu_memory_utilization vllm_tensor_parallel_size", " ")) {
+  for (const std::string& key : split("async_generate offload_bridge offload_model offload_optimizer sleep_level "
+                                      "vllm_enable_lora vllm_enforce_eager "
+                                      "vllm_gpu_memory_utilization vllm_tensor_parallel_size",
+                                      " ")) {
     settings.skip(key);
   }
+}
+
+// Distillation in which the student writes nothing. The last token of a row stands for its completion.
+void read_data_alone(Reader& reader, const SwiftJob& swift, const Distillation& distillation) {
+  Job& job = reader.job;
+  read_swift_rows(reader, swift, false);
+  job.rows.flattened = job.rows.packed = job.fetches_whole_step = false;
+  job.rows.tokens = std::max<int64_t>(job.rows.tokens - 1, 1);
+  Grpo grpo{.rollout = {.rows = job.batch_size},
+            .group = 1,
+            .generator = Grpo::Generator::server,
+            .distillation = distillation};
+  grpo.logits_cover_prompt = true;
+  read_swift_judges(reader, swift, grpo);
+  reader.settings.skip("max_completion_length");
+  job.grpo = grpo;
 }
 
 }  // namespace
@@ -99,14 +118,25 @@ void read_swift_generator(Reader& reader, const SwiftJob& swift, Grpo& grpo, boo
 void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
+  const auto distillation =
+      swift.task == SwiftTask::distillation ? std::optional(read_swift_distillation(reader)) : std::nullopt;
+  if (distillation && !distillation->generates) {
+    read_data_alone(reader, swift, *distillation);
+    return;
+  }
+  // A teacher's scores need no group to compare with.
+  const bool is_taught = settings.peek("teacher_model") || settings.peek("teacher_model_server");
+  const bool has_groups = !distillation && (!is_taught || settings.spelling("num_generations") != "1");
+  if (!has_groups) settings.remove("num_generations");
   settings.translate("max_prompt_length", "max_length");
   // Both may be given, if they agree.
   if (const auto size = settings.count("generation_batch_size", 1, most_rows);
-      size && *size == settings.count("steps_per_generation", 1, most_rows).value_or(0) * job.batch_size * job.parallelism.ranks) {
+      size && *size == settings.count("steps_per_generation", 1, most_rows).value_or(0) * job.batch_size *
+                           job.parallelism.ranks) {
     settings.remove("steps_per_generation");
   }
   if (settings.number("top_k").value_or(0) < 0) settings.remove("top_k");
-  const GrpoHabits habits{.grpo = {.rollout = {.samples = true}},
+  const GrpoHabits habits{.grpo = {.rollout = {.samples = true}, .group = has_groups ? usual_group : 1},
                           .batching = GrpoHabits::Batching::whole_step,
                           .beta = usual_beta,
                           .completion = usual_completion,
@@ -117,7 +147,12 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
                           .copies_reference_under_zero3 = false,
                           .liger_fuses_loss = true};
   Grpo& grpo = read_grpo_trainer(reader, habits);
-  grpo.scores_old_policy = true;
+  grpo.scores_old_policy = !distillation;
+  if (distillation) {
+    grpo.distillation = distillation;
+    grpo.reference = Grpo::Reference::none;
+    grpo.head = Grpo::Head::whole_logits;
+  }
   if (settings.is_on("log_entropy") || settings.number("top_entropy_quantile").value_or(1) < 1) {
     grpo.entropy = TokenMetrics::Entropy::by_128_tokens;
   }
@@ -126,17 +161,22 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
   grpo.divides_into_copy = job.sequence.ranks() > 1;
   grpo.logits_cover_prompt = joins_rows || job.sequence.ranks() > 1;
   read_swift_generator(reader, swift, grpo, false);
+  Grpo complete = grpo;  // reading a judge replaces the job for a while
+  read_swift_judges(reader, swift, complete);
+  reader.job.grpo = complete;
 }
 
 void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t data_ranks) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
-  Grpo grpo{.rollout = {.samples = true}, .group = settings.count("num_generations", 2, most_rows).value_or(8)};
+  Grpo grpo{.rollout = {.samples = true},
+            .group = settings.count("num_generations", 2, most_rows).value_or(usual_group)};
   grpo.rollout.top_k = settings.number("top_k").value_or(-1) > 0;
   grpo.rollout.top_p = settings.number("top_p").value_or(1) < 1;
   const int64_t in_step = checked_product(job.batch_size * data_ranks, job.accumulation);
   const int64_t steps = settings.count("steps_per_generation", 1, most_rows).value_or(1);
-  const int64_t at_once = settings.count("generation_batch_size", 1, most_rows).value_or(checked_product(in_step, steps));
+  const int64_t at_once =
+      settings.count("generation_batch_size", 1, most_rows).value_or(checked_product(in_step, steps));
   grpo.rollout.rows = ceil_div(at_once, job.parallelism.ranks);
   grpo.steps_per_generation = job.accumulation * ceil_div(at_once, in_step);
   if (settings.number("beta").value_or(usual_beta) != 0) {

@@ -67,13 +67,13 @@ SwiftTask read_swift_task(Settings& settings, bool is_rlhf) {
   const std::string kind =
       settings.choice(type.name, "causal_lm seq_cls embedding reranker generative_reranker decision")
           .value_or(settings.has("num_labels") ? "seq_cls" : "causal_lm");
-  if (!has_word("causal_lm seq_cls", kind)) throw NotModelled(text("the task {} is not modelled yet", kind), type.where);
+  if (kind == "decision") throw NotModelled("the task decision is not modelled yet", type.where);
+  if (kind == "embedding") return SwiftTask::embedding;
+  if (kind.ends_with("reranker")) return kind == "reranker" ? SwiftTask::ranks : SwiftTask::ranks_by_words;
   if (!is_rlhf) return kind == "seq_cls" ? SwiftTask::labels : SwiftTask::next_token;
   const std::string method = settings.choice("rlhf_type", "dpo orpo simpo kto cpo rm ppo grpo gkd").value_or("dpo");
-  if (has_word("ppo gkd", method)) {
-    throw NotModelled(text("ms-swift's {} is not modelled yet", method == "ppo" ? "PPO" : "distillation"),
-                      settings.named("rlhf_type").where);
-  }
+  if (method == "ppo") throw NotModelled("ms-swift's PPO is not modelled yet", settings.named("rlhf_type").where);
+  if (method == "gkd") return SwiftTask::distillation;
   if (method == "grpo") return SwiftTask::grpo;
   if (method == "rm") return SwiftTask::reward;
   if (method == "kto") return SwiftTask::kto;
@@ -116,6 +116,26 @@ void cap_images(Reader& reader) {
   }
 }
 
+// template/base.py: the collators of rerankers and embeddings make several rows of one example.
+void read_examples(Reader& reader, const SwiftJob& swift) {
+  Settings& settings = reader.settings;
+  constexpr int64_t most = 1024;
+  int64_t& rows = reader.job.rows_in_example;
+  if (swift.ranks_documents()) {
+    rows = settings.count("env.MAX_POSITIVE_SAMPLES", 1, most).value_or(1) *
+           (1 + settings.count("env.MAX_NEGATIVE_SAMPLES", 0, most).value_or(7));
+    reader.assume(
+        text("Each query has all {} documents that MAX_POSITIVE_SAMPLES and MAX_NEGATIVE_SAMPLES allow.", rows));
+  } else if (swift.task == SwiftTask::embedding) {
+    rows = 2 + settings.count("negatives", 0, most).value_or(0);
+    reader.assume(
+        text("Each example has an anchor, a positive and {} negatives. For others, add --set negatives=N.", rows - 2));
+  } else {
+    return;
+  }
+  settings.skip("loss_type");  // over one vector or number for each row
+}
+
 void read_swift(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
   const std::vector<std::string> route = route_of(command);
@@ -131,9 +151,10 @@ void read_swift(Reader& reader, const Command& command) {
   find_swift_model(reader);
   reader.stop_if_missing();
   swift.dtype = read_swift_dtype(reader);
-  if (swift.task == SwiftTask::labels) {
+  if (swift.task == SwiftTask::labels || swift.task == SwiftTask::ranks) {
     reader.job.architecture.scores = settings.count("num_labels", 1, 1 << 20).value_or(1);
   }
+  read_examples(reader, swift);
   cap_images(reader);
   (is_megatron ? read_swift_megatron : read_swift_trainer)(reader, swift);
 }
@@ -146,7 +167,8 @@ void prepare_swift(Reader& reader, const Command& command) {
     settings.skip(variable.name);
     if (!settings.has(name)) settings.translate(name, variable.name);
   }
-  if (!command.launcher.empty() || settings.has("launcher.nproc_per_node") || settings.has("env.NPROC_PER_NODE")) return;
+  if (!command.launcher.empty() || settings.has("launcher.nproc_per_node") || settings.has("env.NPROC_PER_NODE"))
+    return;
   if (const auto inherited = reader.variable("NPROC_PER_NODE"); inherited || !command.program.empty()) {
     settings.add("env.NPROC_PER_NODE", inherited.value_or("1"), "");
   } else {
@@ -170,7 +192,8 @@ void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows) {
   rows.fill_cap = settings.flag("packing").value_or(false);
   rows.packed = rows.flattened = settings.flag("padding_free").value_or(joins_rows) || rows.fill_cap;
   rows.may_differ = !rows.fill_cap;
-  const Named length = settings.named(rows.fill_cap && settings.has("packing_length") ? "packing_length" : "max_length");
+  const Named length =
+      settings.named(rows.fill_cap && settings.has("packing_length") ? "packing_length" : "max_length");
   settings.skip("max_length");
   const int64_t positions = settings.count("max_model_len", 1, most_tokens).value_or(job.architecture.positions);
   const auto cap = settings.count(length.name, 1, most_tokens);
@@ -180,7 +203,8 @@ void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows) {
   // A pack holds both sides of its pairs.
   const int64_t sides = rows.fill_cap ? job.rows_of(1) : 1;
   read_row_length(reader, length, ceil_div(cap.value_or(std::min(positions, most_tokens)), sides));
-  const bool has_logits = job.architecture.scores == 0 && job.loss.kind == Loss::Kind::whole_logits;
+  const bool has_logits =
+      job.architecture.scores == 0 && job.rows_in_example == 1 && job.loss.kind == Loss::Kind::whole_logits;
   if (swift.habits.keeps_labelled_logits && !job.megatron && has_logits && job.sequence.ranks() == 1 &&
       settings.flag("use_logits_to_keep").value_or(true)) {
     reader.assume("Every token has a label. ms-swift makes no logits for prompts, so long ones take less.");

@@ -30,13 +30,28 @@ struct SwiftHabits {
 SwiftHabits swift_habits(const Stack& stack);
 
 // What a job trains for. ORPO's tensors are also those of CPO and SimPO.
-enum class SwiftTask : uint8_t { next_token, labels, dpo, kto, orpo, reward, grpo };
+enum class SwiftTask : uint8_t {
+  next_token,
+  labels,
+  embedding,
+  ranks,
+  ranks_by_words,
+  dpo,
+  kto,
+  orpo,
+  reward,
+  grpo,
+  distillation
+};
 
 struct SwiftJob {
   SwiftHabits habits;
   SwiftTask task = SwiftTask::next_token;
   bool has_adapters = true;
   DType dtype = DType::bfloat16;
+
+  bool compares_rows() const { return task >= SwiftTask::dpo && task <= SwiftTask::reward; }
+  bool ranks_documents() const { return task == SwiftTask::ranks || task == SwiftTask::ranks_by_words; }
 };
 
 void read_swift_trainer(Reader& reader, const SwiftJob& swift);
@@ -48,7 +63,11 @@ void read_swift_tuning(Reader& reader, const SwiftJob& swift, const TrainerHabit
 // Packing, images and the longest row. `joins_rows` is the default of `padding_free`.
 void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows);
 
-// GRPO under Trainer, and under Megatron. Both also read the rows.
+// A teacher and reward models, and the loss of distillation.
+void read_swift_judges(Reader& reader, const SwiftJob& swift, Grpo& grpo);
+Distillation read_swift_distillation(Reader& reader);
+
+// GRPO and distillation under Trainer, and GRPO under Megatron. Both also read the rows.
 void read_swift_grpo(Reader& reader, const SwiftJob& swift);
 void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t data_ranks);
 

@@ -47,7 +47,8 @@ void offer_micro_batch(Offer& offer) {
   }
   offer.save("a smaller micro batch", smaller);
   if (!larger.empty()) offer.moves.luxuries.push_back({"a larger micro batch", larger});
-  offer.vary(count_of(offer.names.batch_size.name, size, job.rows_of(1) > 1 ? "pair" : "row", most_varied_rows));
+  offer.vary(count_of(offer.names.batch_size.name, size, job.preference && job.rows_of(1) > 1 ? "pair" : "row",
+                      most_varied_rows));
   offer.vary(count_of(offer.names.accumulation.name, job.accumulation, "micro batch", 128));
 
   Move repair{.label = "DeepSpeed's sizes left to Trainer"};

@@ -42,7 +42,8 @@ Value::Map keeping_share(const Offer& offer, const Grpo& grpo) {
 
 void offer_engine(Offer& offer, const Grpo& grpo) {
   const bool can_sleep = !grpo.engine_shares_weights || grpo.engine->sleep_mode;
-  if (grpo.sleep == Grpo::Sleep::never && can_sleep && offer.has("trl", {0, 23}) && offer.reader.out.framework != "ms-swift") {
+  if (grpo.sleep == Grpo::Sleep::never && can_sleep && offer.has("trl", {0, 23}) &&
+      offer.reader.out.framework != "ms-swift") {
     offer.save(move_to("vllm_enable_sleep_mode", true));
   }
   offer_engine_share(offer, keeping_share(offer, grpo));

@@ -1,5 +1,7 @@
 // What the commands print that scripts compute their settings with.
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "base/scoped.h"
 #include "base/text.h"
@@ -25,6 +27,29 @@ std::optional<std::string> sequence(const std::vector<std::string>& operands) {
   return lines;
 }
 
+// `expr` over whole numbers, without brackets.
+std::optional<std::string> arithmetic_of(const std::vector<std::string>& operands) {
+  constexpr double largest = 1e15;  // all below it are exact
+  if (operands.size() % 2 == 0) return std::nullopt;
+  double sum = 0;
+  double term = 0;
+  for (size_t i = 0; i < operands.size(); i += 2) {
+    const std::string sign = i == 0 ? "+" : operands[i - 1];
+    const auto number = parse_number(operands[i]);
+    if (!number || *number != std::trunc(*number) || !has_word("+ - * / %", sign)) return std::nullopt;
+    if (has_word("+ -", sign)) {
+      sum += std::exchange(term, sign == "+" ? *number : -*number);
+    } else if (sign == "*") {
+      term *= *number;
+    } else {
+      if (*number == 0) return std::nullopt;
+      term = sign == "/" ? std::trunc(term / *number) : std::fmod(term, *number);
+    }
+    if (std::abs(sum) + std::abs(term) >= largest) return std::nullopt;
+  }
+  return std::to_string(static_cast<int64_t>(sum + term));
+}
+
 }  // namespace
 
 std::optional<std::string> Shell::output_of(const Words& words, const Redirection& redirection) {
@@ -37,6 +62,7 @@ std::optional<std::string> Shell::output_of(const Words& words, const Redirectio
   if (program == "pwd") return state_.folder;
   if (program == "tee" || (program == "cat" && operands.empty())) return redirection.input;
   if (operands.empty()) return std::nullopt;
+  if (program == "expr") return arithmetic_of(operands);
   if (program == "seq") return sequence(operands);
   if (operands.size() > 1) return std::nullopt;
   const std::string& path = operands.front();
