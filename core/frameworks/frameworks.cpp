@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "frameworks/gguf_lookup.h"
-#include "frameworks/trl/trl.h"
 #include "frameworks/slips.h"
+#include "frameworks/trl/trl.h"
 
 namespace willfit {
 namespace {

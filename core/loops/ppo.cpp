@@ -59,7 +59,9 @@ class PpoTrainer {
   }
 
  private:
-  Layout scores_of(int64_t rows) const { return {{rows, turns_.new_tokens, job_.architecture.vocabulary}, DType::float32}; }
+  Layout scores_of(int64_t rows) const {
+    return {{rows, turns_.new_tokens, job_.architecture.vocabulary}, DType::float32};
+  }
 
   // Every pass asks for all hidden states.
   Outputs call(LoadedModel& loaded, const Job& job, int64_t rows, Pass pass) {
@@ -87,7 +89,8 @@ class PpoTrainer {
       const Generation generation{.rows = rows, .new_tokens = turns_.new_tokens, .samples = true, .keeps_scores = true};
       actor_.strategy->gather_all();
       generate(actor_.model, job_, generation,
-               {.batch = fetch_batch(job_, job_.rows, rows, runtime_), .training = false, .bypasses_wrapper = true}, nullptr, options_.folds);
+               {.batch = fetch_batch(job_, job_.rows, rows, runtime_), .training = false, .bypasses_wrapper = true},
+               nullptr, options_.folds);
       const Tensor last = runtime_.empty(scores_of(rows), label);
       rollout_logits_ = runtime_.empty(scores_of(padded), label);
       actor_.strategy->release_all();
@@ -109,7 +112,8 @@ class PpoTrainer {
   void update() {
     Outputs outputs;
     Tensor probabilities;
-    for (int64_t left = options_.folds ? std::min<int64_t>(job_.accumulation, 3) : job_.accumulation; left > 0; --left) {
+    for (int64_t left = options_.folds ? std::min<int64_t>(job_.accumulation, 3) : job_.accumulation; left > 0;
+         --left) {
       runtime_.work = {};
       process_.enter(Phase::forward);
       Outputs valued = call(critic_, scorer_, job_.batch_size, {});

@@ -36,7 +36,7 @@ struct Role {
   bool parks_weights = false;
   bool parks_optimizer = false;
   bool reshards_after_scoring = true;  // otherwise what FSDP's root has gathered stays
-  bool swaps_with_reference = false;  // whose weights lie on the host, and trade places with its own to score
+  bool swaps_with_reference = false;   // whose weights lie on the host, and trade places with its own to score
   bool keeps_logits = false;           // of one micro batch, until the next has made its own
 };
 

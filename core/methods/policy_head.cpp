@@ -122,7 +122,8 @@ Tensor policy_loss(Tensor& logits, const PolicyHead& head, int64_t completion_to
   } else if (head.division != Division::none) {
     divided = divide_in_place(logits, head.division == Division::in_view);
   }
-  if (head.takes_log_softmax) return summed_log_probs(slice(divided, 1, std::max<int64_t>(divided.size(1) - 1, 1)), LogProbs::whole);
+  if (head.takes_log_softmax)
+    return summed_log_probs(slice(divided, 1, std::max<int64_t>(divided.size(1) - 1, 1)), LogProbs::whole);
   if (head.copy == PolicyHead::Copy::completions) divided = slice(divided, 1, completion_tokens);
 
   const Tensor rows = head.copy == PolicyHead::Copy::all ? clone(divided) : contiguous(divided);

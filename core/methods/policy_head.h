@@ -25,9 +25,9 @@ struct PolicyHead {
   bool checkpoints_entropy = false;
   bool scores_entropy = false;  // beside the old log-probabilities
   bool trains_entropy = false;
-  bool widens = false;      // the logits, to fp32
+  bool widens = false;             // the logits, to fp32
   bool takes_log_softmax = false;  // of them all, as NeMo RL does, in place of FlashAttention's cross entropy
-  bool overwrites = false;  // them with their gradient, unless the entropy needs them
+  bool overwrites = false;         // them with their gradient, unless the entropy needs them
 };
 
 // verl's Triton kernel, from [tokens, hidden] and the head's weight to a scalar.

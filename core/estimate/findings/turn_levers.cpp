@@ -28,8 +28,8 @@ void find_large_micro_batch(const Estimate& estimate, const Role& role, std::vec
       {.code = "large-micro-batch",
        .severity = Severity::warning,
        .settings = {setting},
-       .message = text("As the {} {}, its micro batches take {}{}.{}", name_of(role.kind),
-                       scores ? "scores" : "trains", format_bytes(passing),  logits > 0 ? text(", of which {} are logits", format_bytes(logits)) : "",
+       .message = text("As the {} {}, its micro batches take {}{}.{}", name_of(role.kind), scores ? "scores" : "trains",
+                       format_bytes(passing), logits > 0 ? text(", of which {} are logits", format_bytes(logits)) : "",
                        is_budget ? " Short rows do not help, since more of them fill the budget." : ""),
        .fix = text("Set {} to {}: {}. The update stays the same.", setting.name,
                    is_budget ? half.token_budget : half.rows, estimate.describe_change(changed))});

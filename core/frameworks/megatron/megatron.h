@@ -7,6 +7,7 @@
 namespace willfit {
 
 class Offer;
+struct Move;
 
 // Reads the fields of Megatron-Core's TransformerConfig, OptimizerConfig and DistributedDataParallelConfig, under their
 // bare names and with its defaults. A reader first points them at its own with `Settings::translate`, and adds its own

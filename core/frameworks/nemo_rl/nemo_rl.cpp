@@ -22,11 +22,14 @@ namespace {
 const std::string generation = "policy.generation.";
 
 constexpr std::string_view harmless_in_nemo_rl =
-    "checkpointing.* cluster.* data.* data_plane.* defaults env.* grpo.* logger.* loss_fn.* sft.* policy.draft.loss_weight "
-    "policy.dynamic_batching.* policy.generation_batch_size policy.make_sequence_length_divisible_by policy.max_grad_norm "
+    "checkpointing.* cluster.* data.* data_plane.* defaults env.* grpo.* logger.* loss_fn.* sft.* "
+    "policy.draft.loss_weight "
+    "policy.dynamic_batching.* policy.generation_batch_size policy.make_sequence_length_divisible_by "
+    "policy.max_grad_norm "
     "policy.offload_optimizer_for_logprob policy.scheduler policy.sequence_packing.* policy.tokenizer.* "
     "policy.generation.colocated.* policy.generation.mcore_generation_config.* policy.generation.port_range_* "
-    "policy.generation.stop_* policy.generation.vllm_cfg.async_engine policy.generation.vllm_cfg.enable_vllm_metrics_logger "
+    "policy.generation.stop_* policy.generation.vllm_cfg.async_engine "
+    "policy.generation.vllm_cfg.enable_vllm_metrics_logger "
     "policy.generation.vllm_cfg.expose_http_server policy.generation.vllm_cfg.use_* "
     "policy.generation.vllm_cfg.vllm_metrics_logger_interval";
 
@@ -37,7 +40,8 @@ bool is_sft(const Command& command, const Settings& settings) {
 void refuse_other_algorithms(const Settings& settings) {
   for (const char* name : {"dpo", "rm", "ppo", "distillation", "eval"}) {
     const Named block = settings.named(name);
-    if (!block.where.empty()) throw NotModelled(text("NeMo RL's {} is not modelled yet. GRPO and SFT are", name), block.where);
+    if (!block.where.empty())
+      throw NotModelled(text("NeMo RL's {} is not modelled yet. GRPO and SFT are", name), block.where);
   }
 }
 
@@ -47,11 +51,13 @@ bool is_colocated(Settings& settings) { return settings.flag(generation + "coloc
 void leave_cards_to_engine(Reader& reader) {
   Parallelism& parallelism = reader.job.parallelism;
   const int64_t nodes = parallelism.ranks / parallelism.ranks_on_node;
-  const std::string key = generation + (nodes == 1 ? "colocated.resources.gpus_per_node" : "colocated.resources.num_nodes");
+  const std::string key =
+      generation + (nodes == 1 ? "colocated.resources.gpus_per_node" : "colocated.resources.num_nodes");
   const int64_t whole = nodes == 1 ? parallelism.ranks : nodes;
   const int64_t taken = reader.settings.count(key, 1, 1 << 20).value_or(1);
   if (taken >= whole) {
-    reader.refuse(reader.settings.named(key), "The engine takes all the cards, and leaves none to train on.", text("Lower {}.", key));
+    reader.refuse(reader.settings.named(key), "The engine takes all the cards, and leaves none to train on.",
+                  text("Lower {}.", key));
   } else {
     parallelism.ranks = parallelism.ranks / whole * (whole - taken);
     parallelism.ranks_on_node = std::min(parallelism.ranks_on_node, parallelism.ranks);
@@ -60,12 +66,13 @@ void leave_cards_to_engine(Reader& reader) {
 }
 
 // Packing and dynamic batching both fill a budget of tokens.
-MicroBatch read_micro_batch(Reader& reader, const std::string& mode, const std::string& rows_key, const std::string& budget_name,
-                            int64_t usual_rows, Named& setting) {
+MicroBatch read_micro_batch(Reader& reader, const std::string& mode, const std::string& rows_key,
+                            const std::string& budget_name, int64_t usual_rows, Named& setting) {
   const int64_t rows = reader.settings.count(rows_key, 1, most_rows).value_or(usual_rows);
   setting = reader.settings.named(mode.empty() ? rows_key : mode + budget_name);
   if (mode.empty()) return {.rows = rows};
-  const int64_t row = reader.settings.count(reader.out.names.length.name, 1, most_tokens).value_or(reader.job.rows.tokens);
+  const int64_t row =
+      reader.settings.count(reader.out.names.length.name, 1, most_tokens).value_or(reader.job.rows.tokens);
   return {.rows = rows, .token_budget = reader.settings.count(setting.name, 1, most_tokens).value_or(rows * row)};
 }
 
@@ -74,15 +81,20 @@ Role read_actor(Reader& reader, bool generates) {
   const bool packs = settings.flag("policy.sequence_packing.enabled").value_or(generates);
   const bool is_dynamic = settings.flag("policy.dynamic_batching.enabled").value_or(false);
   if (packs && is_dynamic) {
-    reader.refuse(settings.named("policy.dynamic_batching.enabled"), "NeMo RL refuses dynamic batching beside sequence packing.", "Turn one of them off.");
+    reader.refuse(settings.named("policy.dynamic_batching.enabled"),
+                  "NeMo RL refuses dynamic batching beside sequence packing.", "Turn one of them off.");
   }
   reader.job.rows.packed = packs;
   const std::string mode = packs ? "policy.sequence_packing." : is_dynamic ? "policy.dynamic_batching." : "";
   Reading::RoleNames& names = names_of(reader, Role::Kind::actor);
-  const MicroBatch training = read_micro_batch(reader, mode, "policy.train_micro_batch_size", "train_mb_tokens", generates ? 4 : 1, names.training);
-  Role actor{.training = training,
-             .rows_in_update = settings.count("policy.train_global_batch_size", 1, most_rows).value_or(generates ? 512 : 32)};
-  if (generates) actor.scoring = read_micro_batch(reader, mode, "policy.logprob_batch_size", "logprob_mb_tokens", training.rows, names.scoring);
+  const MicroBatch training = read_micro_batch(reader, mode, "policy.train_micro_batch_size", "train_mb_tokens",
+                                               generates ? 4 : 1, names.training);
+  Role actor{
+      .training = training,
+      .rows_in_update = settings.count("policy.train_global_batch_size", 1, most_rows).value_or(generates ? 512 : 32)};
+  if (generates)
+    actor.scoring =
+        read_micro_batch(reader, mode, "policy.logprob_batch_size", "logprob_mb_tokens", training.rows, names.scoring);
   return actor;
 }
 
@@ -105,19 +117,22 @@ TurnEngine read_engine(Reader& reader, int64_t length) {
   if (splits_evenly(model, degree)) {
     vllm.tensor_parallel = degree;
   } else {
-    reader.refuse(settings.named(own + "tensor_parallel_size"), text("The model's {} heads cannot be split over {} cards.", model.heads, degree), "Lower it.");
+    reader.refuse(settings.named(own + "tensor_parallel_size"),
+                  text("The model's {} heads cannot be split over {} cards.", model.heads, degree), "Lower it.");
   }
   vllm.pipeline_parallel = settings.count(own + "pipeline_parallel_size", 1, 1 << 10).value_or(1);
   const int64_t experts = settings.count(own + "expert_parallel_size", 1, 1 << 10).value_or(1);
   vllm.keeps_experts_whole = experts > 1 && model.experts.count > 0;
   if (vllm.keeps_experts_whole) vllm.expert_replicas = ceil_div(experts, vllm.tensor_parallel);
-  if (settings.spelling(own + "precision") == "fp8") reader.out.unmodelled.emplace_back("the engine's FP8 weights, which are counted in 16 bits");
+  if (settings.spelling(own + "precision") == "fp8")
+    reader.out.unmodelled.emplace_back("the engine's FP8 weights, which are counted in 16 bits");
   return {.vllm = std::make_shared<Vllm>(vllm), .sleep = TurnEngine::Sleep::offloads_weights, .starts_first = true};
 }
 
 void read_grpo(Reader& reader, const Named& setting, int64_t length) {
   Settings& settings = reader.settings;
-  const int64_t most_new = std::min(settings.count(generation + "max_new_tokens", 1, most_tokens).value_or(length), length - 1);
+  const int64_t most_new =
+      std::min(settings.count(generation + "max_new_tokens", 1, most_tokens).value_or(length), length - 1);
   read_images(reader);
   // One cap holds both, so it does not matter to memory where the prompt ends.
   read_prompt_length(reader, setting, std::max(length / 2, length - most_new));
@@ -134,7 +149,8 @@ void read_grpo(Reader& reader, const Named& setting, int64_t length) {
   } else {
     skip_below(settings, generation, "backend vllm_cfg.* vllm_kwargs.*");
   }
-  if (settings.number(generation + "temperature").value_or(1) != 1 && reader.job.policy) reader.job.policy->division = PolicyHead::Division::in_place;
+  if (settings.number(generation + "temperature").value_or(1) != 1 && reader.job.policy)
+    reader.job.policy->division = PolicyHead::Division::in_place;
   if (settings.number(generation + "top_p").value_or(1) < 1 || settings.number(generation + "top_k") > 0) {
     reader.out.unmodelled.emplace_back("top-k and top-p, which training applies to the logits too");
   }
@@ -144,7 +160,11 @@ void read_grpo(Reader& reader, const Named& setting, int64_t length) {
 }
 
 bool recognises(const Command& /*command*/, std::string_view /*script*/, const Settings& settings) {
-  return !settings.named("policy.model_name policy.generation policy.megatron_cfg policy.dtensor_cfg policy.max_total_sequence_length").where.empty();
+  return !settings
+              .named(
+                  "policy.model_name policy.generation policy.megatron_cfg policy.dtensor_cfg "
+                  "policy.max_total_sequence_length")
+              .where.empty();
 }
 
 void prepare(Reader& reader, const Command& command) {
@@ -176,7 +196,12 @@ void read(Reader& reader, const Command& command) {
 
 }  // namespace
 
-const Framework nemo_rl{.name = "nemo-rl", .commands = "python python3", .harmless = harmless_in_nemo_rl, .recognises = recognises, .read = read, .prepare = prepare};
+const Framework nemo_rl{.name = "nemo-rl",
+                        .commands = "python python3",
+                        .harmless = harmless_in_nemo_rl,
+                        .recognises = recognises,
+                        .read = read,
+                        .prepare = prepare};
 
 void offer_nemo_rl(Offer& offer) {
   offer.moves.flags = {.has_dotted_overrides = true, .adding_mark = "++"};
