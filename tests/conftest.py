@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import sys
-import textwrap
 from typing import NamedTuple
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from willfit import _core
 from willfit.commands.check import parse
 from willfit.inputs.sources import Sources
+from written import write_files
 
 
 class Run(NamedTuple):
@@ -65,12 +65,6 @@ class Job:
 
     def __getitem__(self, key):
         return self.settings[key]["value"] if self.settings[key]["known"] else ...
-
-
-def write_files(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(textwrap.dedent(content).removeprefix("\n").encode())
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pyarrow.parquet
 import pytest
 from PIL import Image
 
-from conftest import write_files
 from willfit import progress
 from willfit.errors import BadInputError
 from willfit.inputs.data import json_rows
+from written import write_files
 
 LLAMA = {
     "model_type": "llama",
