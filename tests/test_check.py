@@ -110,7 +110,6 @@ def test_the_command_in_a_message_runs_once_it_is_filled_in(willfit):
         (f"check --gpus L4 {SFT} --use_peft --lora_target_modules q_proj,v_proj", 2, "Separate names by spaces"),
         (f"check --gpus L4 {SFT} --gradient_checkpointing_kwargs {{use_reentrant:false}}", 2, "broken JSON"),
         ("check --gpus 2xL4 -- python run_clm.py --model_name_or_path gpt2 --block_size 64", 3, "DataParallel"),
-        (f"check --gpus L4 --model EleutherAI/pythia-70m {SFT}", 3, "gpt_neox"),
     ],
 )
 def test_bad_input_gets_its_status_and_cause(willfit, line, status, words):

@@ -151,7 +151,7 @@ def test_scripts_reach_their_engines(willfit, model, tmp_path):
         "model.load_autosplit(cache)\n"
     )
     assert willfit(f"{CHECK} a.py").json["engine"] == {"kv_tokens": 1024, "gpu_layers": 9, "requests": []}
-    assert willfit(f"{CHECK} b.sh").json["engine"] == {"kv_tokens": 2048, "gpu_layers": 4}
+    assert willfit(f"{CHECK} b.sh").json["engine"] == {"kv_tokens": 2048, "gpu_layers": 4, "requests": []}
     assert willfit(f"{CHECK} c.py").json["gpu"]["parts"]["kv_cache"] == (48 * 9 + 32) * MIB
 
 

@@ -76,7 +76,7 @@ def test_any_other_unknown_type_is_declined(willfit, tmp_path, change):
 
 
 def test_a_bare_infinity_is_read(check_model):
-    config = UNKNOWN | {"model_type": "nemotron_h", "hybrid_override_pattern": "M*-"}
+    config = UNKNOWN | {"model_type": "nemotron_h", "hybrid_override_pattern": "M*-", "num_key_value_heads": 4}
     with_infinity = check_model(config | {"time_step_limit": [0.0, float("inf")]})
     assert with_infinity["model"] == check_model(config)["model"]
     with pytest.raises(BadInputError, match="hidden_size must be a whole number"):

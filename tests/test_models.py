@@ -34,7 +34,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
             self.send_error(int(name[:3]))
             return
         allowed = name == "open" or (name == "gated" and self.headers.get("Authorization") == "Bearer hf_secret")
-        status, code = {"gated": (401, "GatedRepo"), "adapter": (404, "EntryNotFound")}.get(name, (404, "RepoNotFound"))
+        status, code = {"gated": (401, "GatedRepo"), "empty": (404, "EntryNotFound")}.get(name, (404, "RepoNotFound"))
+        if allowed and not self.path.endswith("/config.json"):
+            allowed, status, code = False, 404, "EntryNotFound"
         self.send_response(200 if allowed else status)
         headers = {"ETag": '"abc"'} if allowed else {"X-Error-Code": code}
         for key, value in (headers | {"X-Repo-Commit": "a" * 40, "Content-Length": len(CONFIG) * allowed}).items():
@@ -77,13 +79,14 @@ def test_a_folder_a_file_and_the_model_path(willfit, tmp_path):
         assert run.json["model"]["parameters"] == PARAMETERS
 
 
-def test_only_the_config_is_fetched_and_the_cache_then_serves_offline(willfit, hub):
+def test_only_configs_are_fetched_and_the_cache_then_serves_offline(willfit, hub):
     assert (
         "HF_HUB_OFFLINE" in willfit(CHECK, "org/open", **hub.online | {"HF_HUB_OFFLINE": "1"}).json["error"]["message"]
     )
     assert not hub.paths
     assert willfit(CHECK, "org/open", **hub.online).json["model"]["parameters"] == PARAMETERS
-    assert {path for path in hub.paths if path.startswith("/org/")} == {"/org/open/resolve/main/config.json"}
+    asked = {path.removeprefix("/org/open/resolve/main/") for path in hub.paths if path.startswith("/org/")}
+    assert asked == {"config.json", "hf_quant_config.json"}
     assert willfit(CHECK, "org/open").json["model"]["parameters"] == PARAMETERS
 
 
@@ -101,7 +104,7 @@ def test_a_token_opens_a_gated_model(willfit, hub):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("org/absent", "no such model"), ("org/adapter", "base model"), ("./absent", "no config.json at that path")],
+    [("org/absent", "no such model"), ("org/empty", "has no config.json"), ("./absent", "no config.json at that path")],
 )
 def test_a_failed_look_up_says_why(willfit, hub, name, words):
     run = willfit(CHECK, name, **hub.online)

@@ -87,6 +87,12 @@ void check_savings(Reader& reader, const Zero& zero) {
   if (zero.stage == 0 && reader.settings.spelling(device.name) == "cpu") {
     reader.ignore(device, "Stage 0 offloads nothing.", "Remove it, or use stage 2.");
   }
+  for (const char* key : {"reduce_bucket_size", "sub_group_size", "max_reuse_distance", "stage3_max_reuse_distance"}) {
+    const Named size = settings.named(text("{}{}", prefix, key));
+    if (zero.stage == 0 && settings.has(size.name) && reader.settings.spelling(size.name) != "auto") {
+      reader.ignore(size, "It belongs to ZeRO, which stage 0 leaves off.", "Remove it, or set a stage.");
+    }
+  }
   if (zero.stage == 0 || reader.job.parallelism.ranks > 1 || zero.offloads_optimizer || zero.offloads_parameters)
     return;
   reader.report(

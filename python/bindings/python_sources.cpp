@@ -23,6 +23,16 @@ auto unless_none(const nb::object& answer, Convert convert) -> std::optional<dec
   return convert(answer);
 }
 
+// The core goes on after some broken text, so the refusal has to be its own kind.
+nb::object parse_or_refuse(const nb::object& parse, const auto&... arguments) {
+  try {
+    return parse(arguments...);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(nb::module_::import_("willfit.errors").attr("BadInputError"))) throw;
+    throw BadInput(from_python_string(error.value().attr("message")), from_python_string(error.value().attr("where")));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> from_python_strings(nb::handle strings) {
@@ -40,7 +50,8 @@ std::optional<Document> PythonSources::document(const std::string& path) {
 }
 
 Value PythonSources::parse_json(const std::string& written, const std::string& where) {
-  return from_python(sources_.attr("parse_json")(to_python_string(written), to_python_string(where)), where);
+  const nb::bytes bytes(written.data(), written.size());  // of a file that may hold anything
+  return from_python(parse_or_refuse(sources_.attr("parse_json"), bytes, to_python_string(where)), where);
 }
 
 Value PythonSources::parse_document(const std::string& written, const std::string& path, const std::string& name) {
@@ -55,12 +66,7 @@ std::optional<std::string> PythonSources::script_text(const std::string& path) {
 Syntax PythonSources::parse_script(const std::string& written, Language language, const std::string& name) {
   const char* spelt = std::array{"python", "notebook", "shell"}[static_cast<size_t>(language)];
   const nb::object parse = sources_.attr("parse_script");
-  try {
-    return from_python_tree(parse(to_python_string(written), spelt, to_python_string(name)), name);
-  } catch (const nb::python_error& error) {  // the core goes on after some broken code
-    if (!error.matches(nb::module_::import_("willfit.errors").attr("BadInputError"))) throw;
-    throw BadInput(from_python_string(error.value().attr("message")), from_python_string(error.value().attr("where")));
-  }
+  return from_python_tree(parse_or_refuse(parse, to_python_string(written), spelt, to_python_string(name)), name);
 }
 
 std::optional<std::vector<std::string>> PythonSources::requirements(const std::string& path) {

@@ -43,8 +43,8 @@ class Sources:
     def document(self, path: str) -> Document | None:
         return key_files.read(path) or self.read_document(path)
 
-    def parse_json(self, text: str, where: str) -> object:
-        return documents.parse_json(text, where, with_lines=False)
+    def parse_json(self, written: bytes, where: str) -> object:
+        return documents.parse_json(written.decode(errors="replace"), where, with_lines=False)
 
     def parse_document(self, text: str, path: str, name: str) -> object:
         return documents.parse_document(text, path, name, self.flaws)
