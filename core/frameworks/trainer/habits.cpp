@@ -41,6 +41,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.masks_in_every_layer = true; }, "gemma2 gemma3 gemma3_text"},
     {"transformers", {4, 53}, [](H& h) { h.code.masks_in_every_layer = false; h.code.boolean_masks = true; }},
     {"transformers", {},      [](H& h) { h.code.stored_mask = StoredMask::once; }, "gpt_bigcode"},
+    {"transformers", {4, 45}, [](H& h) { h.code.stored_mask = StoredMask::none; }, "gptj"},
     {"transformers", {5, 2},  [](H& h) { h.code.stored_mask = StoredMask::none; }, "gpt2"},
 
     // Positions and embeddings.

@@ -27,6 +27,12 @@ class Attention : public Module {
     }
   }
 
+  void store_mask() {
+    if (plan.code.stored_mask != ModelCode::StoredMask::in_every_layer) return;
+    stored_mask = add_parameter(plan.runtime, "bias", {{plan.model.positions, plan.model.positions}, DType::boolean},
+                                Parameter::Kind::buffer);
+  }
+
   Tensor by_token(const Tensor& x) const {
     return reshape(x, {x.size(0), x.size(1), x.size(2) / plan.model.head_width, plan.model.head_width});
   }
@@ -91,6 +97,7 @@ class SeparateAttention : public Attention {
         query_norm_(add_norm("q_norm", query_width)),
         key_norm_(add_norm("k_norm", key_width)) {
     own_rotation = parts.own_rotation;
+    if (parts.may_store_mask) store_mask();
     if (parts.has_sinks)
       sinks = &add_parameter(plan.runtime, "sinks", {{plan.model.heads}, plan.dtype}, Parameter::Kind::vector);
   }
@@ -190,10 +197,7 @@ class GptAttention : public Attention {
       : Attention(blueprint, layer),
         all_(add_child("c_attn", make_linear(plan, plan.model.hidden, query_width + 2 * key_width, true, form))),
         output_(add_child("c_proj", make_linear(plan, query_width, plan.model.hidden, true, form))) {
-    if (plan.code.stored_mask == ModelCode::StoredMask::in_every_layer) {
-      stored_mask = add_parameter(plan.runtime, "bias", {{plan.model.positions, plan.model.positions}, DType::boolean},
-                                  Parameter::Kind::buffer);
-    }
+    store_mask();
   }
 
  protected:

@@ -15,6 +15,7 @@ struct AttentionParts {
   bool gates_output = false;  // by a second half of q_proj
   const char* output_name = "o_proj";
   bool has_sinks = false;
+  bool may_store_mask = false;                                                 // as the GPT models do in some releases
   std::function<void(Heads&, const Pass::Positions&)> own_rotation = nullptr;  // of the queries and keys
 };
 

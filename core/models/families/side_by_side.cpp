@@ -10,7 +10,7 @@ namespace {
 
 Slot gptj_body(const Blueprint& plan) {
   const auto layer = [&](int i) {
-    return parallel_layer(plan, {.attention = attention(plan, i, {.output_name = "out_proj"}),
+    return parallel_layer(plan, {.attention = attention(plan, i, {.output_name = "out_proj", .may_store_mask = true}),
                                  .mlp = plain_mlp(plan, Linear::Form::standard, {"fc_in", "fc_out"}),
                                  .attention_name = "attn",
                                  .norm = Norm::Kind::layer,
