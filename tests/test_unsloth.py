@@ -123,3 +123,14 @@ def test_gpt_oss_in_four_bits_packs_its_experts(check):
     embeddings = 2 * 201_088 * 2880
     packed = (answer["model"]["parameters"] - embeddings) * 4.127 / 8
     assert answer["gpu"]["parts"]["weights"] == pytest.approx(2 * embeddings + packed, rel=0.01)
+
+
+def test_its_first_releases_with_gemma3_make_whole_logits(check):
+    before, after = (
+        check(SFT, f"--gpus H100-80GB --with unsloth=={release}", model="google/gemma-3-4b-it")["gpu"]["parts"][
+            "logits"
+        ]
+        for release in ("2025.3.14", "2025.3.19")
+    )
+    assert before == pytest.approx(3 * 4 * 2 * 1024 * 262_208, rel=0.02)
+    assert after < 0.01 * GIB

@@ -26,6 +26,7 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"unsloth", {2025, 11, 4}, [](H& h) { h.batch_rule_counts_whole_step = true; }},
     {"unsloth", {2026, 1, 3},  [](H& h) { h.grpo_head = Grpo::Head::chunked; }},
 
+    {"unsloth_zoo", {2025, 3, 13},  [](H& h) { h.takes_over_gemma3_loss = true; }},
     {"unsloth_zoo", {2025, 9, 7},   [](H& h) { h.standby = H::Standby::at_least_90; }},
     {"unsloth_zoo", {2025, 10, 9},  [](H& h) { h.standby = H::Standby::at_least_80; }},
     {"unsloth_zoo", {2025, 10, 10}, [](H& h) { h.standby = H::Standby::by_card; }},

@@ -121,8 +121,7 @@ void read_allocator(Reader& reader, const UnslothHabits& habits) {
   }
 }
 
-void read_supervised(Reader& reader, const UnslothHabits& habits, bool own_kernels, int64_t model_length) {
-  Settings& settings = reader.settings;
+void read_unsloth_loss(Reader& reader, const UnslothHabits& habits, const TrainerHabits& trainer, bool own_kernels) {
   Job& job = reader.job;
   job.loss = {.kind = habits.loss,
               .widening = Loss::Widening::never,
@@ -130,8 +129,14 @@ void read_supervised(Reader& reader, const UnslothHabits& habits, bool own_kerne
               .fuses_cross_entropy = true,
               .whole_up_to = own_kernels ? habits.whole_logits_up_to : 0,
               .card_bytes = reader.out.gpu.capacity - reader.out.gpu.in_use};
-  if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || settings.flag("compute_metrics").value_or(false))
+  if (reader.variable("UNSLOTH_RETURN_LOGITS") == "1" || reader.settings.flag("compute_metrics").value_or(false))
     job.loss.kind = Loss::Kind::whole_logits;
+  if (job.architecture.type == "gemma3" && !habits.takes_over_gemma3_loss) job.loss = trainer.loss;
+}
+
+void read_supervised(Reader& reader, const UnslothHabits& habits, int64_t model_length) {
+  Settings& settings = reader.settings;
+  Job& job = reader.job;
   if (settings.is_on("vision_collator") && job.architecture.vision && !settings.has("max_pixels")) {
     settings.add("max_pixels", 512 * 512, "");  // it shrinks an image to that width
   }
@@ -205,7 +210,8 @@ void read(Reader& reader, const Command& command) {
   if (const auto method = preference_method(command, settings)) {
     read_preference(reader, *method, model_length);
   } else {
-    read_supervised(reader, habits, own_kernels, model_length);
+    read_unsloth_loss(reader, habits, trainer, own_kernels);
+    read_supervised(reader, habits, model_length);
   }
 }
 

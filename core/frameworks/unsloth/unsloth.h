@@ -10,7 +10,8 @@ struct UnslothHabits {
   enum class Standby : uint8_t { as_given, at_least_90, at_least_80, by_card, by_card_later };
 
   Loss::Kind loss = Loss::Kind::whole_logits;
-  int64_t whole_logits_up_to = 0;  // tokens in a micro batch
+  int64_t whole_logits_up_to = 0;       // tokens in a micro batch
+  bool takes_over_gemma3_loss = false;  // by passing the labels on to the language model
   bool shares_rope_tables = false;
   std::string_view allocator = "expandable_segments:True";
   bool has_trainer_defaults = false;
