@@ -15,6 +15,14 @@ std::string codes(const Estimate& estimate) {
   return join(found, " ");
 }
 
+TEST(Parts, WeightsUnderDeepSpeedAreNamedByTheDtypeThatItCastsThemTo) {
+  const Estimate estimate = testing::check(
+      "torchrun --nproc_per_node 2 run_clm.py --model_name_or_path small/llama --block_size 8 --fp16 "
+      "--deepspeed.zero_optimization.stage 2",
+      "transformers==4.57.6", "2xH200");
+  EXPECT_THAT(estimate.part_notes[static_cast<size_t>(Part::weights)], ::testing::EndsWith(", float16"));
+}
+
 TEST(Findings, EachComesWithItsCauseAndGoesWithItsFix) {
   struct Case {
     const char* code;

@@ -23,6 +23,12 @@ std::string describe_weights(const Job& job) {
   return loading.quantization ? text("{}-bit", loading.quantization->bits) : std::string(name_of(loading.dtype));
 }
 
+// DeepSpeed casts whatever was loaded.
+std::string describe_resident_weights(const Job& job) {
+  const auto* zero = job.parallelism.as<Zero>();
+  return zero && !job.loading.is_quantized() ? std::string(name_of(zero->dtype)) : describe_weights(job);
+}
+
 std::string describe_batch(const Shape& shape) {
   return text("{} x {}", counted(shape[0], "row"), counted(shape[1], "token"));
 }
@@ -157,8 +163,8 @@ std::string describe_part(const Estimate& estimate, Part part) {
           job.loading.upcast == Upcast::all_unquantized && (!narrows || estimate.outcome.peaks.phase == Phase::load);
       const std::string rest =
           job.loading.is_quantized() ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
-      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters), describe_weights(job),
-                  rest, has_twin ? ", and a reference" : "") +
+      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters),
+                  describe_resident_weights(job), rest, has_twin ? ", and a reference" : "") +
              (job.grpo && !job.grpo->judges.empty() ? ", and a teacher or reward model" : "");
     }
     case Part::weight_copies: return std::string(describe_copies(job));
