@@ -64,6 +64,6 @@ def among_files(files: Mapping[str, str]) -> Iterator[None]:
             os.chdir(before)
 
 
-def answer_row(row: Mapping[str, Any]) -> dict[str, Any]:
+def answer_row(row: Mapping[str, Any], sources: Sources | None = None) -> dict[str, Any]:
     with among_files(row.get("files") or {}):
-        return _core.check(request_of(row["args"]), OfflineSources())
+        return _core.check(request_of(row["args"]), sources or OfflineSources())

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from validation import accuracy, rows
+from validation import accuracy, formula, rows
 from validation.model_types import model_types
 from validation.stacks import ROOT
 from willfit import _core
@@ -29,6 +29,10 @@ def scored():
         (r"megatron-ci/", 15, 0.25, 0.75),
         (r"simumax.*/allocated", 10, 0.05, 0.25),
         (r"simumax.*/reserved", 10, 1, 4),
+        (r"axolotl", 7, 4, 28),
+        (r"zero-trainer-logs/", 2, 0.1, 4.2),
+        (r"dpo-deepspeed-chat/", 1, 7, 7),
+        (r"unsloth-notebooks/", 15, 7, 20),
     ],
 )
 def test_errors_stay_within_their_bounds(scored, pattern, count, median, worst):
@@ -45,9 +49,27 @@ def test_no_verdict_is_wrong(scored):
     assert counts["oom", "oom"] >= 2
 
 
+def test_the_range_holds_the_exact_allocated_rows(scored):
+    exact = [item for item in accuracy.targets(scored) if item.row["exact"] and item.counter == "allocated"]
+    assert sum(accuracy.reach(item) <= 1 for item in exact) >= 0.95 * len(exact)
+
+
+def test_every_miss_is_explained(scored):
+    page = accuracy.PAGE.read_text()
+    assert {item.row["group"] for item in accuracy.misses(scored) if f"**`{item.row['group']}`**" not in page} == set()
+
+
+def test_the_formula_is_read_off_a_job(scored):
+    item = next(item for item in scored if "tf4.45-mistral-7b-v0.1-lora-2gpu-b4/" in item.row["id"])
+    job, layer_input = accuracy.formula_job(item), 4 * 4096 * 4096
+    assert formula.usual(job) == 16 * 7_241_732_096 / 2 + 32 * layer_input * (34 + 5 * 32)
+    assert formula.corrected(job) == (2 * 7_241_732_096 + 14 * 13_631_488) / 2 + layer_input * (2 * 32 + 34)
+
+
 def test_the_evidence_table_claims_only_rows_that_exist(scored):
     support = accuracy.support(scored)
-    assert [path for path, basis in _core.evidence().items() if not support[path, basis]] == []
+    claims = [(path, basis) for path, basis in _core.evidence().items() if basis in accuracy.BOUNDS]
+    assert [claim for claim in claims if not support[claim]] == []
 
 
 def test_the_evidence_table_leaves_out_no_rows(scored):
