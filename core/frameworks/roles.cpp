@@ -48,6 +48,16 @@ std::shared_ptr<const Job> read_other_model(Reader& reader, const std::function<
   return std::make_shared<Job>(std::exchange(reader.job, actor));
 }
 
+void read_engine_graphs(Settings& settings, const std::string& prefix, const std::string& sizes_key, Vllm& engine) {
+  Vllm::Graphs& graphs = engine.habits.graphs;
+  if (const std::string mode = settings.spelling(prefix + "cudagraph_mode"); !mode.empty()) {
+    graphs.piecewise = mode.ends_with("PIECEWISE");
+    graphs.whole = mode.starts_with("FULL");
+  }
+  const Named sizes = settings.named(text("{} {}cudagraph_capture_sizes", sizes_key, prefix));
+  graphs.listed = std::ssize(split(settings.spelling(sizes.name), ","));
+}
+
 void note_packed_checkpoint(Reader& reader) {
   if (reader.job.architecture.packing) {
     reader.out.unmodelled.emplace_back(

@@ -48,7 +48,7 @@ class MegatronWorker final : public Worker {
  private:
   megatron::Scoring scoring(bool with_entropy) const {
     if (head_.kind != PolicyHead::Kind::whole_logits && job_.architecture.scores == 0) return megatron::Scoring::fused;
-    if (head_.takes_log_softmax) return megatron::Scoring::softmax_apart;
+    if (head_.token_scores) return megatron::Scoring::token_scores;
     return with_entropy ? megatron::Scoring::log_probs_and_entropy : megatron::Scoring::log_probs;
   }
 

@@ -146,7 +146,8 @@ Batches batches_of(const Job& job, const Role& role, const MicroBatch& size, int
   const int64_t own_rows = ceil_div(
       rows, model.megatron ? model.megatron->degrees.data : model.parallelism.ranks / shares_of_row(job, role));
   if (size.token_budget == 0) {
-    return {.count = ceil_div(own_rows, size.rows), .rows = std::min(size.rows, own_rows), .tokens = tokens};
+    const int64_t together = job.turns && job.turns->takes_pairs ? 2 : 1;
+    return {.count = ceil_div(own_rows, size.rows), .rows = together * std::min(size.rows, own_rows), .tokens = tokens};
   }
   const int64_t all = checked_product(own_rows, tokens);
   const int64_t budget = std::min(std::max(size.token_budget * shares_of_row(job, role), tokens), all);

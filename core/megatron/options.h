@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "methods/token_scores.h"
 #include "base/dtype.h"
 
 namespace willfit::megatron {
@@ -123,7 +124,7 @@ struct Adapters {
 
 // What the last stage makes of the logits. For log-probabilities the model returns them, in fp32. verl's fused kernel
 // never makes them.
-enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, softmax_apart, fused };
+enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, token_scores, fused };
 
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {
@@ -149,6 +150,7 @@ struct Options {
   int64_t draft_layers = 0;  // of multi-token prediction
   std::optional<Adapters> adapters;
   Scoring scoring = Scoring::loss;
+  TokenScores token_scores;
   Routing routing;
   bool batch_has_mask = false;  // [rows, 1, tokens, tokens], from the data loader
   bool saves = false;           // a distributed checkpoint

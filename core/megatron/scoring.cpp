@@ -26,22 +26,16 @@ Tensor entropy_of(const Tensor& logits) {
                    [](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), step.dtype(0)})); });
 }
 
-// NeMo RL's DistributedLogprob keeps a softmax beside the log-softmax that it was made from.
-Tensor log_probs_beside_softmax(const Tensor& logits) {
-  Op op("log-probabilities", logits);
-  const Tensor log_softmax = op.like(logits);
-  op.save(op.like(logits));
-  return op.finish(op.empty({{}, DType::float32}), [](Backward& step) { step.make(0); });
-}
-
 }  // namespace
 
 Tensor score_logits(Tensor logits, const Options& options) {
   if (options.scoring == Scoring::loss) return loss_of(logits, options.kernels.loss);
   logits = contiguous(transpose(logits, 0, 1));
+  const bool is_nemo_rl = options.scoring == Scoring::token_scores;
+  if (is_nemo_rl && !options.token_scores.widens_first) return score_tokens(logits, options.token_scores);
   logits = to(logits, DType::float32);  // Float16Module widens what the last stage returns
   if (options.scoring == Scoring::log_probs) return loss_of(logits, Kernels::Loss::unfused);
-  if (options.scoring == Scoring::softmax_apart) return log_probs_beside_softmax(logits);
+  if (is_nemo_rl) return score_tokens(logits, options.token_scores);
   const Tensor copy = clone(logits);
   const Tensor entropy = entropy_of(logits);
   return add(entropy, loss_of(copy, Kernels::Loss::unfused));

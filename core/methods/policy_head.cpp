@@ -122,13 +122,13 @@ Tensor policy_loss(Tensor& logits, const PolicyHead& head, int64_t completion_to
   } else if (head.division != Division::none) {
     divided = divide_in_place(logits, head.division == Division::in_view);
   }
-  if (head.takes_log_softmax)
-    return summed_log_probs(slice(divided, 1, std::max<int64_t>(divided.size(1) - 1, 1)), LogProbs::whole);
+  if (head.token_scores) return score_tokens(divided, *head.token_scores);
   if (head.copy == PolicyHead::Copy::completions) divided = slice(divided, 1, completion_tokens);
 
   const Tensor rows = head.copy == PolicyHead::Copy::all ? clone(divided) : contiguous(divided);
   const bool overwrites = head.overwrites && (!with_entropy || rows->storage.get() != divided->storage.get());
   const Tensor log_probs = overwrites ? total(fused_cross_entropy(rows)) : reduce_in_kernel("cross_entropy", rows);
+  if (head.sums_squares && !logits.runtime().grad_enabled) logsumexp(autocast_to_float(mul_scalar(divided)));
   if (!with_entropy) return log_probs;
   const auto entropy = [&head](const Tensor& input) { return entropy_of(input, head); };
   return add(log_probs,

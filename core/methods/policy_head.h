@@ -1,5 +1,6 @@
 #pragma once
 
+#include "methods/token_scores.h"
 #include "models/causal_lm.h"
 
 namespace willfit {
@@ -26,8 +27,9 @@ struct PolicyHead {
   bool scores_entropy = false;  // beside the old log-probabilities
   bool trains_entropy = false;
   bool widens = false;             // the logits, to fp32
-  bool takes_log_softmax = false;  // of them all, as NeMo RL does, in place of FlashAttention's cross entropy
   bool overwrites = false;         // them with their gradient, unless the entropy needs them
+  bool sums_squares = false;  // of the probabilities, for verl's optimal token baseline
+  std::optional<TokenScores> token_scores;  // NeMo RL's, in place of FlashAttention's cross entropy
 };
 
 // verl's Triton kernel, from [tokens, hidden] and the head's weight to a scalar.

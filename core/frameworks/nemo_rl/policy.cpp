@@ -8,27 +8,37 @@
 namespace willfit {
 namespace {
 
+constexpr std::string_view harmless_in_nemo_rl_model =
+    "dynamic_batching.* generation_batch_size hf_config_overrides.rope_scaling.* make_sequence_length_divisible_by "
+    "max_grad_norm offload_optimizer_for_logprob reward_model_cfg.* scheduler* sequence_packing.* tokenizer.*";
 constexpr std::string_view harmless_in_megatron =
-    "empty_unused_memory_level force_reconvert_from_hf freeze_moe_router linear_ce_fusion_chunk_size moe_enable_deepep "
-    "moe_per_layer_logging moe_permute_fusion moe_router_bias_update_rate moe_router_load_balancing_type "
-    "moe_shared_expert_overlap mtp_detach_heads mtp_loss_scaling_factor pipeline_dtype recompute_* scheduler.* "
-    "train_iters "
-    "converter_type env_vars.* optimizer.adam_* optimizer.bf16 optimizer.clip_grad optimizer.fp16 optimizer.lr "
-    "optimizer.min_lr "
-    "optimizer.optimizer_offload_fraction optimizer.params_dtype optimizer.sgd_momentum optimizer.weight_decay "
+    "checkpoint.* converter_type empty_unused_memory_level env_vars* force_reconvert_from_hf fp8_cfg.* "
+    "freeze_moe_router linear_ce_fusion_chunk_size moe_enable_deepep moe_per_layer_logging moe_permute_fusion "
+    "moe_router_bias_update_rate moe_router_dtype moe_router_enable_expert_bias moe_router_load_balancing_type "
+    "moe_shared_expert_overlap moe_token_dispatcher_type mtp_detach_heads mtp_loss_scaling_factor peft.* "
+    "pipeline_dtype recompute_* scheduler.* track_moe_metrics train_iters optimizer.adam_* optimizer.bf16 "
+    "optimizer.clip_grad optimizer.fp16 optimizer.lr optimizer.min_lr optimizer.optimizer_offload_fraction "
+    "optimizer.params_dtype optimizer.sgd_momentum optimizer.weight_decay "
     "distributed_data_parallel_config.average_in_collective "
     "distributed_data_parallel_config.data_parallel_sharding_strategy "
-    "distributed_data_parallel_config.overlap_param_gather fp8_cfg.* peft.*";
+    "distributed_data_parallel_config.overlap_param_gather";
 
-DType read_policy_dtype(Settings& settings) {
-  const std::string name = settings.choice("policy.precision", "bfloat16 float16 float32").value_or("bfloat16");
+// The workers get these variables over the job's own.
+void take_allocator_options(Settings& settings, const std::string& own) {
+  const std::string key = own + "env_vars.PYTORCH_CUDA_ALLOC_CONF";
+  if (settings.is_on(key)) settings.translate("env.PYTORCH_CUDA_ALLOC_CONF", key);
+}
+
+DType read_policy_dtype(Settings& settings, const std::string& root) {
+  const std::string name = settings.choice(root + "precision", "bfloat16 float16 float32").value_or("bfloat16");
   return name == "bfloat16" ? DType::bfloat16 : name == "float16" ? DType::float16 : DType::float32;
 }
 
-void read_megatron_policy(Reader& reader) {
+void read_megatron_model(Reader& reader, const std::string& root, TokenScores scores) {
   Settings& settings = reader.settings;
-  const std::string own = "policy.megatron_cfg.";
-  const DType dtype = read_policy_dtype(settings);
+  const std::string own = root + "megatron_cfg.";
+  take_allocator_options(settings, own);
+  const DType dtype = read_policy_dtype(settings, root);
   const bool recomputes = settings.flag(own + "activation_checkpointing").value_or(false);
   const bool is_selective = settings.spelling(own + "recompute_granularity") == "selective";
   settings.remove(own + "recompute_granularity");
@@ -61,11 +71,21 @@ void read_megatron_policy(Reader& reader) {
                         .targets = settings.words(own + "peft.target_modules"),
                         .shared_by_experts = true};
   }
+  const Named defers = settings.named(own + "defer_fp32_logits");
+  scores.widens_first = !settings.flag(defers.name).value_or(false);
+  scores.is_split = scores.trains_in_chunks = true;
+  scores.row_tokens = ceil_div(scores.row_tokens, options.degrees.context);
+  if (scores.chunk_tokens > 0 && scores.widens_first) {
+    reader.refuse(settings.named(root + "logprob_chunk_size"), "Megatron's workers refuse chunks of logits in fp32.",
+                  text("Set {} to true.", defers.name));
+  }
+  options.token_scores = scores;
+  reader.job.policy = PolicyHead{.token_scores = scores};
   use_megatron(reader, options);
   reader.out.names.checkpointing = settings.named(own + "activation_checkpointing");
   reader.out.asks_for_checkpointing = recomputes;
   skip_below(settings, own, harmless_in_megatron);
-  skip_below(settings, "policy.", "dtensor_cfg.* optimizer.*");
+  skip_below(settings, root, "dtensor_cfg.* optimizer*");
 }
 
 void read_dtensor_lora(Reader& reader, const TrainerHabits& library, const std::string& own) {
@@ -83,24 +103,40 @@ void read_dtensor_lora(Reader& reader, const TrainerHabits& library, const std::
   skip_below(settings, own, "*");
 }
 
-void read_dtensor_policy(Reader& reader) {
+void read_context_split(Reader& reader, const Named& setting) {
+  Job& job = reader.job;
+  const int64_t cards = reader.settings.count(setting.name, 1, 1 << 10).value_or(1);
+  if (job.parallelism.ranks % cards != 0) {
+    reader.refuse(setting, text("{} must divide the {} GPUs.", setting.name, job.parallelism.ranks), "Lower it.");
+  } else if (cards > 1 && job.rows.packed) {
+    reader.refuse(setting, "DTensor's workers do not split packed rows.", "Turn sequence_packing off.");
+  } else if (cards > 1) {
+    job.sequence = {.ring = cards, .kind = SequenceSplit::Ring::gathered};
+  }
+}
+
+void read_dtensor_model(Reader& reader, const std::string& root, TokenScores scores) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
-  const std::string own = "policy.dtensor_cfg.";
-  for (const char* name : {"tensor_parallel_size", "context_parallel_size", "expert_parallel_size"}) {
+  const std::string own = root + "dtensor_cfg.";
+  take_allocator_options(settings, own);
+  for (const char* name : {"tensor_parallel_size", "expert_parallel_size"}) {
     if (settings.count(own + name, 1, 1 << 16) > 1) {
       throw NotModelled(text("{}{} above 1 is not modelled yet. FSDP2 alone and Megatron are", own, name),
                         settings.named(own + name).where);
     }
   }
   TrainerHabits library = trainer_habits(reader.out.stack, job.architecture.type);
-  library.attention = "flash_attention_2";
+  read_context_split(reader, settings.named(own + "context_parallel_size"));
+  scores.is_split = job.sequence.ring > 1 || settings.count(own + "tensor_parallel_size", 1, 1 << 16) > 1;
+  job.policy = PolicyHead{.widens = true, .token_scores = scores};
+  library.attention = job.sequence.ring > 1 ? "sdpa" : "flash_attention_2";
   job.code = library.code;
   read_attention(reader, library);
   read_cuda_setup(reader, library);
   read_dtensor_lora(reader, library, own + "lora_cfg.");
   job.loading.place = Loading::Place::first_rank;
-  job.autocast = read_policy_dtype(settings);
+  job.autocast = read_policy_dtype(settings, root);
   reader.out.names.checkpointing = settings.named(own + "activation_checkpointing");
   job.checkpoints_inside_layers = reader.out.asks_for_checkpointing =
       settings.flag(own + "activation_checkpointing").value_or(false);
@@ -115,27 +151,49 @@ void read_dtensor_policy(Reader& reader) {
       std::max<int64_t>(job.parallelism.ranks / settings.count(own + "dp_replicate_size", 1, 1 << 16).value_or(1), 1);
   job.parallelism.kind = fsdp;
 
-  const Named optimizer = settings.named("policy.optimizer.name");
+  const Named optimizer = settings.named(root + "optimizer.name");
   if (const std::string name = settings.word(optimizer.name).value_or("torch.optim.AdamW");
       name != "torch.optim.AdamW") {
     throw NotModelled(text("the optimizer {} is not modelled yet", name), optimizer.where);
   }
-  if (settings.flag("policy.optimizer.kwargs.foreach") == false) job.optimizer.kind = OptimizerKind::adamw_loop;
-  if (settings.flag("policy.optimizer.kwargs.fused").value_or(false)) job.optimizer.kind = OptimizerKind::adamw_fused;
-  skip_below(settings, "policy.",
-             "megatron_cfg.* optimizer.kwargs.* dtensor_cfg._v2 dtensor_cfg.enabled dtensor_cfg.env_vars.* "
+  if (settings.flag(root + "optimizer.kwargs.foreach") == false) job.optimizer.kind = OptimizerKind::adamw_loop;
+  if (settings.flag(root + "optimizer.kwargs.fused").value_or(false)) job.optimizer.kind = OptimizerKind::adamw_fused;
+  skip_below(settings, root,
+             "megatron_cfg.* optimizer.kwargs.* dtensor_cfg._v2 dtensor_cfg.enabled dtensor_cfg.env_vars* "
+ "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps "
              "dtensor_cfg.sequence_parallel");
 }
 
 }  // namespace
 
-void read_nemo_rl_policy(Reader& reader) {
-  reader.read_model("policy.model_name", "policy.hf_config_overrides");
-  reader.stop_if_missing();
-  note_packed_checkpoint(reader);
-  reader.settings.flag("policy.megatron_cfg.enabled").value_or(false) ? read_megatron_policy(reader)
-                                                                      : read_dtensor_policy(reader);
-  reader.job.policy = PolicyHead{.widens = true, .takes_log_softmax = true};
+void read_nemo_rl_model(Reader& reader, const std::string& root, TokenScores scores) {
+  Settings& settings = reader.settings;
+  const bool is_megatron = settings.flag(root + "megatron_cfg.enabled").value_or(false);
+  const bool fuses_rows = is_megatron && settings.flag(root + "sequence_packing.fuse_loss").value_or(false);
+  scores.chunk_tokens = settings.count(root + "logprob_chunk_size", 0, most_tokens).value_or(0);
+  const int64_t row = settings.count(root + "max_total_sequence_length", 2, most_tokens).value_or(512);
+  if (reader.job.rows.packed && !fuses_rows) scores.row_tokens = row;
+  (is_megatron ? read_megatron_model : read_dtensor_model)(reader, root, scores);
+  skip_below(settings, root, harmless_in_nemo_rl_model);
+}
+
+// Megatron's fields can stand for only one model's settings, so this one is read from a copy.
+std::shared_ptr<const Job> read_other_nemo_rl_model(Reader& reader, const std::string& root, const TokenScores& scores,
+                                                    bool has_value_head) {
+  const Settings before = reader.settings;
+  const Gpu gpu = reader.out.gpu;
+  auto model = read_other_model(reader, [&] {
+    const Architecture shapes = read_other_architecture(reader, root + "model_name", "policy.model_name");
+    reader.job.architecture = has_value_head ? with_value_head(shapes) : shapes;
+    read_nemo_rl_model(reader, root, scores);
+    if (!has_value_head) skip_below(reader.settings, root, "generation.* train_* draft.*");
+  });
+  const Settings after = std::exchange(reader.settings, before);
+  for (const Settings::Setting& setting : after.all()) {
+    if (setting.used) reader.settings.skip(setting.name);
+  }
+  reader.out.gpu = gpu;
+  return model;
 }
 
 }  // namespace willfit

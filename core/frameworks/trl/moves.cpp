@@ -34,10 +34,28 @@ void offer_trl(Offer& offer) {
   if (can_offload && job.offloads != Job::Offloads::nothing) offer.spend(move_to("activation_offloading", false));
 }
 
+// PPOTrainer has a loop of its own, without checkpointing, Liger or SFT's losses.
+void offer_ppo(Offer& offer) {
+  offer_sharding(offer);
+  offer_allocator(offer);
+  offer_attention(offer);
+  offer_batches(offer);
+  offer_half_weights(offer);
+  offer_small_optimizer(offer);
+  Value::Map lora{{offer.names.lora.name, true}};
+  if (offer.job.architecture.lora_targets.empty()) lora.push_back({offer.names.lora_targets.name, "all-linear"});
+  offer_adapters(offer, lora, {}, offer.name("lora_r"));
+  offer_length(offer, offer.names.completion_length, offer.job.new_tokens(), 32, "completions");
+}
+
 }  // namespace
 
 void offer_trainer(Offer& offer) {
   const Job& job = offer.job;
+  if (job.turns && job.turns->is_one_trainer) {
+    offer_ppo(offer);
+    return;
+  }
   offer_sharding(offer);
   offer_free_savings(offer);
   offer_attention(offer);

@@ -50,6 +50,10 @@ void read_trl_ppo(Reader& reader) {
   TrlHabits habits = trl_habits(reader.out.stack, job.architecture.type);
   if (reader.version("trl") < ppo_script_takes_flags) follow_bare_script(reader, habits, "PPO", "0.26");
   read_model_flags(reader, habits.trainer);
+  if (const Named liger = settings.named("use_liger_kernel"); settings.is_on(liger.name)) {
+    reader.ignore(liger, "PPOTrainer skips the start of Trainer, which is what applies Liger.", "Remove it.");
+    settings.rewrite(liger.name, false);
+  }
   read_training_arguments(reader, habits.trainer, false);
   read_cuda_setup(reader, habits.trainer);
   if (job.parallelism.as<Fsdp>() || job.parallelism.as<DeviceMap>()) {

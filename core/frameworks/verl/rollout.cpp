@@ -54,16 +54,6 @@ Deployment read_degrees(Reader& reader, const std::string& prefix, const Archite
   return {};
 }
 
-void read_graphs(Settings& settings, const std::string& prefix, Vllm::Graphs& graphs) {
-  const std::string compilation = prefix + "engine_kwargs.vllm.compilation_config.";
-  if (const std::string mode = settings.spelling(compilation + "cudagraph_mode"); !mode.empty()) {
-    graphs.piecewise = mode.ends_with("PIECEWISE");
-    graphs.whole = mode.starts_with("FULL");
-  }
-  const Named sizes = settings.named(text("{}cudagraph_capture_sizes {}cudagraph_capture_sizes", prefix, compilation));
-  graphs.listed = std::ssize(split(settings.spelling(sizes.name), ","));
-}
-
 Vllm read_vllm(Reader& reader, const VerlHabits& habits, const std::string& prefix, const Architecture& model,
                const Asked& asked, int64_t row_tokens) {
   Settings& settings = reader.settings;
@@ -90,7 +80,7 @@ Vllm read_vllm(Reader& reader, const VerlHabits& habits, const std::string& pref
   engine.utilization = asked.share;
   engine.max_batched_tokens = settings.count(prefix + "max_num_batched_tokens", 1, most_tokens).value_or(8192);
   engine.max_sequences = asked.sequences.value_or(engine.max_sequences);
-  read_graphs(settings, prefix, engine.habits.graphs);
+  read_engine_graphs(settings, own + "compilation_config.", prefix + "cudagraph_capture_sizes", engine);
   return engine;
 }
 

@@ -194,6 +194,7 @@ class VerlReader {
     const bool logs_entropy = settings_.flag(verl_actor + "calculate_entropy").value_or(false);
     PolicyHead head = job_.policy.value_or(PolicyHead{});
     head.scores_entropy = true;
+    head.sums_squares = !job_.megatron && settings_.flag(verl_actor + "calculate_sum_pi_squared").value_or(false);
     head.trains_entropy =
         settings_.number(verl_actor + "entropy_coeff").value_or(habits_.entropy_coefficient) != 0 || logs_entropy;
     job_.policy = head;
