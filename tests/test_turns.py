@@ -5,7 +5,7 @@ from willfit.errors import NotModelledError
 VERL = """
     #!/bin/bash
     ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True
-           actor_rollout_ref.actor.ppo_max_token_len_per_gpu=${BUDGET:-8192})
+           actor_rollout_ref.actor.ppo_max_token_len_per_gpu=${BUDGET:-$(((1024 + 3072) * 2))})
     ray job submit --no-wait --runtime-env=env.yaml -- python3 -m verl.trainer.main_ppo \\
         algorithm.adv_estimator=grpo "${ACTOR[@]}" \\
         actor_rollout_ref.model.path=Qwen/Qwen3-1.7B actor_rollout_ref.rollout.name=vllm \\

@@ -17,7 +17,8 @@ Architecture with_value_head(Architecture model);
 // Lets `read` change the reader's job, which starts as the actor's, and gives what it made. The actor's is put back.
 std::shared_ptr<const Job> read_other_model(Reader& reader, const std::function<void()>& read);
 
-// vLLM's `compilation_config`, below `prefix`. A framework may have a key of its own for the sizes, or else that is empty.
+// vLLM's `compilation_config`, below `prefix`. A framework may have a key of its own for the sizes, or else that is
+// empty.
 void read_engine_graphs(Settings& settings, const std::string& prefix, const std::string& sizes_key, Vllm& engine);
 
 // Says that a quantised checkpoint counts as unpacked.

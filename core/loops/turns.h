@@ -80,7 +80,7 @@ struct Turns {
   bool overshoots_budget = false;  // rows are dealt out to a count of micro batches, so one may get a row too many
   bool empties_cache = false;      // after each turn
   bool saves = false;
-  bool takes_pairs = false;  // so that what is counted as a row is two
+  bool takes_pairs = false;     // so that what is counted as a row is two
   bool is_one_trainer = false;  // TRL's PPO, whose actor generates by itself and trains together with the critic
 
   std::optional<TurnEngine> engine;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "methods/token_scores.h"
 #include "base/dtype.h"
+#include "methods/token_scores.h"
 
 namespace willfit::megatron {
 

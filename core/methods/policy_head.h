@@ -26,9 +26,9 @@ struct PolicyHead {
   bool checkpoints_entropy = false;
   bool scores_entropy = false;  // beside the old log-probabilities
   bool trains_entropy = false;
-  bool widens = false;             // the logits, to fp32
-  bool overwrites = false;         // them with their gradient, unless the entropy needs them
-  bool sums_squares = false;  // of the probabilities, for verl's optimal token baseline
+  bool widens = false;                      // the logits, to fp32
+  bool overwrites = false;                  // them with their gradient, unless the entropy needs them
+  bool sums_squares = false;                // of the probabilities, for verl's optimal token baseline
   std::optional<TokenScores> token_scores;  // NeMo RL's, in place of FlashAttention's cross entropy
 };
 

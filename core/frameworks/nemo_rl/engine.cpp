@@ -8,6 +8,7 @@
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/trl/grpo.h"
 #include "frameworks/vllm/habits.h"
+#include "models/packing.h"
 
 namespace willfit {
 namespace {
@@ -33,11 +34,25 @@ int64_t read_engine_degree(Reader& reader, const std::string& key) {
   return 1;
 }
 
-Vllm read_nemo_rl_vllm(Reader& reader, int64_t length) {
+// The engine may keep its copy of the weights in FP8, with a scale for each block.
+Architecture read_engine_weights(Reader& reader) {
+  constexpr WeightFormat blocks{.kind = WeightFormat::Kind::float8,
+                                .bits = 8,
+                                .group = 128,
+                                .rows = 128,
+                                .scales = DType::float32,
+                                .activation_bits = 8};
+  const Named setting = reader.settings.named(nemo_rl_generation + "vllm_cfg.precision");
+  Architecture model = reader.job.architecture;
+  if (reader.settings.spelling(setting.name) == "fp8")
+    model.packing = std::make_shared<Packing>("fp8", setting.where, std::vector<Packing::Rule>{{.format = blocks}});
+  return model;
+}
+
+Vllm read_nemo_rl_vllm(Reader& reader, const Architecture& model, int64_t length) {
   Settings& settings = reader.settings;
   const std::string own = nemo_rl_generation + "vllm_cfg.";
   const std::string extra = nemo_rl_generation + "vllm_kwargs.";
-  const Architecture& model = reader.job.architecture;
   Vllm vllm = vllm_defaults(reader.out.stack, reader.out.gpu, model,
                             {.max_model_len = settings.count(own + "max_model_len", 1, most_tokens).value_or(length),
                              .fp8_cache = settings.spelling(own + "kv_cache_dtype").starts_with("fp8"),
@@ -60,8 +75,6 @@ Vllm read_nemo_rl_vllm(Reader& reader, int64_t length) {
   if (settings.flag(extra + "language_model_only").value_or(false)) vllm.loads_towers = false;
   if (settings.spelling(extra + "mamba_ssm_cache_dtype") == "float32") vllm.state_dtype = DType::float32;
   read_engine_graphs(settings, extra + "compilation_config.", "", vllm);
-  if (settings.spelling(own + "precision") == "fp8")
-    reader.out.unmodelled.emplace_back("the engine's FP8 weights, which are counted in 16 bits");
   skip_below(settings, nemo_rl_generation, harmless_in_vllm);
   return vllm;
 }
@@ -71,16 +84,15 @@ Sglang read_nemo_rl_sglang(Reader& reader) {
   const std::string own = nemo_rl_generation + "sglang_cfg.";
   reader.out.names.utilization = settings.named(own + "mem_fraction_static");
   const bool has_no_pieces = settings.flag(own + "disable_piecewise_cuda_graph").value_or(false);
-  const SglangAsked asked{
-      .deployment = {.tensor_parallel = read_engine_degree(reader, own + "tp_size"),
-                     .pipeline_parallel = settings.count(own + "pp_size", 1, 1 << 10).value_or(1),
-                     .keeps_experts_whole = settings.count(own + "ep_size", 1, 1 << 10) > 1,
-                     .sleep_mode = true},
-      .fraction = read_share(reader, reader.out.names.utilization, 0.6),
-      .context_tokens = settings.count(own + "context_length", 1, most_tokens),
-      .most_requests = settings.count(own + "max_running_requests", 1, most_rows),
-      .decode_graphs = !settings.flag(own + "disable_cuda_graph").value_or(false),
-      .prefill_graphs = has_no_pieces ? std::optional(false) : std::nullopt};
+  const SglangAsked asked{.deployment = {.tensor_parallel = read_engine_degree(reader, own + "tp_size"),
+                                         .pipeline_parallel = settings.count(own + "pp_size", 1, 1 << 10).value_or(1),
+                                         .keeps_experts_whole = settings.count(own + "ep_size", 1, 1 << 10) > 1,
+                                         .sleep_mode = true},
+                          .fraction = read_share(reader, reader.out.names.utilization, 0.6),
+                          .context_tokens = settings.count(own + "context_length", 1, most_tokens),
+                          .most_requests = settings.count(own + "max_running_requests", 1, most_rows),
+                          .decode_graphs = !settings.flag(own + "disable_cuda_graph").value_or(false),
+                          .prefill_graphs = has_no_pieces ? std::optional(false) : std::nullopt};
   skip_below(settings, nemo_rl_generation, harmless_in_sglang);
   return sglang_defaults(reader.out.stack, reader.out.gpu, reader.job.architecture, asked);
 }
@@ -93,7 +105,8 @@ TurnEngine read_nemo_rl_engine(Reader& reader, int64_t length) {
   const std::string name = settings.word(backend.name).value_or("vllm");
   TurnEngine engine{.sleep = TurnEngine::Sleep::offloads_weights, .starts_first = true};
   if (name == "vllm") {
-    engine.vllm = std::make_shared<Vllm>(read_nemo_rl_vllm(reader, length));
+    engine.model = std::make_shared<Architecture>(read_engine_weights(reader));
+    engine.vllm = std::make_shared<Vllm>(read_nemo_rl_vllm(reader, *engine.model, length));
   } else if (name == "sglang") {
     const std::string offloads = nemo_rl_generation + "sglang_cfg.sglang_server_config.needs_offload";
     if (settings.flag(offloads) == false) engine.sleep = TurnEngine::Sleep::never;

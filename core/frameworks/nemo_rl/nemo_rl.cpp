@@ -135,11 +135,13 @@ class NemoRlReader {
         settings_.count(root + "train_global_batch_size", 1, most_rows).value_or(generates_ ? 512 : 32);
     int64_t rows = generates_ ? 4 : 1;
     if (kind != Role::Kind::reference) {
-      const MicroBatch size = read_size(root + "train_micro_batch_size", budget("train_mb_tokens"), rows, names.training);
+      const MicroBatch size =
+          read_size(root + "train_micro_batch_size", budget("train_mb_tokens"), rows, names.training);
       role.training = size;
       rows = size.rows;
     }
-    if (generates_) role.scoring = read_size(root + "logprob_batch_size", budget("logprob_mb_tokens"), rows, names.scoring);
+    if (generates_)
+      role.scoring = read_size(root + "logprob_batch_size", budget("logprob_mb_tokens"), rows, names.scoring);
     return role;
   }
 

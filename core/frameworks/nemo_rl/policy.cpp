@@ -160,7 +160,7 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   if (settings.flag(root + "optimizer.kwargs.fused").value_or(false)) job.optimizer.kind = OptimizerKind::adamw_fused;
   skip_below(settings, root,
              "megatron_cfg.* optimizer.kwargs.* dtensor_cfg._v2 dtensor_cfg.enabled dtensor_cfg.env_vars* "
- "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps "
+             "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps "
              "dtensor_cfg.sequence_parallel");
 }
 
@@ -189,8 +189,9 @@ std::shared_ptr<const Job> read_other_nemo_rl_model(Reader& reader, const std::s
     if (!has_value_head) skip_below(reader.settings, root, "generation.* train_* draft.*");
   });
   const Settings after = std::exchange(reader.settings, before);
-  for (const Settings::Setting& setting : after.all()) {
-    if (setting.used) reader.settings.skip(setting.name);
+  for (const Settings::Setting& setting : before.unused()) {
+    const Settings::Setting* copy = after.peek(setting.name);
+    if (!copy || copy->used) reader.settings.skip(setting.name);
   }
   reader.out.gpu = gpu;
   return model;

@@ -35,6 +35,16 @@ def double_hyphens(lines: Lines) -> None:
             lines.insert(row, index, "-")
 
 
+def quote_default_sums(lines: Lines) -> None:
+    """The grammar fails at brackets in `${a:-$(((b + c) * 2))}`, and reads the same sum in quotes."""
+    for row, parsed in enumerate(lines.parsed):
+        if row in lines.insertions:
+            continue
+        for found in re.finditer(r"(?<=:[-=])\$\(\([^(}]*\([^}]*\)\)(?=\})", parsed):
+            lines.insert(row, found.start(), '"')
+            lines.insert(row, found.end(), '"')
+
+
 def parse_shell(text: str, name: str, flaws: Flaws | None = None) -> Node:
     require_short(text, name)
     pasted = Pasted(text, name)
@@ -42,6 +52,7 @@ def parse_shell(text: str, name: str, flaws: Flaws | None = None) -> Node:
     repair_shell(pasted)
     lines = Lines(text, pasted.text)
     double_hyphens(lines)
+    quote_default_sums(lines)
     for row, following in enumerate([*lines.parsed[1:], ""]):
         if not following.strip():  # the shell ends the command there, and the grammar does not
             lines.parsed[row] = lines.parsed[row].removesuffix(" \\")

@@ -45,7 +45,7 @@ class Lines:
         """`column` counts bytes of the parsed line."""
         if row >= len(self.written):
             return self.starts[-1]
-        if self.written[row].isascii():
+        if self.written[row].isascii() and row not in self.insertions:
             return self.starts[row] + column + self.dedents[row]
         letters = len(as_bytes(self.parsed[row])[:column].decode(errors="replace")) + self.dedents[row]
         letters -= sum(index < letters for index in self.insertions.get(row, ()))
