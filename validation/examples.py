@@ -15,7 +15,12 @@ from willfit.request import Request
 MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):", re.M)
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 # Fine-tuned models, and one of the same shapes.
-BASES = {r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B", r"qwen3-4b-thinking": "Qwen/Qwen3-4B"}
+BASES = {
+    r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B",
+    r"qwen3-4b-thinking": "Qwen/Qwen3-4B",
+    r"qwq-32b": "Qwen/Qwen2.5-32B-Instruct",
+    r"r1-0528-qwen3-8b": "Qwen/Qwen3-8B",
+}
 
 
 @functools.cache
@@ -27,24 +32,30 @@ def local_models() -> list[str]:
 class MirroringSources(OfflineSources):
     """Examples often name a mirror of a model, or its instruct twin. A known model of the same name stands in."""
 
+    has_seen_tower = False
+
     def local_model(self, name: str) -> Document | None:
         def plain(model: str) -> str:
-            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math)\b|-(v0\.\d|25\d\d)$"
+            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math|embedding|reranker)\b|-(v0\.\d|25\d\d)$"
             return re.sub(variants, "", model.lower().rstrip("/").rpartition("/")[2])
 
         twins = [known for known in [*self.known_models(), *local_models()] if plain(known) == plain(name)]
         twins += [base for pattern, base in BASES.items() if re.search(pattern, name.lower())]
         found = super().local_model(name)
-        return found or (super().local_model(twins[0]) or self.known_model(twins[0]) if twins else None)
+        found = found or (super().local_model(twins[0]) or self.known_model(twins[0]) if twins else None)
+        self.has_seen_tower |= (
+            found is not None and isinstance(found.content, dict) and "vision_config" in found.content
+        )
+        return found
 
 
-def outcome_of(path: Path, versions: list[str]) -> tuple[str, str]:
+def outcome_of(path: Path, versions: list[str], sources: MirroringSources) -> tuple[str, str]:
     request = Request(files=[str(path)], gpus="8xH100", versions=versions, longest_row=64, use_environment=False)
     if path.suffix == ".sh":  # some take the count of GPUs and a folder, and many keep their models under $HOME
         arguments = ["8", "out"] if "nproc_per_node=$1" in path.read_text() else []
         request = request._replace(files=[], command=["HOME=/home", "bash", str(path), *arguments])
     try:
-        answer = _core.check(request, MirroringSources())
+        answer = _core.check(request, sources)
     except NotModelledError as error:
         return "model type not built" if error.message.startswith("the architecture") else "declined", error.message
     except WillfitError as error:
@@ -56,11 +67,16 @@ def outcome_of(path: Path, versions: list[str]) -> tuple[str, str]:
 def run(folder: Path, versions: list[str]) -> bool:
     """Paths in the examples start at `folder`, the root of the framework's repository. A crash is an exception."""
     counts: collections.Counter[str] = collections.Counter()
+    of_text: list[bool] = []  # an example that stops before its model is looked up counts as a miss
     os.chdir(folder)
     for path in sorted([*Path("examples").rglob("*.y*ml"), *Path("examples").rglob("*.sh")]):
         if (SCRIPT_JOB if path.suffix == ".sh" else MODEL_KEY).search(path.read_text()):
-            outcome, detail = outcome_of(path, versions)
+            sources = MirroringSources()
+            outcome, detail = outcome_of(path, versions, sources)
+            if outcome != "model not found" and not sources.has_seen_tower:
+                of_text.append(outcome == "wholly modelled")
             counts[outcome] += 1
             print(f"{outcome}: {path}: {detail[:110]}")
     print(*(f"{count} {outcome}" for outcome, count in counts.most_common()), sep=", ")
+    print(f"{sum(of_text)} of {len(of_text)} wholly modelled, without models that are not at hand or that see images")
     return bool(counts)

@@ -1,4 +1,4 @@
-// Megatron's training loop, and what ms-swift's trainers add to it for preferences and for GRPO.
+// Megatron's training loop, and what ms-swift's trainers add to it for preferences, GRPO and distillation.
 #include "loops/pretrain.h"
 
 #include <algorithm>
@@ -22,6 +22,12 @@ class Pretrainer {
         process_(device, job.cuda, job.parallelism, run.trace),
         policy_(job, process_, LoadedModel::Role::trained, run.folds) {
     if (job.has_second_model()) reference_.emplace(job, process_, LoadedModel::Role::reference);
+    if (job.grpo && !job.grpo->judges.empty()) {
+      teachers_job_ = *job.grpo->judges.front();
+      teachers_job_.stage = job.stage;
+      teacher_.emplace(teachers_job_, process_, LoadedModel::Role::reference);
+      move_teacher(&Stage::offload);
+    }
     if (!job.grpo || !job.grpo->engine) return;
     lend_card(*job.grpo, &Stage::offload);
     engine_.emplace(job, *job.grpo, process_, 0);
@@ -34,13 +40,15 @@ class Pretrainer {
     Rows rows = job_.rows;
     rows.tokens += job_.new_tokens();
     const Shape shape = batch_shape(rows, job_.rows_of(job_.batch_size));
-    const MicroBatches batches{.count = job_.accumulation, .rows = shape[0], .tokens = shape[1]};
+    const MicroBatches batches{
+        .count = job_.accumulation, .rows = shape[0], .tokens = shape[1], .images = job_.rows_of(job_.batch_size)};
     const bool compares = job_.preference && job_.preference->reference != Preference::Reference::none;
 
     for (int64_t done = 1; done <= (run_.folds ? most_steps : run_.steps); ++done) {
       const int64_t before = card.peaks().reserved;
       if (job_.grpo) roll_out(*job_.grpo, batches);
       outcome.micro_batch = policy_.train(batches, compares ? &reference() : nullptr);
+      taught_.clear();
       outcome.update = policy_.step();
       if (job_.empties_cache_each_step) process_.runtime.context().empty_cache();
       if (run_.folds && done >= fewest_steps && card.peaks().reserved == before) break;
@@ -81,7 +89,37 @@ class Pretrainer {
     }
     process_.enter(Phase::score);
     if (grpo.reference != Grpo::Reference::none) reference().score(batches, false);
-    policy_.score(batches, true);
+    if (!grpo.distillation) policy_.score(batches, true);
+    move_teacher(&Stage::restore);
+    if (grpo.distillation) {
+      teach(grpo, *grpo.distillation, batches);
+    } else if (teacher_) {
+      teacher_->score(batches, false);
+    }
+    move_teacher(&Stage::offload);
+  }
+
+  void move_teacher(void (Stage::*move)(Stage::Held)) {
+    if (!teacher_ || !teachers_job_.megatron->waits_on_host) return;
+    (*teacher_.*move)(Stage::Held::weights);
+    process_.runtime.context().empty_cache();
+  }
+
+  // gkd_trainer.py scores all micro batches of a rollout at once, and the last stage keeps the logits of each.
+  // A policy that teaches itself does so for one step at a time.
+  void teach(const Grpo& grpo, const Distillation& options, const MicroBatches& batches) {
+    if (options.asks_server) return;
+    const Job& teaching = teacher_ ? teachers_job_ : job_;
+    const Degrees& degrees = teaching.megatron->degrees;
+    const bool keeps = job_.stage == degrees.pipeline - 1 && options.top_words == 0;
+    if (const int64_t earlier = (teacher_ ? grpo.steps_per_generation : batches.count) - 1; keeps && earlier > 0) {
+      const Shape shape{earlier, batches.rows, ceil_div(batches.tokens, degrees.context),
+                        ceil_div(teaching.architecture.vocabulary, degrees.tensor)};
+      const Label label{.op = "the teacher's logits, of other micro batches", .part = Part::logits};
+      taught_.push_back(process_.runtime.empty({shape, teaching.megatron->dtype}, label));
+    }
+    const Tensor logits = (teacher_ ? *teacher_ : policy_).score(batches, false);
+    if (keeps) taught_.push_back(logits);
   }
 
   const Job& job_;
@@ -89,6 +127,9 @@ class Pretrainer {
   Process process_;
   Stage policy_;
   std::optional<Stage> reference_;
+  Job teachers_job_;
+  std::optional<Stage> teacher_;
+  std::vector<Tensor> taught_;
   std::optional<Colocated> engine_;
 };
 

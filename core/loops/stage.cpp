@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "models/blocks/vision.h"
 #include "tensor/ops.h"
 
 namespace willfit::megatron {
@@ -59,14 +60,31 @@ Tensor Stage::input_of(const Chunk& chunk, const MicroBatches& batches) {
   return runtime_.empty({{batches.rows, tokens_on_rank(batches)}, DType::int64}, "token ids");
 }
 
+Batch Stage::images_of(const Chunk& chunk, const MicroBatches& batches) {
+  const auto& vision = job_.architecture.vision;
+  const int64_t tokens = std::min(job_.rows.image_tokens, job_.rows.tokens);
+  if (!chunk.span.is_first || !vision || batches.images == 0 || tokens == 0) return {};
+  return {.pixels = runtime_.empty(pixel_layout(*vision, batches.images, tokens), "pixel_values"),
+          .image_tokens = tokens};
+}
+
+// Float16Module widens the student's logits. The teacher's were made before the step, by a model without it.
+Tensor Stage::distill(Tensor logits, const Distillation& options) {
+  const auto part = counted_as(runtime_, Part::logits);
+  const Tensor teachers = options.asks_server ? Tensor() : runtime_.meta(logits.layout(), {});
+  logits = to(logits, DType::float32);
+  return distillation_loss(logits, teachers, options);
+}
+
 Tensor Stage::score_chunk(size_t index, const MicroBatches& batches, bool adapters_on) {
   const auto grad_mode = no_grad(runtime_);
-  Pass pass{.training = false, .adapters_on = adapters_on};
+  Pass pass{.batch = images_of(chunks_[index], batches), .training = false, .adapters_on = adapters_on};
   return chunks_[index](input_of(chunks_[index], batches), pass);
 }
 
-void Stage::score(const MicroBatches& batches, bool adapters_on) {
-  for (size_t index = 0; index < chunks_.size(); ++index) score_chunk(index, batches, adapters_on);
+Tensor Stage::score(const MicroBatches& batches, bool adapters_on) {
+  for (size_t index = 0; index + 1 < chunks_.size(); ++index) score_chunk(index, batches, adapters_on);
+  return score_chunk(chunks_.size() - 1, batches, adapters_on);
 }
 
 // Which chunk the nth forward pass belongs to. Backward takes them in the opposite order.
@@ -94,7 +112,12 @@ void Stage::forward(size_t index, const MicroBatches& batches, Stage* reference)
   // The hidden states of both models travel between stages as one tensor.
   const Tensor for_reference = reference && !chunk.span.is_first ? input_of(chunk, batches) : Tensor();
   const Tensor scored = reference ? reference->score_chunk(index, batches, false) : Tensor();
-  const Tensor output = chunk(input, pass_);
+  pass_.batch = images_of(chunk, batches);
+  Tensor output = chunk(input, pass_);
+  pass_.batch = {};
+  if (chunk.span.is_last && job_.grpo && job_.grpo->distillation) {
+    output = distill(std::move(output), *job_.grpo->distillation);
+  }
   // Only the graph of what was sent on is kept.
   if (!chunk.span.is_last && output.get() != input.get()) output.set_data(runtime_.meta(output.layout(), {}));
   waiting_[index].push_back({input, output, for_reference});

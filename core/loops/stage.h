@@ -13,6 +13,7 @@ struct MicroBatches {
   int64_t count = 1;
   int64_t rows = 1;    // 1 where they are joined, as packing and padding-free batches do
   int64_t tokens = 1;  // of a row, before the context ranks split it
+  int64_t images = 0;  // each of `Rows::image_tokens`
 };
 
 // Forward passes before the first backward one.
@@ -32,8 +33,8 @@ class Stage {
   Work train(const MicroBatches& batches, Stage* reference = nullptr);
   Work step();
   void save() const;
-  // One micro batch without a graph, in the caller's phase.
-  void score(const MicroBatches& batches, bool adapters_on);
+  // One micro batch without a graph, in the caller's phase. Returns what the stage's last chunk gave.
+  Tensor score(const MicroBatches& batches, bool adapters_on);
   // For the passes from now on.
   void score_with(Scoring scoring) { options_.scoring = scoring; }
 
@@ -54,6 +55,8 @@ class Stage {
   int64_t tokens_on_rank(const MicroBatches& batches) const;
   Tensor receive(const MicroBatches& batches, const char* name);
   Tensor input_of(const Chunk& chunk, const MicroBatches& batches);
+  Batch images_of(const Chunk& chunk, const MicroBatches& batches);
+  Tensor distill(Tensor logits, const Distillation& options);
   Tensor score_chunk(size_t index, const MicroBatches& batches, bool adapters_on);
   size_t chunk_of(int64_t pass, int64_t count) const;
   void forward(size_t index, const MicroBatches& batches, Stage* reference);

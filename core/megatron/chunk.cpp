@@ -7,6 +7,7 @@
 #include "megatron/adapters.h"
 #include "megatron/blocks.h"
 #include "megatron/scoring.h"
+#include "methods/log_probs.h"
 #include "methods/policy_head.h"
 #include "models/blueprint.h"
 #include "tensor/autograd.h"
@@ -143,13 +144,14 @@ Chunk::Chunk(Rank& rank, const Span& layers) : span(layers), rank_(rank) {
   }
 }
 
-// It is transformers' own, whole on every tensor rank. It is frozen, and not run.
+// It is transformers' own, frozen, and whole on every tensor rank.
 void Chunk::add_tower(const Architecture::Vision& vision) {
-  static constexpr ModelCode code;
+  static constexpr ModelCode code{.attention = AttentionKind::flash};
   const Blueprint plan{rank_.model, code, rank_.options.dtype, rank_.runtime};
   for (const auto* parts : {&vision.parts, &vision.idle_parts}) {
     for (const auto& part : *parts) {
       Module& module = *add_child(part.name, part.build(plan));
+      if (parts == &vision.parts) tower_.push_back(&module);
       for (const Parameter* parameter : parameters_of(module)) parameter->tensor->requires_grad = false;
     }
   }
@@ -161,6 +163,7 @@ void Chunk::add_head(int64_t vocabulary) {
   for (int64_t i = 0; i < rank_.options.draft_layers; ++i) {
     drafts_.push_back(add_child("mtp.layers." + std::to_string(i), std::make_unique<Draft>(rank_)).get());
   }
+  if (rank_.options.scoring == Scoring::hidden_states) return;
   Linear::Plan head{.in = model.hidden, .out = vocabulary, .split = Linear::Split::columns, .is_head = true};
   if (model.scores > 0) head = {.in = model.hidden, .out = model.scores, .is_head = true};
   // On another stage, a tied head has a copy of its own.
@@ -168,9 +171,19 @@ void Chunk::add_head(int64_t vocabulary) {
   head_ = add_child("output_layer", std::make_unique<Linear>(rank_, head, shared)).get();
 }
 
-Tensor Chunk::embed(const Tensor& ids) const {
+// The features are copied into the embeddings, so nothing of the tower's outlives this.
+void Chunk::look_at_images(Pass pass) const {
+  const auto grad_mode = no_grad(rank_.runtime);
+  std::vector<Tensor> deep_features;
+  pass.deep_features = &deep_features;
+  Tensor features = pass.batch.pixels;
+  for (Module* part : tower_) features = (*part)(features, pass);
+}
+
+Tensor Chunk::embed(const Tensor& ids, const Pass& pass) const {
   const int64_t shares = rank_.sequence_shares();
   Tensor x = embedding(words_, ids);
+  if (pass.batch.pixels) look_at_images(pass);
   if (positions_) x = add(x, embedding(positions_, ids));
   x = contiguous(transpose(x, 0, 1));
   if (shares > 1) x = redistribute("scattered sequence", x, x.size(0) / shares, rank_, shares);
@@ -208,13 +221,14 @@ Tensor Chunk::run_layers(const Tensor& input, Pass& pass) {
 }
 
 Tensor Chunk::forward(const Tensor& input, Pass& pass) {
-  const Tensor embedded = span.is_first ? embed(input) : input;
+  const Tensor embedded = span.is_first ? embed(input, pass) : input;
   if (const int64_t width = rank_.model.rotary_width; width > 0 && !angles_) {
     angles_ = rank_.runtime.empty({{embedded.size(0) * rank_.sequence_shares(), width}, DType::float32}, "rope angles");
   }
   Tensor x = run_layers(embedded, pass);
   if (!span.is_last) return x;
   x = (*final_norm_)(x, pass);
+  if (rank_.options.scoring >= Scoring::logits) return score(x, pass);  // there are no labels to draft for
   const bool recomputes = rank_.options.recompute.layers == Recompute::Layers::uniform;
   Tensor ahead = x;
   Tensor draft_loss;
@@ -230,15 +244,19 @@ Tensor Chunk::forward(const Tensor& input, Pass& pass) {
 
 Tensor Chunk::score(const Tensor& hidden, Pass& pass) const {
   const auto part = counted_as(rank_.runtime, Part::logits);
-  if (rank_.options.scoring == Scoring::fused) {
-    const int64_t shares = rank_.sequence_shares();
-    const Tensor whole =
-        shares > 1 ? redistribute("gathered sequence", hidden, hidden.size(0) * shares, rank_, shares) : hidden;
-    const std::vector<Parameter*> own = parameters_of(*head_);
-    return policy_in_kernel(reshape(whole, {whole.size(0) * whole.size(1), whole.size(2)}),
-                            own.empty() ? words_ : own.front()->tensor);
+  const Scoring scoring = rank_.options.scoring;
+  if (scoring != Scoring::fused && scoring <= Scoring::logits)
+    return score_logits((*head_)(hidden, pass), rank_.options);
+  const int64_t shares = rank_.sequence_shares();
+  const Tensor whole =
+      shares > 1 ? redistribute("gathered sequence", hidden, hidden.size(0) * shares, rank_, shares) : hidden;
+  if (scoring == Scoring::hidden_states) return total(to(contiguous(transpose(whole, 0, 1)), DType::float32));
+  const std::vector<Parameter*> own = parameters_of(*head_);
+  const Tensor weight = own.empty() ? words_ : own.front()->tensor;
+  if (scoring == Scoring::two_words) {
+    return total(linear(whole, embedding(weight, rank_.runtime.empty({{2}, DType::int64}, "two words")), {}));
   }
-  return score_logits((*head_)(hidden, pass), rank_.options);
+  return policy_in_kernel(reshape(whole, {whole.size(0) * whole.size(1), whole.size(2)}), weight);
 }
 
 LayerKind kind_of(const Architecture& model, int64_t layer) {

@@ -29,13 +29,15 @@ class Chunk final : public Module {
   void add_tower(const Architecture::Vision& vision);
   void add_head(int64_t vocabulary);
   Tensor score(const Tensor& hidden, Pass& pass) const;
-  Tensor embed(const Tensor& ids) const;
+  void look_at_images(Pass pass) const;
+  Tensor embed(const Tensor& ids, const Pass& pass) const;
   Tensor run_layers(const Tensor& input, Pass& pass);
 
   Rank& rank_;
   Tensor words_;
   Tensor positions_;
   Tensor angles_;
+  std::vector<Module*> tower_;
   std::vector<Module*> layers_;
   std::vector<Module*> drafts_;
   Module* final_norm_ = nullptr;

@@ -124,7 +124,16 @@ struct Adapters {
 
 // What the last stage makes of the logits. For log-probabilities the model returns them, in fp32. verl's fused kernel
 // never makes them.
-enum class Scoring : uint8_t { loss, log_probs, log_probs_and_entropy, token_scores, fused };
+enum class Scoring : uint8_t {
+  loss,
+  log_probs,
+  log_probs_and_entropy,
+  token_scores,
+  fused,
+  logits,         // as they are, for distillation
+  hidden_states,  // of an embedding model, which has no head
+  two_words,      // of a reranker that compares "yes" with "no"
+};
 
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {
@@ -154,6 +163,7 @@ struct Options {
   Routing routing;
   bool batch_has_mask = false;  // [rows, 1, tokens, tokens], from the data loader
   bool saves = false;           // a distributed checkpoint
+  bool waits_on_host = false;   // a teacher does, while it is not scoring
 
   Kernels kernels;
   Recompute recompute;

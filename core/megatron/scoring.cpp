@@ -31,6 +31,7 @@ Tensor entropy_of(const Tensor& logits) {
 Tensor score_logits(Tensor logits, const Options& options) {
   if (options.scoring == Scoring::loss) return loss_of(logits, options.kernels.loss);
   logits = contiguous(transpose(logits, 0, 1));
+  if (options.scoring == Scoring::logits) return logits;
   const bool is_nemo_rl = options.scoring == Scoring::token_scores;
   if (is_nemo_rl && !options.token_scores.widens_first) return score_tokens(logits, options.token_scores);
   logits = to(logits, DType::float32);  // Float16Module widens what the last stage returns

@@ -5,7 +5,7 @@
 
 namespace willfit::megatron {
 
-// From this rank's share of the logits to the number that backward starts from.
+// From this rank's share of the logits to the number that backward starts from, or else to the logits themselves.
 Tensor score_logits(Tensor logits, const Options& options);
 
 }  // namespace willfit::megatron

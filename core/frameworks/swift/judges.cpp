@@ -1,5 +1,6 @@
 // The frozen models beside a policy: `_setup_teacher` of rollout_mixin.py, and GRPO's reward models.
 #include "base/text.h"
+#include "frameworks/megatron/megatron.h"
 #include "frameworks/roles.h"
 #include "frameworks/swift/swift.h"
 
@@ -19,6 +20,25 @@ void shard_teacher(Reader& reader) {
   zero->stage = name.starts_with("zero3") ? 3 : 2;
   zero->offloads_parameters = zero->pins_parameters = name == "zero3_offload";
   reader.job.loading.place = zero->stage == 3 ? Loading::Place::shards : Loading::Place::card;
+}
+
+// It is converted with the policy's own arguments, so it has the same degrees.
+std::shared_ptr<const Job> read_megatron_teacher(Reader& reader) {
+  const megatron::Options policy = *reader.job.megatron;
+  if (policy.degrees.chunks > 1) {
+    reader.refuse(reader.settings.named("teacher_model"), "ms-swift refuses a teacher with virtual pipeline stages.",
+                  "Remove those.");
+  }
+  return read_other_model(reader, [&] {
+    reader.job.architecture = read_other_architecture(reader, "teacher_model", "model");
+    auto refused = reader.out.refused;  // the policy's arguments have been checked once
+    megatron::Options options = read_megatron_from_hub(reader);
+    reader.out.refused = std::move(refused);
+    options.scoring = policy.scoring;
+    options.waits_on_host = reader.settings.flag("offload_teacher_model").value_or(false);
+    reader.job.megatron = std::make_shared<megatron::Options>(options);
+    note_packed_checkpoint(reader);
+  });
 }
 
 std::shared_ptr<const Job> read_judge(Reader& reader, const std::string& key) {
@@ -46,8 +66,14 @@ void read_swift_judges(Reader& reader, const SwiftJob& swift, Grpo& grpo) {
   if (settings.peek("teacher_model")) {
     // With adapters, the policy's own base can teach it.
     const bool is_own_base = swift.has_adapters && settings.spelling("teacher_model") == settings.spelling("model");
-    if (!is_own_base) grpo.judges.push_back(read_judge(reader, "teacher_model"));
+    if (is_own_base) {
+      settings.skip("teacher_model");
+      settings.skip("offload_teacher_model");
+    } else {
+      grpo.judges.push_back(reader.job.megatron ? read_megatron_teacher(reader) : read_judge(reader, "teacher_model"));
+    }
   }
+  if (reader.job.megatron) return;
   const size_t rewards = swift.task == SwiftTask::grpo ? settings.words("reward_model").size() : 0;
   if (rewards > 1 || (rewards == 1 && settings.has("reward_model_plugin"))) {
     reader.leave_out(settings.named("reward_model"));  // a plugin may make it generate

@@ -45,12 +45,27 @@ void offer_turns_with_engine(Offer& offer) {
   }
 }
 
+void offer_teacher_savings(Offer& offer, const Grpo& grpo) {
+  if (!grpo.judges.front()->megatron->waits_on_host) {
+    offer.save(
+        slowing(move_to("offload_teacher_model", true), "The teacher then comes from the host for each rollout."));
+  }
+  if (grpo.distillation && grpo.distillation->top_words == 0) {
+    offer.save(giving_up(move_to("gkd_logits_topk", 64), Sacrifice::precision,
+                         "precision: the student learns only the teacher's top words"));
+  }
+}
+
 void offer_swift_megatron(Offer& offer) {
   const megatron::Options& options = *offer.job.megatron;
   offer_turns_with_engine(offer);
   if (offer.job.grpo && offer.job.grpo->engine) offer_engine_share(offer);
+  if (offer.job.grpo && !offer.job.grpo->judges.empty()) offer_teacher_savings(offer, *offer.job.grpo);
   const Value::Entry aware{"use_precision_aware_optimizer", true};
   offer_megatron(offer, {"gradients in bfloat16", {aware, {"main_grads_dtype", "bf16"}}});
+  for (Dial& dial : offer.moves.luxuries) {  // with no setting, ms-swift still recomputes attention
+    if (dial.name == "no recomputation") dial.name = dial.moves.front().label = "selective recomputation";
+  }
   if (options.adapters) return;
   if (options.update.offloaded_share < 1) {
     offer.save(
@@ -73,7 +88,8 @@ void offer_swift(Offer& offer) {
   offer_free_savings(offer);
   offer_attention(offer);
   offer.moves.repairs.push_back(move_to(offer.names.attention.name, "flash_attn"));
-  if (!job.code.fuses_norm && !job.parallelism.as<DeviceMap>()) {
+  const bool distills = job.grpo && job.grpo->distillation;
+  if (!job.code.fuses_norm && !job.parallelism.as<DeviceMap>() && !distills) {
     offer.save(noting(move_to("use_liger_kernel", true), "It needs the package liger-kernel."));
   }
   offer_turns_with_engine(offer);

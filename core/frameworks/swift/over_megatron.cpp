@@ -13,7 +13,6 @@ namespace {
 
 // A field of Megatron-Core, and the arguments that set it.
 constexpr auto megatron_arguments = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"seq_length", "max_length"},
     {"fp8", "fp8_format"},
     {"fp8_param", "fp8_param_gather"},
     {"grad_reduce_in_fp32", "accumulate_allreduce_grads_in_fp32"},
@@ -35,6 +34,7 @@ void add_megatron_defaults(Reader& reader, const SwiftJob& swift) {
   Settings& settings = reader.settings;
   const SwiftHabits& habits = swift.habits;
   for (const auto& [field, names] : megatron_arguments) settings.translate(field, settings.named(names).name);
+  settings.translate("seq_length", swift_row_length(settings).name);
   for (const auto& [field, off] : fusions) settings.set_default(field, !settings.flag(off).value_or(false));
   settings.set_default("apply_rope_fusion", !settings.flag("no_rope_fusion").value_or(!habits.fuses_rope));
   if (!settings.is_on("bf16") && !settings.is_on("fp16")) {
@@ -108,7 +108,16 @@ void read_megatron_preference(Reader& reader, const SwiftJob& swift) {
   reader.job.preference = preference;
 }
 
-void check_swift_megatron(Reader& reader, const megatron::Options& options) {
+megatron::Scoring read_scoring(Settings& settings, SwiftTask task) {
+  using megatron::Scoring;
+  if (task == SwiftTask::embedding) return Scoring::hidden_states;
+  if (task == SwiftTask::ranks_by_words) return Scoring::two_words;
+  if (task == SwiftTask::distillation) return Scoring::logits;
+  if (task != SwiftTask::grpo) return Scoring::loss;
+  return swift_needs_entropy(settings) ? Scoring::log_probs_and_entropy : Scoring::log_probs;
+}
+
+void check_swift_megatron(Reader& reader, const SwiftJob& swift, const megatron::Options& options) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
   if (options.recompute.core_attention && settings.has("recompute_method")) {
@@ -120,16 +129,17 @@ void check_swift_megatron(Reader& reader, const megatron::Options& options) {
     reader.refuse(settings.named("attention_backend"), "FlashAttention has no attention sinks, which gpt-oss needs.",
                   "Set attention_backend to fused.");
   }
+  if (swift.habits.sorts_only_padded_rows && job.rows.packed && settings.is_on("group_by_length")) {
+    reader.refuse(settings.named("group_by_length"), "ms-swift refuses group_by_length with padding_free.",
+                  "Remove it, or set padding_free to false.");
+  }
   const bool trains_tower =
       !settings.flag("freeze_vit").value_or(true) || !settings.flag("freeze_aligner").value_or(true);
   settings.skip("freeze_aligner");
   settings.skip("vit_gradient_checkpointing");
-  if (!job.architecture.vision) return;
-  if (trains_tower) {
+  if (job.architecture.vision && trains_tower) {
     reader.out.unmodelled.push_back(
         text("training of the vision tower ({})", settings.named("freeze_vit freeze_aligner").where));
-  } else if (job.rows.image_tokens > 0) {
-    reader.out.unmodelled.emplace_back("the activations of the frozen vision tower");
   }
 }
 
@@ -138,12 +148,8 @@ void check_swift_megatron(Reader& reader, const megatron::Options& options) {
 void read_swift_megatron(Reader& reader, const SwiftJob& swift) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
-  if (swift.task == SwiftTask::distillation || settings.peek("teacher_model")) {
-    throw NotModelled("a teacher under Megatron is not modelled yet", settings.named("teacher_model rlhf_type").where);
-  }
-  if (swift.task == SwiftTask::embedding || swift.ranks_documents()) {
-    throw NotModelled("embeddings and rerankers under Megatron are not modelled yet",
-                      settings.named("task_type").where);
+  if (swift.task == SwiftTask::ranks) {
+    throw BadInput("under Megatron, the only reranker is generative_reranker", settings.named("task_type").where);
   }
   if (settings.flag("language_model_only").value_or(false)) job.architecture.vision.reset();
   add_megatron_defaults(reader, swift);
@@ -155,20 +161,17 @@ void read_swift_megatron(Reader& reader, const SwiftJob& swift) {
   if (swift.compares_rows()) read_megatron_preference(reader, swift);
   if (swift.has_adapters) options.adapters = read_megatron_adapters(reader, options);
   for (const char* key : {"lora_rank", "lora_dropout", "target_modules"}) settings.skip(key);
-  if (swift.task == SwiftTask::grpo) {
-    const bool has_entropy = settings.is_on("log_entropy") || settings.number("top_entropy_quantile").value_or(1) < 1;
-    options.scoring = has_entropy ? megatron::Scoring::log_probs_and_entropy : megatron::Scoring::log_probs;
-  }
+  options.scoring = read_scoring(settings, swift.task);
   options.saves = !settings.flag("no_save_optim").value_or(false);
   use_megatron(reader, options);
-  if (swift.task == SwiftTask::grpo) {
+  if (swift.generates()) {
     read_swift_megatron_grpo(reader, swift, options.degrees.data);
   } else {
     read_swift_rows(reader, swift,
                     swift.habits.padding_free && options.kernels.attention != megatron::Attention::unfused);
   }
   read_trainer_loaders(reader, options.dtype);
-  check_swift_megatron(reader, options);
+  check_swift_megatron(reader, swift, options);
 }
 
 }  // namespace willfit

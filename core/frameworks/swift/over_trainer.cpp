@@ -195,23 +195,6 @@ void read_swift_preference(Reader& reader, const SwiftJob& swift) {
   preference.passes_apart = false;
 }
 
-void check_swift(Reader& reader, const SwiftJob& swift) {
-  Settings& settings = reader.settings;
-  const Job& job = reader.job;
-  const Named joins = settings.named(settings.is_on("packing") ? "packing" : "padding_free");
-  if (swift.habits.packing_needs_flash && settings.is_on(joins.name) && job.code.attention != AttentionKind::flash) {
-    reader.refuse(joins, text("ms-swift refuses {} without FlashAttention.", joins.name),
-                  "Set attn_impl to flash_attn.");
-  }
-  if (!settings.word("ref_model")) return;
-  if (job.has_second_model()) {
-    reader.assume("The reference model has the shapes and the dtype of the trained one.");
-  } else if (swift.task != SwiftTask::grpo || swift.has_adapters) {
-    reader.refuse(settings.named("ref_model"), "ms-swift refuses a reference model with LoRA, ORPO and CPO.",
-                  "Remove it.");
-  }
-}
-
 }  // namespace
 
 void read_swift_trainer(Reader& reader, const SwiftJob& swift) {
@@ -248,7 +231,7 @@ void read_swift_trainer(Reader& reader, const SwiftJob& swift) {
     reader.leave_out(settings.named("vit_gradient_checkpointing"));
   }
 
-  if (swift.task >= SwiftTask::grpo) {
+  if (swift.generates()) {
     read_swift_grpo(reader, swift);
   } else {
     if (swift.task == SwiftTask::next_token) read_swift_loss(reader);
@@ -258,7 +241,7 @@ void read_swift_trainer(Reader& reader, const SwiftJob& swift) {
     if (swift.compares_rows()) read_swift_preference(reader, swift);
     read_swift_rows(reader, swift, false);
   }
-  check_swift(reader, swift);
+  check_swift_trainer(reader, swift);
 }
 
 }  // namespace willfit

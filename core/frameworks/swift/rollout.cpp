@@ -115,6 +115,10 @@ void read_data_alone(Reader& reader, const SwiftJob& swift, const Distillation& 
 
 }  // namespace
 
+bool swift_needs_entropy(Settings& settings) {
+  return settings.is_on("log_entropy") || settings.number("top_entropy_quantile").value_or(1) < 1;
+}
+
 void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
   Settings& settings = reader.settings;
   const Job& job = reader.job;
@@ -129,6 +133,10 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
   const bool has_groups = !distillation && (!is_taught || settings.spelling("num_generations") != "1");
   if (!has_groups) settings.remove("num_generations");
   settings.translate("max_prompt_length", "max_length");
+  if (const Named older = settings.named("response_length max_new_tokens"); settings.has(older.name)) {
+    settings.remove("max_completion_length");  // the older names win
+    settings.translate("max_completion_length", older.name);
+  }
   // Both may be given, if they agree.
   if (const auto size = settings.count("generation_batch_size", 1, most_rows);
       size && *size == settings.count("steps_per_generation", 1, most_rows).value_or(0) * job.batch_size *
@@ -153,9 +161,7 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
     grpo.reference = Grpo::Reference::none;
     grpo.head = Grpo::Head::whole_logits;
   }
-  if (settings.is_on("log_entropy") || settings.number("top_entropy_quantile").value_or(1) < 1) {
-    grpo.entropy = TokenMetrics::Entropy::by_128_tokens;
-  }
+  if (swift_needs_entropy(settings)) grpo.entropy = TokenMetrics::Entropy::by_128_tokens;
   // In one joined row, only the first prompt can be left out.
   const bool joins_rows = settings.flag("padding_free").value_or(false) && job.batch_size > 1;
   grpo.divides_into_copy = job.sequence.ranks() > 1;
@@ -169,8 +175,17 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
 void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t data_ranks) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
+  const bool is_taught = settings.peek("teacher_model") || settings.peek("teacher_model_server");
+  const bool distills = swift.task == SwiftTask::distillation;
   Grpo grpo{.rollout = {.samples = true},
-            .group = settings.count("num_generations", 2, most_rows).value_or(usual_group)};
+            .group = settings.count("num_generations", is_taught || distills ? 1 : 2, most_rows).value_or(usual_group)};
+  const bool has_engine = !distills || settings.flag("use_vllm").value_or(settings.has("vllm_mode"));
+  if (distills) {
+    Distillation distillation = read_swift_distillation(reader);
+    distillation.generates &= has_engine;  // without one it takes every row from the data
+    grpo.distillation = distillation;
+    grpo.group = 1;
+  }
   grpo.rollout.top_k = settings.number("top_k").value_or(-1) > 0;
   grpo.rollout.top_p = settings.number("top_p").value_or(1) < 1;
   const int64_t in_step = checked_product(job.batch_size * data_ranks, job.accumulation);
@@ -179,7 +194,7 @@ void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t dat
       settings.count("generation_batch_size", 1, most_rows).value_or(checked_product(in_step, steps));
   grpo.rollout.rows = ceil_div(at_once, job.parallelism.ranks);
   grpo.steps_per_generation = job.accumulation * ceil_div(at_once, in_step);
-  if (settings.number("beta").value_or(usual_beta) != 0) {
+  if (!distills && settings.number("beta").value_or(usual_beta) != 0) {
     grpo.reference = swift.has_adapters ? Grpo::Reference::adapters_off : Grpo::Reference::second_model;
   }
   const Named completion = reader.out.names.completion_length = settings.named("max_completion_length");
@@ -187,10 +202,16 @@ void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t dat
   job.rows.flattened = job.rows.packed = settings.flag("padding_free").value_or(true);
   read_images(reader);
   read_prompt_length(reader, settings.named("max_length"), settings.count("max_length", 1, most_tokens));
-  reader.assume(text("Completions reach {} tokens.", with_commas(grpo.rollout.new_tokens)));
-  read_swift_generator(reader, swift, grpo, true);
+  if (grpo.distillation && !grpo.distillation->generates) {  // the last token of a row stands for its completion
+    grpo.rollout.new_tokens = 1;
+    job.rows.tokens = std::max<int64_t>(job.rows.tokens - 1, 1);
+  } else {
+    reader.assume(text("Completions reach {} tokens.", with_commas(grpo.rollout.new_tokens)));
+  }
+  read_swift_generator(reader, swift, grpo, has_engine);
   limit_tokens(job.batch_size, job.rows.tokens + grpo.rollout.new_tokens, completion);
   settings.skip("num_iterations");
+  read_swift_judges(reader, swift, grpo);
   job.grpo = grpo;
 }
 

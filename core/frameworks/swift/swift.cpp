@@ -85,7 +85,8 @@ bool read_tuner_type(Reader& reader, bool is_megatron) {
   const bool has_new_name = reader.version("ms-swift") >= Version{4, 0};
   const Named setting = settings.named(has_new_name ? "tuner_type train_type" : "train_type tuner_type");
   reader.out.names.lora = setting;
-  const bool loads_adapter = settings.is_on("adapters") || settings.is_on("mcore_adapter");
+  const bool loads_adapter =
+      settings.is_on("adapters") || settings.is_on("mcore_adapter") || settings.is_on("adapter_load");
   const std::string name = settings.word(setting.name).value_or(is_megatron ? "full" : "lora");
   if (!has_word("lora full", name)) {
     throw NotModelled(text("the tuner {} is not modelled yet. Only lora and full are", name), setting.where);
@@ -102,17 +103,18 @@ DType read_swift_dtype(Reader& reader) {
   return floating_dtype(name).value_or(reader.job.architecture.checkpoint_dtype);
 }
 
-// The processors of Qwen's models take their caps from the environment.
+// The processors of Qwen's models take their caps from the environment, to which `model_kwargs` adds.
 void cap_images(Reader& reader) {
   Settings& settings = reader.settings;
   const auto& vision = reader.job.architecture.vision;
   if (!vision || settings.has("max_pixels")) return;
-  const std::string tokens_key = "env.IMAGE_MAX_TOKEN_NUM";
+  const std::string tokens_key = settings.named("model_kwargs.image_max_token_num env.IMAGE_MAX_TOKEN_NUM").name;
+  const std::string pixels_key = settings.named("model_kwargs.max_pixels env.MAX_PIXELS").name;
   if (const auto tokens = settings.count(tokens_key, 1, most_tokens)) {
     const int64_t side = vision->patch * vision->merge;
     settings.add("max_pixels", checked_product(*tokens, side * side), settings.named(tokens_key).where);
-  } else if (settings.has("env.MAX_PIXELS")) {
-    settings.translate("max_pixels", "env.MAX_PIXELS");
+  } else if (settings.has(pixels_key)) {
+    settings.translate("max_pixels", pixels_key);
   }
 }
 
@@ -185,6 +187,10 @@ bool is_swift(const Command& command, std::string_view /*script*/, const Setting
 
 }  // namespace
 
+Named swift_row_length(const Settings& settings) {
+  return settings.named(settings.is_on("packing") && settings.peek("packing_length") ? "packing_length" : "max_length");
+}
+
 void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -192,8 +198,7 @@ void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows) {
   rows.fill_cap = settings.flag("packing").value_or(false);
   rows.packed = rows.flattened = settings.flag("padding_free").value_or(joins_rows) || rows.fill_cap;
   rows.may_differ = !rows.fill_cap;
-  const Named length =
-      settings.named(rows.fill_cap && settings.has("packing_length") ? "packing_length" : "max_length");
+  const Named length = swift_row_length(settings);
   settings.skip("max_length");
   const int64_t positions = settings.count("max_model_len", 1, most_tokens).value_or(job.architecture.positions);
   const auto cap = settings.count(length.name, 1, most_tokens);

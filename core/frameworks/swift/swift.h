@@ -16,6 +16,8 @@ struct SwiftHabits {
   bool kto_is_its_own = false;
   bool has_vllm_modes = false;
   bool needs_vllm_mode = false;
+  bool checks_rlhf_options = false;  // which methods take joined rows, split rows and Liger's loss
+  bool checks_sharded_save = false;
 
   // Under Megatron.
   std::string_view attention_backend = "auto";
@@ -25,6 +27,7 @@ struct SwiftHabits {
   bool groups_experts = false;
   bool routes_in_float = false;
   bool keeps_experts_whole = false;  // under tensor parallelism
+  bool sorts_only_padded_rows = false;
 };
 
 SwiftHabits swift_habits(const Stack& stack);
@@ -51,6 +54,7 @@ struct SwiftJob {
   DType dtype = DType::bfloat16;
 
   bool compares_rows() const { return task >= SwiftTask::dpo && task <= SwiftTask::reward; }
+  bool generates() const { return task >= SwiftTask::grpo; }
   bool ranks_documents() const { return task == SwiftTask::ranks || task == SwiftTask::ranks_by_words; }
 };
 
@@ -60,6 +64,8 @@ void read_swift_megatron(Reader& reader, const SwiftJob& swift);
 // LoRA, or else what is frozen.
 void read_swift_tuning(Reader& reader, const SwiftJob& swift, const TrainerHabits& trainer);
 
+// The setting that caps a row, or a pack of them.
+Named swift_row_length(const Settings& settings);
 // Packing, images and the longest row. `joins_rows` is the default of `padding_free`.
 void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows);
 
@@ -67,9 +73,13 @@ void read_swift_rows(Reader& reader, const SwiftJob& swift, bool joins_rows);
 void read_swift_judges(Reader& reader, const SwiftJob& swift, Grpo& grpo);
 Distillation read_swift_distillation(Reader& reader);
 
-// GRPO and distillation under Trainer, and GRPO under Megatron. Both also read the rows.
+bool swift_needs_entropy(Settings& settings);
+// GRPO and distillation, under Trainer and under Megatron. Both also read the rows.
 void read_swift_grpo(Reader& reader, const SwiftJob& swift);
 void read_swift_megatron_grpo(Reader& reader, const SwiftJob& swift, int64_t data_ranks);
+
+// Reports the settings at which `swift sft`, `pt` and `rlhf` stop. Call it once the job is read.
+void check_swift_trainer(Reader& reader, const SwiftJob& swift);
 
 inline constexpr std::string_view swift_zero_presets = "zero0 zero1 zero2 zero3 zero2_offload zero3_offload";
 

@@ -57,11 +57,17 @@ TEST(Swift, KnowsItsShardingConfigsByName) {
 }
 
 TEST(Swift, ReportsWhatItRefuses) {
-  for (const auto& [command, flags] : {std::pair{"swift sft", "--packing true"},
-                                       {"swift sft", "--sequence_parallel_size 4"},
-                                       {"swift rlhf", "--ref_model other"},
-                                       {"swift rlhf", "--rlhf_type grpo --num_generations 4 --use_vllm true"},
-                                       {"megatron sft", "--recompute_method uniform"}}) {
+  for (const auto& [command, flags] :
+       {std::pair{"swift sft", "--packing true"},
+        {"swift sft", "--sequence_parallel_size 4"},
+        {"swift rlhf", "--ref_model other"},
+        {"swift rlhf", "--rlhf_type grpo --num_generations 4 --use_vllm true"},
+        {"swift rlhf", "--rlhf_type orpo --packing true --attn_impl flash_attn"},
+        {"swift rlhf", "--rlhf_type rm --sequence_parallel_size 2"},
+        {"swift rlhf", "--rlhf_type grpo --num_generations 4 --use_liger_kernel true --log_entropy true"},
+        {"swift sft", "--fsdp fsdp2 --save_only_model true"},
+        {"megatron sft", "--group_by_length true"},
+        {"megatron sft", "--recompute_method uniform"}}) {
     EXPECT_THAT(conflicts(read_swift_job(command, flags)), ElementsAre("refused-setting:error")) << flags;
   }
   EXPECT_THROW(read_swift_job("swift infer", ""), NotModelled);
@@ -99,6 +105,11 @@ TEST(Swift, OffloadMakesRoomForTheEngine) {
     const int64_t moved = allocated_in(run_swift(command, text("{} --offload_model true", flags)), Phase::rollout);
     EXPECT_NEAR(testing::gib(kept - moved), 15, 0.5) << command;
   }
+}
+
+TEST(Swift, OlderNamesOfTheCompletionLengthWin) {
+  const std::string_view flags = "--rlhf_type grpo --num_generations 4 --max_completion_length 64 --max_new_tokens 96";
+  EXPECT_EQ(read_swift_job("swift rlhf", flags).job.new_tokens(), 96);
 }
 
 TEST(SequenceSplit, FourRanksHoldAQuarterOfWhatARowTakes) {
@@ -171,6 +182,50 @@ TEST(HubMegatron, DpoInFullKeepsAReference) {
   const Outcome alone = run_swift("megatron sft", "--model 8b --max_length 64");
   const Outcome compared = run_swift("megatron rlhf", "--model 8b --max_length 64 --rlhf_type dpo");
   EXPECT_NEAR(testing::gib(compared.resident - alone.resident), testing::gib(alone.model.weight_bytes), 0.05);
+}
+
+TEST(HubMegatron, KeepsTheTeachersLogitsOfEveryMicroBatch) {
+  const auto forward = [](std::string_view flags) {
+    return allocated_in(
+        run_swift("megatron rlhf", text("--rlhf_type gkd --lmbda 0 --teacher_model small/qwen3 {}", flags)),
+        Phase::forward);
+  };
+  EXPECT_NEAR(testing::gib(forward("--global_batch_size 48") - forward("--global_batch_size 8")),
+              testing::gib(int64_t{10} * 2048 * 8000 * 2), 0.005);
+  EXPECT_EQ(forward("--global_batch_size 48 --gkd_logits_topk 8"),
+            forward("--global_batch_size 8 --gkd_logits_topk 8"));
+}
+
+TEST(HubMegatron, ATeacherHasThePolicysDegreesAndCanWaitOnTheHost) {
+  const std::string_view flags = "--rlhf_type gkd --lmbda 0 --teacher_model 8b --tensor_model_parallel_size 2";
+  const int64_t kept = run_swift("megatron rlhf", flags).resident;
+  const int64_t moved = run_swift("megatron rlhf", text("{} --offload_teacher_model true", flags)).resident;
+  EXPECT_NEAR(testing::gib(kept - moved), testing::gib(8'030'261'248), 0.05);
+}
+
+TEST(HubMegatron, EmbeddingsAndRerankersMakeNoLogits) {
+  for (const char* task : {"embedding", "generative_reranker"}) {
+    const Reading reading = read_swift_job("megatron sft", text("--task_type {} --model 8b", task));
+    const Outcome outcome = run_on(reading.job, reading.gpu);
+    const int64_t head = std::string_view(task) == "embedding" ? int64_t{128256} * 4096 : 0;
+    EXPECT_EQ(outcome.model.parameters, 8'030'261'248 - head);
+    const auto forward = [](std::string_view flags) {
+      const Outcome small = run_swift("megatron sft", flags);
+      return allocated_in(small, Phase::forward) - small.resident;
+    };
+    const int64_t rows = reading.job.rows_of(1);
+    EXPECT_GT(
+        forward(text("--micro_batch_size {} --global_batch_size 32", rows)) - forward(text("--task_type {}", task)),
+        rows * 2048 * 8000 * 4);
+  }
+}
+
+TEST(HubMegatron, RunsAFrozenTowerOverTheImages) {
+  Reading reading = read_swift_job("megatron sft", "--model small/qwen2_5_vl --max_pixels 802816");
+  EXPECT_THAT(reading.unmodelled, IsEmpty());
+  const double with_images = run_on(reading.job, reading.gpu).micro_batch.flops;
+  reading.job.rows.image_tokens = 0;
+  EXPECT_GT(with_images, run_on(reading.job, reading.gpu).micro_batch.flops);
 }
 
 TEST(HubMegatron, ADraftLayerScoresTheVocabularyAgain) {
