@@ -60,7 +60,8 @@ std::string describe_megatron(const Job& job) {
   const Options& options = *job.megatron;
   const Recompute& recompute = options.recompute;
   const std::string_view recomputation = is_full(recompute) ? "full" : is_selective(recompute) ? "selective" : "no";
-  const std::string_view method = job.grpo ? "GRPO under " : job.preference ? "preferences under " : "";
+  std::string_view method = job.preference ? "preferences under " : "";
+  if (job.grpo) method = job.grpo->distillation ? "distillation under " : "GRPO under ";
   return std::string(method) +
          text("Megatron in {}{}{}, {} micro batches of {} x {} tokens, {} recomputation, {}, on {} GPUs as {}",
               name_of(options.dtype), options.kernels.fp8 ? " and FP8" : "",

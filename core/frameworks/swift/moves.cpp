@@ -84,6 +84,9 @@ void offer_swift(Offer& offer) {
     offer_swift_megatron(offer);
     return;
   }
+  if (const auto cards = std::ssize(offer.reader.out.cards); job.parallelism.ranks == 1 && cards > 1) {
+    offer.moves.repairs.push_back({"one process for each card", {{"env.NPROC_PER_NODE", int64_t{cards}}}});
+  }
   offer_swift_sharding(offer);
   offer_free_savings(offer);
   offer_attention(offer);
