@@ -71,7 +71,8 @@ void open_sharding_configs(Reader& reader) {
   const Value* own = file ? file->content.find("fsdp_config") : nullptr;
   const Value* options = file ? file->content.find("fsdp") : nullptr;
   settings.rewrite(setting.name, options ? *options : Value("full_shard auto_wrap"));
-  if (own || !file) settings.add_beneath("fsdp_config", {own ? file->name : setting.where, own ? *own : Value(preset)});
+  if (!file) settings.add_beneath("fsdp_config", {setting.where, Value(preset)});
+  if (file && own) settings.add_beneath("fsdp_config", {file->name, *own});
   if (settings.is_on("fsdp_config.activation_checkpointing")) settings.rewrite("gradient_checkpointing", false);
 }
 
