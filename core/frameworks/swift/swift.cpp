@@ -146,11 +146,11 @@ void read_swift(Reader& reader, const Command& command) {
   }
   const bool is_megatron = uses_megatron(route, settings);
   reader.drop_unknown(swift_spans);
+  find_swift_model(reader);
   reader.refuse_methods("use_ray use_galore lisa_activated_layers deepspeed_autotp_size");
   SwiftJob swift{.habits = swift_habits(reader.out.stack)};
   swift.task = read_swift_task(settings, route.empty() ? settings.has("rlhf_type") : route.back() == "rlhf");
   swift.has_adapters = read_tuner_type(reader, is_megatron);
-  find_swift_model(reader);
   reader.stop_if_missing();
   swift.dtype = read_swift_dtype(reader);
   if (swift.task == SwiftTask::labels || swift.task == SwiftTask::ranks) {
