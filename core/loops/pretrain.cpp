@@ -81,10 +81,11 @@ class Pretrainer {
   void roll_out(const Grpo& grpo, const MicroBatches& batches) {
     process_.enter(Phase::rollout);
     if (engine_) {
-      engine_->wake_weights();
+      Colocated& engine = *engine_;
+      engine.wake_weights();
       lend_card(grpo, &Stage::offload);
-      engine_->wake();
-      engine_->generate_and_sleep(grpo.rollout.rows, job_.rows.tokens);
+      engine.wake();
+      engine.generate_and_sleep(grpo.rollout.rows, job_.rows.tokens);
       lend_card(grpo, &Stage::restore);
     }
     process_.enter(Phase::score);

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "models/causal_lm.h"
+#include "plan/plan.h"
+#include "plan/trials.h"
 #include "testing/fake_sources.h"
 
 namespace willfit {
@@ -43,6 +45,17 @@ TEST(Swift, StartsOneProcessUnlessTheEnvironmentAsksForMore) {
   EXPECT_TRUE(read("").job.parallelism.as<DeviceMap>());
   EXPECT_THAT(conflicts(read("")), ElementsAre("one-process:note"));
   EXPECT_THAT(conflicts(read("--deepspeed zero2")), ::testing::Contains("refused-setting:error"));
+}
+
+TEST(Swift, PlansStartTheProcessesThatDeepSpeedNeeds) {
+  testing::FakeSources sources;
+  const Request request = testing::request_for("swift sft --model small/llama --max_length 64 --deepspeed zero2",
+                                               "ms-swift==4.6.0", "2xA100-80GB");
+  const Advice advice = plan(request, sources, {});
+  ASSERT_FALSE(advice.plans.empty());
+  const Estimate mended = check(with_changes(request, advice.plans.front().changes), sources);
+  EXPECT_EQ(mended.reading.job.parallelism.ranks, 2);
+  EXPECT_THAT(mended.reading.refused, IsEmpty());
 }
 
 TEST(Swift, KnowsItsShardingConfigsByName) {
