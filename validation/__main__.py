@@ -10,6 +10,7 @@ from pathlib import Path
 from validation import (
     accuracy,
     compare,
+    compilation,
     data_speed,
     differential,
     examples,
@@ -82,6 +83,10 @@ def run_methods(options: argparse.Namespace) -> bool:
     return usual_jobs.run(methods.jobs(), stack_of(options), 1, options.tensors)
 
 
+def run_compile(options: argparse.Namespace) -> bool:
+    return compilation.run(stack_of(options), options.all, options.tensors)
+
+
 def run_trace(options: argparse.Namespace) -> bool:
     stack = stack_of(options)
     command = options.words[1:] if options.words[:1] == ["--"] else options.words
@@ -140,6 +145,9 @@ def make_parser() -> argparse.ArgumentParser:
     command("stored", lambda options: stored.run(stack_of(options)), "weigh real checkpoints and optimizers' state")
     sub = command("methods", run_methods, "compare DoRA and partly frozen models")
     sub.add_argument("--tensors", nargs="?", const="", metavar="PHASE", help="lists those of each job that differs")
+    sub = command("compile", run_compile, "compare what torch.compile saves with torch's own partitioner")
+    sub.add_argument("--all", action="store_true", help="more models and methods")
+    sub.add_argument("--tensors", action="store_true", help="lists those that only one side has")
     sub = command("llama-cpp", lambda options: llama_cpp.run(options.build), "compare with real llama.cpp", False)
     sub.add_argument("--build", type=int, default=llama_cpp.BUILD, help="one that conda-forge has with Vulkan")
     sub = command("loaders", run_loaders, "compare with Megatron's real data sets under real workers")

@@ -225,6 +225,8 @@ std::vector<std::string> paths_through(const Reading& reading) {
     paths.emplace_back("LoRA kernels");
   if (job.offloads != Job::Offloads::nothing) paths.emplace_back("activation offloading");
   if (job.trained_paths) paths.emplace_back("partly frozen");
+  if (job.compilation.is_on() || job.loss.compiled) paths.emplace_back("torch.compile");
+  if (job.compilation.uses_cuda_graphs) paths.emplace_back("CUDA graphs in training");
   if (job.merges_adapters) paths.emplace_back("merging");
   add_parallel_paths(job, paths);
   paths.insert(paths.end(), reading.untraced_paths.begin(), reading.untraced_paths.end());

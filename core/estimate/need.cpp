@@ -18,6 +18,9 @@ constexpr int most_attempts = 4;
 // are known from source is a judgement.
 constexpr double doubt_of_turns = 0.1;
 
+// Only what a compiled graph saves has been compared, and no kernel of Inductor's. The figure is a judgement.
+constexpr double doubt_of_compiling = 0.1;
+
 int64_t usable(const Gpu& gpu) { return std::max<int64_t>(gpu.capacity - gpu.in_use, 0); }
 
 Outcome run_growing(const Job& job, int64_t capacity) {
@@ -80,17 +83,28 @@ int64_t maybe_unpacked(const Job& job, const Outcome& outcome) {
                               static_cast<double>(outcome.model.packed_parameters));
 }
 
-// What cannot be known from the job goes the other way: rows differ in length, routing is uneven, and segments lie
-// in the opposite order.
+// The pool of CUDA graphs is not given back between steps, so the optimizer's step cannot use it.
+int64_t beside_graph_pool(const Job& job, const Outcome& outcome) {
+  const auto& phases = outcome.peaks.phases;
+  const auto& step = phases[static_cast<size_t>(Phase::optimizer)];
+  const auto& between_steps = phases[static_cast<size_t>(Phase::save)];
+  if (!job.compilation.uses_cuda_graphs || !step || !between_steps) return 0;
+  return std::max<int64_t>(step->allocated - between_steps->allocated, 0);
+}
+
+// What cannot be known from the job goes the other way: rows differ in length, routing is uneven, segments lie
+// in the opposite order, and Dynamo gives up.
 Job with_other_luck(Job job) {
   job.cuda.prefers_oldest_segment = !job.cuda.prefers_oldest_segment;
   job.rows.uneven = job.rows.may_differ && (!job.generation || job.generation->rows > 1);
   job.code.has_busy_expert = true;
+  if (job.may_break_graphs()) job.compilation = {};
   return with_engine_luck(megatron::with_busy_experts(job), Luck::high);
 }
 
 int64_t margin(const Job& job, const Outcome& outcome, double doubt) {
   if (job.turns) doubt = std::max(doubt, doubt_of_turns);
+  if (job.compilation.is_on() || job.loss.compiled) doubt = std::max(doubt, doubt_of_compiling);
   const auto passing = static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0));
   return static_cast<int64_t>(doubt * passing +
                               job.architecture.doubt_in_weights * static_cast<double>(outcome.resident));
@@ -120,7 +134,8 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
   const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
-  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card);
+  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card) +
+                        beside_graph_pool(job, on_card);
   return {
       .low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
       .best = std::max(gpu.in_use + best, for_engine),
@@ -136,7 +151,8 @@ Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
 Need sketch_need(const Job& job, const Gpu& gpu, const Outcome& squeezed, double doubt) {
   const int64_t best = gpu.in_use + wanted(job, squeezed);
   const int64_t for_engine = capacity_for_engine(job, squeezed);
-  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed);
+  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed) +
+                        beside_graph_pool(job, squeezed);
   return {
       .low = std::max(best - margin(job, squeezed, doubt), for_engine) - from_gib(gpu.context.usual - gpu.context.low),
       .best = std::max(best, for_engine),

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/compilation.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/gathering.h"
 #include "frameworks/loaders.h"
@@ -113,6 +114,7 @@ Reading read_once(const Request& request, Sources& sources, const AfterReading& 
     read_recurrence(reader);
   }
   check_packed_job(reader);
+  note_compilation(reader);
   complete_loaders(reader);
   if (!reading.server) add_usual_ideas(reader);
   list_leftovers(reader, framework.harmless);

@@ -85,10 +85,10 @@ TEST(Reading, TheFirstAllocatorVariableWinsAndTheMachinesCanBeIgnored) {
 }
 
 TEST(Reading, ListsWhatItDidNotUse) {
-  EXPECT_THAT(sft("--learning_rate 1e-4 --logging_steps 5 --torch_compile --neftune_noise_alpha 0 "
+  EXPECT_THAT(sft("--learning_rate 1e-4 --logging_steps 5 --auto_find_batch_size --neftune_noise_alpha 0 "
                   "--gradient_checkpointin false")
                   .unmodelled,
-              ElementsAre(HasSubstr("torch_compile"), HasSubstr("Did you mean gradient_checkpointing?")));
+              ElementsAre(HasSubstr("auto_find_batch_size"), HasSubstr("Did you mean gradient_checkpointing?")));
 }
 
 TEST(Reading, OneMessageAsksForAllThatIsMissing) {

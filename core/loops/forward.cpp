@@ -7,6 +7,7 @@
 #include "methods/fused_losses.h"
 #include "models/blocks/vision.h"
 #include "tensor/autocast.h"
+#include "tensor/fusion.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -56,6 +57,18 @@ Outputs widened(const Outputs& outputs, const Job& job, Runtime& runtime) {
   const auto hidden_part = counted_as(runtime, Part::activations);
   for (Tensor& entry : wide.hidden_states) entry = to(entry, DType::float32);
   return wide;
+}
+
+// A compiled model writes all that it returns, and gets a gradient for it.
+void leave_graph(Outputs& outputs, const Compilation& compilation) {
+  const auto give_back = [&](const Tensor& result) {
+    hand_over(result);
+    if (outputs.loss) outputs.loss = with_zero_gradient(outputs.loss, result, compilation.holds_zero_gradients);
+  };
+  hand_over(outputs.loss);
+  give_back(outputs.logits);
+  std::ranges::for_each(outputs.cache, give_back);
+  std::ranges::for_each(outputs.hidden_states, give_back);
 }
 
 }  // namespace
@@ -112,6 +125,9 @@ Slot make_head_loss(CausalLm& model, const Job& job) {
 Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   Runtime& runtime = pass.batch.ids.runtime();
   const bool is_wrapped = job.autocast && !pass.bypasses_wrapper;
+  // `generate` calls the model beneath the compiled wrapper.
+  const bool compiles = job.compilation.extent == Compilation::Extent::model && !pass.bypasses_wrapper && !pass.cache;
+  std::optional<CompiledGraph> graph(std::in_place, runtime, compiles);
   Outputs outputs;
   std::vector<Tensor> router_logits;
   const bool caches = pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache;
@@ -130,7 +146,11 @@ Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   }
   outputs.logits = to_this_card(outputs.logits);
   const Scoped owner(runtime.scope.owner, model.head->trace_name);
-  if (is_wrapped) outputs = widened(outputs, job, runtime);
+  const bool widens_inside = is_wrapped && !model.hooks;
+  if (widens_inside) outputs = widened(outputs, job, runtime);
+  if (compiles) leave_graph(outputs, job.compilation);
+  graph.reset();
+  if (is_wrapped && !widens_inside) outputs = widened(outputs, job, runtime);
   if (const auto* fsdp = job.parallelism.as<Fsdp>();
       fsdp && fsdp->version == 2 && fsdp->compute_dtype && outputs.logits) {
     const auto part = counted_as(runtime, Part::logits);

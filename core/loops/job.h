@@ -8,6 +8,7 @@
 #include "host/loaders.h"
 #include "loops/generation.h"
 #include "loops/turns.h"
+#include "methods/compilation.h"
 #include "methods/log_probs.h"
 #include "methods/lora.h"
 #include "methods/losses.h"
@@ -145,6 +146,7 @@ struct Job {
   bool inputs_require_grad = false;
   bool uses_cache = false;
   bool cache_is_an_output = false;  // a tuple, which Accelerate makes fp32 too
+  Compilation compilation;
   Loss loss;
   TokenMetrics metrics;
   OptimizerOptions optimizer;
@@ -169,6 +171,15 @@ struct Job {
   std::optional<DType> mixed_dtype() const {
     const auto* zero = parallelism.as<Zero>();
     return zero && is_half(zero->dtype) ? zero->dtype : autocast;
+  }
+
+  // Dynamo stops at hooks, at other libraries' kernels and at shapes that depend on the data.
+  bool may_break_graphs() const {
+    const bool is_sharded = parallelism.as<Zero>() || parallelism.as<Fsdp>() || parallelism.as<DeviceMap>();
+    const bool has_foreign_kernels = loading.is_quantized() || !architecture.scan_package.empty();
+    return compilation.is_on() && (has_foreign_kernels || architecture.experts.count > 0 || rows.image_tokens > 0 ||
+                                   (compilation.extent == Compilation::Extent::model &&
+                                    (is_sharded || code.attention == AttentionKind::flash)));
   }
 
   bool has_second_model() const {

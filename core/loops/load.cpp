@@ -122,6 +122,9 @@ void LoadedModel::apply_methods() {
   }
   if (job_.checkpoints_inside_layers) checkpoint_inside_layers(model);
   enable_checkpointing(model, job_.checkpointing);
+  // Dynamo cuts a whole model at DDP's buckets, here taken as its layers.
+  const bool is_cut = job_.compilation.is_on() && job_.parallelism.ranks > 1 && !job_.parallelism.as<Zero>();
+  if (job_.compilation.extent == Compilation::Extent::layers || is_cut) compile_layers(model);
   if (job_.inputs_require_grad) enable_input_gradients(model);
 }
 

@@ -74,6 +74,11 @@ class LossModule : public Module {
     const auto part = counted_as(hidden.runtime(), Part::logits);
     pass.logits = model_.logits(hidden, pass);
     if (options_.widening == Loss::Widening::in_model) pass.logits = to(pass.logits, DType::float32);
+    if (options_.compiled) hand_over(pass.logits);
+    return compiled(options_.compiled, hidden.runtime(), [&] { return from_logits(pass); });
+  }
+
+  Tensor from_logits(const Pass& pass) const {
     const Tensor wide = options_.widening == Loss::Widening::never ? pass.logits : to(pass.logits, DType::float32);
     const Tensor rows = shifted_rows(wide, pass.batch);
     if (options_.tokens_in_chunk > 0) return chunked_cross_entropy(rows, options_.tokens_in_chunk);

@@ -26,6 +26,7 @@ struct Loss {
   bool shifts_logits = true;         // copies all but the last token's; otherwise the labels are shifted
   bool masks_logits = false;         // copies them through the attention mask instead
   bool fuses_cross_entropy = false;  // Liger's, over whole logits
+  bool compiled = false;             // apart from the model, after the head
   bool chunks_widen_head = true;     // each chunk makes an fp32 copy of the head
   int64_t whole_up_to = 0;           // a micro batch of so few tokens gets whole logits, whatever the kind
   int64_t card_bytes = 0;            // what the given card has for the job, for an adaptive loss

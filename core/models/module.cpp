@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tensor/fusion.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -51,9 +52,17 @@ const Tensor& Module::add_parameter(Runtime& runtime, std::string_view name, con
 }
 
 Tensor Module::call_with_hooks(const Tensor& x, Pass& pass) {
-  const Runtime& runtime = x.runtime();
+  Runtime& runtime = x.runtime();
+  // Dynamo traces no hook of a sharded model, so each is a graph break.
+  const bool compiles = runtime.scope.fuses;
+  const CompiledGraph eager(runtime, false);
+  hand_over(x);
   if (hooks->before_forward && !runtime.stopped) hooks->before_forward(x);
-  const Tensor y = forward(hooks->after_backward ? on_backward(x, hooks->after_backward) : x, pass);
+  Tensor y;
+  {
+    const Tensor input = hooks->after_backward ? on_backward(x, hooks->after_backward) : x;
+    y = compiled(compiles, runtime, [&] { return forward(input, pass); });
+  }
   if (hooks->after_forward && !runtime.stopped) hooks->after_forward();
   return hooks->before_backward ? on_backward(y, hooks->before_backward) : y;
 }

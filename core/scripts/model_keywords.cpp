@@ -197,6 +197,13 @@ void put_code_changes(Keywords& keywords) {
     }
   }
   if (calls.loader.starts_with("AutoLigerKernel")) keywords.put_presence("use_liger_kernel", *calls.load);
+  for (const Call* call : calls.on_model("compile")) {
+    const Call* model =
+        call->package() == "torch" ? call_behind(call->argument(0, "model").value_or(Datum())) : call->parent;
+    if (!load_behind(model)) continue;
+    keywords.put_presence("torch_compile", *call);
+    keywords.put_all(*call, "model fullgraph dynamic", "torch_compile_");
+  }
   put_requires_grad(keywords);
   for (const Call* call : calls.on_model("merge_and_unload", true))
     keywords.put("merge_and_unload", Datum(true), call->node);

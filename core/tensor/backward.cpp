@@ -43,7 +43,8 @@ void bring_back(Saved& saved, Runtime& runtime) {
 
 void call(Backward& step) {
   Node& node = step.node;
-  if (step.grad) step.runtime.work.bytes_moved += static_cast<double>(step.grad.layout().bytes());
+  if (!node.fuses) write(step.grad);
+  if (step.grad && !node.fuses) step.runtime.work.bytes_moved += static_cast<double>(step.grad.layout().bytes());
   if (node.leaf) {
     accumulate_into_leaf(step);
     return;
@@ -51,7 +52,7 @@ void call(Backward& step) {
   for (Saved* saved = node.saved; saved; saved = saved->next) {
     if (saved->source && !saved->source->started) recompute(*saved->source);
     if (step.runtime.offload.everything) bring_back(*saved, step.runtime);
-    if (saved->storage) step.runtime.work.bytes_moved += static_cast<double>(saved->storage->bytes);
+    if (saved->storage && !node.fuses) step.runtime.work.bytes_moved += static_cast<double>(saved->storage->bytes);
   }
   node.backward(node.closure.data(), step);
   // A recomputed tensor was handed over to the call, so it dies before the results are checked.
@@ -72,15 +73,24 @@ void reduce_and_cast(Backward& step, int index) {
 // InputBuffer::add. It adds in place only into a tensor that nothing else can see.
 void receive(Node& node, Tensor gradient) {
   if (node.collects) {
+    if (!node.fuses) write(gradient);
     node.add_saved().storage = gradient->storage;
     return;
   }
+  if (node.scope.compiled_at == 0) write(gradient);
   if (!node.grad) {
     node.grad = std::move(gradient);
     return;
   }
   const Tensor& sum = node.grad;
   Runtime& runtime = *node.runtime;
+  if (node.scope.compiled_at > 0) {
+    const auto part = counted_as(runtime, node.of_weight ? Part::gradients : node.scope.part);
+    const std::array operands{sum->storage.get(), gradient->storage.get()};
+    const Layout layout = elementwise_layout(sum.layout(), gradient.layout(), node.dtype);
+    node.grad = fuse(runtime, layout, "sum of gradients", operands, false);
+    return;
+  }
   runtime.work.bytes_moved += 2 * static_cast<double>(sum.layout().bytes());
   if (sum->references == 1 && !sum->is_view && sum->storage->references == 1 && sum.layout().dense()) return;
   const auto part = counted_as(runtime, node.of_weight ? Part::gradients : node.scope.part);
@@ -106,6 +116,7 @@ class Engine {
     Backward step(node);
     step.runtime.scope = node.scope;
     step.runtime.scope.gradient = true;
+    step.runtime.scope.fuses = node.fuses;
     if (step.grad || node.collects) call(step);
     for (int i = 0; i < Node::max_inputs; ++i) {
       if (step.results[i]) reduce_and_cast(step, i);
@@ -118,6 +129,7 @@ class Engine {
       Node* input = node.input(i);
       if (!input) continue;
       if (step.results[i]) receive(*input, std::move(step.results[i]));
+      if (input->leaf) write(input->grad);
       if (--input->waiting_for == 0) {
         ready_.push_back(node.inputs[i]);
         std::ranges::push_heap(ready_, {}, sequence);

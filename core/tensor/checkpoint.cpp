@@ -53,12 +53,14 @@ Tensor offloaded(const Tensor& tensor) {
 Tensor checkpoint(Checkpointing kind, std::function<Tensor(const Tensor&)> function, const Tensor& input) {
   Runtime& runtime = input.runtime();
   if (kind == Checkpointing::off || !runtime.grad_enabled) return function(input);
+  hand_over(input);
   const Counted recomputation(std::make_unique<Recomputation>().release());
   recomputation->function = std::move(function);
   recomputation->input = offloaded(input);
   recomputation->scope = runtime.scope;
   recomputation->autocast = runtime.autocast;
-  if (kind == Checkpointing::reentrant) return reentrant(recomputation, input);
+  // Dynamo traces both kinds alike.
+  if (kind == Checkpointing::reentrant && !runtime.scope.fuses) return reentrant(recomputation, input);
   const Scoped packing(runtime.checkpoint, recomputation.get());
   return recomputation->function(input);
 }

@@ -20,6 +20,8 @@ struct Scope {
   int32_t owner = 0;
   Part part = Part::activations;
   bool gradient = false;
+  bool fuses = false;       // ops that can be fused are
+  int64_t compiled_at = 0;  // the sequence number with which a compiled graph began; 0 outside one
 };
 
 // What a checkpoint needs to run its function again.
@@ -64,6 +66,7 @@ struct Node : NodeHeader {
   Shape shape;
   DType dtype{};
   bool of_weight = false;
+  bool fuses = false;     // its backward is part of its readers' kernels
   bool collects = false;  // holds the gradients that it receives side by side, as the backward of `split` does
 
   void (*backward)(const void* closure, Backward& step) = nullptr;

@@ -19,7 +19,9 @@ Counted<NodeHeader> edge_to(const Tensor& tensor) {
   Runtime& runtime = tensor.runtime();
   if (!tensor->accumulator || tensor->accumulator->graph != runtime.graph) {
     constexpr int64_t first_to_run = std::numeric_limits<int64_t>::max();
-    Node* node = tensor->accumulator = runtime.nodes.make(runtime, "gradient", runtime.scope, first_to_run);
+    // A compiled graph returns all its gradients at once, when its backward ends.
+    const int64_t order = runtime.scope.compiled_at > 0 ? runtime.scope.compiled_at : first_to_run;
+    Node* node = tensor->accumulator = runtime.nodes.make(runtime, "gradient", runtime.scope, order);
     node->leaf = tensor;
     node->graph = runtime.graph;
     describe_output(*node, tensor);
@@ -27,11 +29,34 @@ Counted<NodeHeader> edge_to(const Tensor& tensor) {
   return Counted<NodeHeader>(tensor->accumulator);
 }
 
+// By the partitioner's own test.
+bool is_reduction(int64_t elements, int64_t elements_read) { return elements <= elements_read / 4; }
+
 }  // namespace
+
+void Op::note_operands(const std::array<const Tensor*, Node::max_inputs>& inputs) {
+  for (int i = 0; i < Node::max_inputs; ++i) operands_[i] = *inputs[i] ? (*inputs[i])->storage.get() : nullptr;
+  elements_read_ = inputs[0]->elements();
+}
+
+Tensor Op::fused(const Layout& layout) const {
+  return fuse(runtime, layout, name_, operands_, is_reduction(layout.elements, elements_read_));
+}
+
+Tensor Backward::fused(const Layout& layout) const {
+  std::array<Storage*, Formula::max_operands> operands{grad ? grad->storage.get() : nullptr};
+  size_t count = 1;
+  for (const Saved* saved = node.saved; saved; saved = saved->next) {
+    if (count == operands.size()) return runtime.empty(layout, node.name);
+    operands[count++] = saved->storage.get();
+  }
+  return fuse(runtime, layout, node.name, operands, grad && is_reduction(layout.elements, grad.elements()));
+}
 
 void Op::record(const std::array<const Tensor*, Node::max_inputs>& inputs) {
   Node* node = runtime.nodes.make(runtime, name_, runtime.scope, runtime.next_sequence++);
   node_ = Counted<NodeHeader>(node);
+  node->fuses = fuses_;
   for (int i = 0; i < Node::max_inputs; ++i) {
     if (inputs[i]->requires_grad()) node->inputs[i] = edge_to(*inputs[i]);
   }
@@ -47,7 +72,9 @@ void Op::save_for_backward(const Tensor& tensor) const {
     checkpoint->slots.push_back(&saved);
     return;
   }
-  const bool offloads = runtime.offload.everything && !checkpoint && !runtime.in_backward;
+  if (!fuses_) write(tensor);
+  if (runtime.scope.fuses) keep_cheapest(*tensor->storage);
+  const bool offloads = runtime.offload.everything && !checkpoint && !runtime.in_backward && !tensor->storage->formula;
   saved.storage = (offloads ? offloaded(tensor) : tensor)->storage;
   if (checkpoint && !runtime.stopped) {
     if (Saved* original = checkpoint->slots[checkpoint->filled]) original->storage = tensor->storage;

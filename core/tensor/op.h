@@ -7,7 +7,7 @@
 //   }
 //
 // PyTorch saves inputs before the kernel runs and outputs after it. Keep that order: it decides where a
-// recomputation stops.
+// recomputation stops. An op that Inductor can fuse is a `FusibleOp`.
 #pragma once
 
 #include <array>
@@ -15,6 +15,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "tensor/fusion.h"
 #include "tensor/runtime.h"
 
 namespace willfit {
@@ -24,11 +25,7 @@ class Op {
  public:
   // Later inputs may be undefined, as a missing bias is.
   Op(const char* name, const Tensor& first, const Tensor& second = {}, const Tensor& third = {})
-      : runtime(first.runtime()), name_(name), bytes_read_(bytes_of(first) + bytes_of(second) + bytes_of(third)) {
-    if (runtime.grad_enabled && (first.requires_grad() || second.requires_grad() || third.requires_grad())) {
-      record({&first, &second, &third});
-    }
-  }
+      : Op(Kind::kernel, name, first, second, third) {}
 
   Node* node() const { return static_cast<Node*>(node_.get()); }
   bool needs_grad(int input) const { return node_ && node()->inputs[input]; }
@@ -45,7 +42,7 @@ class Op {
   // A kernel's output. It counts one operation for each element, and the reading of the inputs.
   Tensor empty(const Layout& layout) {
     count(static_cast<double>(layout.elements));
-    return runtime.empty(layout, name_);
+    return fuses_ ? fused(layout) : runtime.empty(layout, name_);
   }
   Tensor like(const Tensor& tensor) { return empty(layout_like(tensor.layout(), tensor.dtype())); }
   void count(double flops) {
@@ -67,15 +64,51 @@ class Op {
 
   Runtime& runtime;
 
+ protected:
+  enum class Kind : uint8_t { kernel, fusible, view };
+
+  Op(Kind kind, const char* name, const Tensor& first, const Tensor& second, const Tensor& third)
+      : runtime(first.runtime()),
+        name_(name),
+        fuses_(kind != Kind::kernel && runtime.scope.fuses),
+        bytes_read_(fuses_ ? 0 : bytes_of(first) + bytes_of(second) + bytes_of(third)) {
+    if (fuses_) {
+      note_operands({&first, &second, &third});
+    } else if (kind != Kind::view) {
+      write(first);
+      write(second);
+      write(third);
+    }
+    if (runtime.grad_enabled && (first.requires_grad() || second.requires_grad() || third.requires_grad())) {
+      record({&first, &second, &third});
+    }
+  }
+
  private:
+  void note_operands(const std::array<const Tensor*, Node::max_inputs>& inputs);
+  Tensor fused(const Layout& layout) const;
   static int64_t bytes_of(const Tensor& tensor) { return tensor ? tensor.layout().bytes() : 0; }
   void record(const std::array<const Tensor*, Node::max_inputs>& inputs);
   void save_for_backward(const Tensor& tensor) const;
   void attach(const Tensor& output);
 
   const char* name_;
+  bool fuses_;
   int64_t bytes_read_;
+  std::array<Storage*, Node::max_inputs> operands_{};
+  int64_t elements_read_ = 0;
   Counted<NodeHeader> node_;
+};
+
+// Inside a compiled graph its outputs and its backward's take no memory until they are needed.
+struct FusibleOp : Op {
+  FusibleOp(const char* name, const Tensor& first, const Tensor& second = {}, const Tensor& third = {})
+      : Op(Kind::fusible, name, first, second, third) {}
+};
+
+// It does not read its input.
+struct ViewOp : Op {
+  ViewOp(const char* name, const Tensor& x) : Op(Kind::view, name, x, {}, {}) {}
 };
 
 // One call of an op's backward. Gradients that are too wide or of another dtype are reduced and cast afterwards.
@@ -91,7 +124,7 @@ class Backward {
 
   Tensor temporary(const Layout& layout) const {
     runtime.work.flops += static_cast<double>(layout.elements);
-    return runtime.empty(layout, node.name);
+    return node.fuses ? fused(layout) : runtime.empty(layout, node.name);
   }
 
   // Makes an input's gradient, if it needs one.
@@ -114,6 +147,9 @@ class Backward {
   Node& node;
   Tensor grad;
   std::array<Tensor, Node::max_inputs> results;
+
+ private:
+  Tensor fused(const Layout& layout) const;
 };
 
 }  // namespace willfit

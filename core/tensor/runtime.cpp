@@ -4,7 +4,9 @@ namespace willfit {
 
 Tensor Runtime::meta(const Layout& layout, const Label& label) {
   const int64_t bytes = checked_product(layout.elements, size_of(layout.dtype));
-  return Tensor(tensors.make(storages.make(bytes, *this, context(), label), layout));
+  Storage* storage = storages.make(bytes, *this, context(), label);
+  storage->is_intermediate = scope.compiled_at > 0;
+  return Tensor(tensors.make(storage, layout));
 }
 
 Tensor Runtime::empty(const Layout& layout, const Label& label) {

@@ -59,6 +59,12 @@ class Runtime {
     if (!stopped) context().use_blas(in_backward);
   }
 
+  // What follows is a new compiled graph, or eager code.
+  void enter_graph(bool compiles) {
+    scope.fuses = compiles;
+    scope.compiled_at = compiles ? next_sequence++ : 0;
+  }
+
   Scope scope;
   bool grad_enabled = true;
   bool in_backward = false;
@@ -71,10 +77,11 @@ class Runtime {
   bool linears_save_input = false;                              // zero.Init's do, even when they are frozen
   const std::function<void(const Tensor&)>* on_save = nullptr;  // told of each tensor that is saved for backward
   int32_t graph = 0;
-  int64_t next_sequence = 0;
+  int64_t next_sequence = 1;
   Work work;
 
   Pool<Storage> storages;
+  Pool<Formula> formulas;
   Pool<TensorData> tensors;
   Pool<Node> nodes;
   Pool<Saved> saved;

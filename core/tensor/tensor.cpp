@@ -6,6 +6,7 @@ namespace willfit {
 
 void destroy(Storage* storage) {
   storage->memory->free(storage->allocation);
+  if (storage->formula) storage->runtime->formulas.destroy(storage->formula);
   storage->runtime->storages.destroy(storage);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 
@@ -51,12 +52,28 @@ class Tensor {
   Counted<TensorData> data_;
 };
 
+// How a fused tensor would be computed. See fusion.h.
+struct Formula {
+  static constexpr size_t max_operands = 6;
+
+  Formula(const Shape& sizes, DType type) : shape(sizes), dtype(type) {}
+
+  Shape shape;
+  DType dtype;
+  bool is_cast = false;
+  int32_t ops = 1;
+  std::array<Counted<Storage>, max_operands> operands;
+};
+
 // The memory that a tensor and its views share.
 struct Storage {
   Storage(int64_t size, Runtime& owner, Memory& place, const Label& name)
       : bytes(size), runtime(&owner), memory(&place), label(name) {}
 
   int32_t references = 0;
+  bool is_intermediate = false;  // of a compiled graph, which may write over it
+  bool is_saved = false;         // by such a graph
+  Formula* formula = nullptr;    // until a fused tensor is written
   int64_t bytes;
   Runtime* runtime;
   Memory* memory;
@@ -79,6 +96,7 @@ struct TensorData {
   bool is_weight = false;  // a parameter, or a view or cast of one
   Counted<Storage> storage;
   Counted<NodeHeader> grad_fn;
+  Counted<Storage> cast;  // its last one in a compiled graph
   Layout layout;
 
   // For leaves.

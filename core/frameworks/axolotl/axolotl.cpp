@@ -116,6 +116,17 @@ void settle_offloaded_checkpoints(Job& job, const AxolotlHabits& habits) {
   }
 }
 
+// Its backend and mode, unlike Trainer's, turn nothing on.
+void settle_compilation(Reader& reader) {
+  Settings& settings = reader.settings;
+  if (settings.spelling("torch_compile") == "auto") {
+    settings.rewrite("torch_compile", reader.version("torch") >= Version{2, 5, 1});
+  }
+  if (settings.is_on("torch_compile")) return;
+  settings.remove("torch_compile_backend");
+  settings.remove("torch_compile_mode");
+}
+
 void read_evaluation(Reader& reader, bool in_eights) {
   Settings& settings = reader.settings;
   const bool has_data = settings.number("val_set_size").value_or(0) > 0 || settings.is_on("test_datasets");
@@ -248,6 +259,7 @@ void read(Reader& reader, const Command& command) {
 
   read_axolotl_model(reader, habits, trainer);
   read_offloading(reader, habits);
+  settle_compilation(reader);
   read_training_arguments(reader, trainer, false);
   if (own_optimizer) {
     job.optimizer = *own_optimizer;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/compilation.h"
 #include "frameworks/sequence_split.h"
 #include "frameworks/trainer/trainer.h"
 
@@ -217,6 +218,7 @@ void read_training_arguments(Reader& reader, const TrainerHabits& habits, bool e
   read_evaluation(reader, evaluates_on_request);
   read_cache(reader, habits);
   read_kernels(reader);
+  read_compilation(reader);
   read_files(reader, habits);
   read_sharding(reader, habits);
   read_accelerate_split(reader);

@@ -23,6 +23,7 @@ bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
   if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
   const Batch& batch = pass.batch;
   if (batch.split.ring > 1) return false;
+  if (plan.runtime.scope.fuses) return true;  // Dynamo cannot see that no row is padded
   const bool images_look_ahead = batch.pixels && plan.model.vision && plan.model.vision->tokens_see_each_other;
   return batch.padded || plan.code.masks_in_every_layer || (batch.packed && plan.code.boolean_masks) ||
          (pass.cache_length > 0 && (pass.past > 0 || plan.code.masks_fixed_cache_in_prefill)) || images_look_ahead ||

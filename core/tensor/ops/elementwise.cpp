@@ -16,20 +16,20 @@ void gradient_after_two_temporaries(Backward& step) {
 }
 
 Tensor saving_input(const char* name, const Tensor& x, void (*backward)(Backward&) = one_gradient) {
-  Op op(name, x);
+  FusibleOp op(name, x);
   op.save(x);
   return op.finish(op.like(x), backward);
 }
 
 Tensor saving_output(const char* name, const Tensor& x, void (*backward)(Backward&) = one_gradient) {
-  Op op(name, x);
+  FusibleOp op(name, x);
   Tensor y = op.like(x);
   op.save(y);
   return op.finish(std::move(y), backward);
 }
 
 Tensor passing_gradient(const char* name, const Tensor& x) {
-  Op op(name, x);
+  FusibleOp op(name, x);
   return op.finish(op.like(x), [](Backward& step) { step.pass(0, step.grad); });
 }
 
@@ -37,13 +37,22 @@ Layout broadcast(const Tensor& a, const Tensor& b) {
   return elementwise_layout(a.layout(), b.layout(), promote(a.dtype(), b.dtype()));
 }
 
+Tensor fused_cast(Op& op, const Tensor& x, const Layout& layout) {
+  if (Storage* known = known_cast(x, layout.dtype)) return Tensor(op.runtime.tensors.make(known, layout));
+  Tensor y = op.empty(layout);
+  if (Formula* formula = y->storage->formula) formula->is_cast = x.layout().bytes() == x->storage->bytes;
+  if (!x->is_weight && !op.runtime.stopped) x->cast = y->storage;
+  return y;
+}
+
 }  // namespace
 
 Tensor to(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  Op op("cast", x);
+  FusibleOp op("cast", x);
   const auto part = counted_as(op.runtime, x->is_weight ? Part::weight_copies : op.runtime.scope.part);
-  Tensor y = op.empty(layout_like(x.layout(), dtype));
+  const Layout layout = layout_like(x.layout(), dtype);
+  Tensor y = op.runtime.scope.fuses ? fused_cast(op, x, layout) : op.empty(layout);
   y->is_weight = x->is_weight;
   return op.finish(std::move(y), [](Backward& step) { step.make(0, layout_like(step.grad.layout(), step.dtype(0))); });
 }
@@ -56,7 +65,7 @@ Tensor to_this_card(const Tensor& x) {
 }
 
 Tensor add(const Tensor& a, const Tensor& b) {
-  Op op("add", a, b);
+  FusibleOp op("add", a, b);
   return op.finish(op.empty(broadcast(a, b)), [](Backward& step) {
     step.pass(0, step.grad);
     step.pass(1, step.grad);
@@ -73,7 +82,7 @@ Tensor add_into(const Tensor& target, const Tensor& other) {
 }
 
 Tensor mul(const Tensor& a, const Tensor& b) {
-  Op op("mul", a, b);
+  FusibleOp op("mul", a, b);
   if (op.needs_grad(0)) op.save(b);
   if (op.needs_grad(1)) op.save(a);
   return op.finish(op.empty(broadcast(a, b)), [](Backward& step) {
@@ -84,7 +93,7 @@ Tensor mul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor mul_scalar(const Tensor& x) {
-  Op op("scale", x);
+  FusibleOp op("scale", x);
   return op.finish(op.like(x), &one_gradient);
 }
 
@@ -108,15 +117,16 @@ Tensor clamp(const Tensor& x) {
 
 Tensor dropout(const Tensor& x, bool active) {
   if (!active) return x;
-  Op op("dropout", x);
+  FusibleOp op("dropout", x);
   const Tensor mask = op.empty(layout_like(x.layout(), DType::boolean));
+  write(mask);  // random numbers are not drawn again
   Tensor y = op.like(x);
   op.save(mask);
   return op.finish(std::move(y), &one_gradient);
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask) {
-  Op op("masked_fill", x);
+  FusibleOp op("masked_fill", x);
   op.save(mask);
   return op.finish(op.like(x), &one_gradient);
 }

@@ -46,7 +46,7 @@ Tensor scatter_rows(const Tensor& source, const Tensor& index, int64_t rows) {
 }
 
 Tensor cat(const Tensor& a, const Tensor& b, int axis) {
-  Op op("cat", a, b);
+  FusibleOp op("cat", a, b);
   const Layout layout(a.shape().with(axis, a.size(axis) + (b ? b.size(axis) : 0)),
                       b ? promote(a.dtype(), b.dtype()) : a.dtype());
   return op.finish(op.empty(layout), [axis](Backward& step) {
@@ -75,7 +75,7 @@ Tensor cat(std::span<const Tensor> pieces, int axis) {
 
 Tensor pad(const Tensor& x, int64_t step) {
   if (x.size(-1) % step == 0) return x;
-  Op op("pad", x);
+  FusibleOp op("pad", x);
   return op.finish(op.empty({x.shape().with(-1, round_up(x.size(-1), step)), x.dtype()}),
                    [](Backward& back) { back.make(0); });
 }

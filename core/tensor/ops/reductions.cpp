@@ -9,9 +9,9 @@ namespace {
 Tensor softmax_like(const char* name, const Tensor& input, std::optional<DType> asked, bool multiplies_in_backward) {
   const DType dtype = asked.value_or(input.runtime().autocast ? DType::float32 : input.dtype());
   const Tensor x = input.dtype() == DType::float16 && dtype == DType::float32 ? input : to(input, dtype);
-  Op op(name, x);
+  FusibleOp op(name, x);
   Tensor y = op.empty({x.shape(), dtype});
-  if (!x.layout().contiguous) op.runtime.scratch(x.layout().bytes(), name);
+  if (!x.layout().contiguous && !op.runtime.scope.fuses) op.runtime.scratch(x.layout().bytes(), name);
   op.save(y);
   return op.finish(std::move(y), [multiplies_in_backward](Backward& step) {
     step.make(0);
@@ -22,7 +22,7 @@ Tensor softmax_like(const char* name, const Tensor& input, std::optional<DType> 
 }  // namespace
 
 Tensor mean(const Tensor& x, int axis) {
-  Op op("mean", x);
+  FusibleOp op("mean", x);
   return op.finish(op.empty({x.shape().with(axis, 1), x.dtype()}), [](Backward& step) {
     if (step.runtime.context().setup().mean_backward_is_a_view) {
       step.pass(0, expand(mul_scalar(step.grad), step.shape(0)));
@@ -33,7 +33,7 @@ Tensor mean(const Tensor& x, int axis) {
 }
 
 Tensor sum(const Tensor& x, int axis) {
-  Op op("sum", x);
+  FusibleOp op("sum", x);
   const DType dtype = op.runtime.autocast && is_half(x.dtype()) ? DType::float32 : x.dtype();
   return op.finish(op.empty({x.shape().with(axis, 1), dtype}),
                    [](Backward& step) { step.pass(0, expand(step.grad, step.shape(0))); });
@@ -46,7 +46,7 @@ Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias)
   const Tensor shift = autocast_to_float(bias);
   const Tensor scale = autocast_to_float(weight);
   const Tensor x = autocast_to_float(input);
-  Op op("layer_norm", x, scale, shift);
+  FusibleOp op("layer_norm", x, scale, shift);
   op.save(shift);
   op.save(x);
   op.save(scale);
@@ -61,7 +61,7 @@ Tensor layer_norm(const Tensor& input, const Tensor& weight, const Tensor& bias)
 }
 
 Tensor logsumexp(const Tensor& x) {
-  Op op("logsumexp", x);
+  FusibleOp op("logsumexp", x);
   op.save(x);
   Tensor y = op.empty({x.shape().with(-1, 1), x.dtype()});
   op.like(x);  // exp(x - max)
@@ -101,7 +101,7 @@ std::pair<Tensor, Tensor> topk(const Tensor& x, int64_t k) {
 
 Tensor nll_loss(const Tensor& log_probs, const Tensor& labels) {
   const Tensor x = autocast_to_float(log_probs);
-  Op op("nll_loss", x);
+  FusibleOp op("nll_loss", x);
   op.save(x);
   op.save(labels);
   Tensor loss = op.empty({{}, x.dtype()});

@@ -5,7 +5,7 @@ namespace willfit {
 namespace {
 
 Tensor view(const Tensor& x, const Layout& layout) {
-  Op op("reshape", x);
+  ViewOp op("reshape", x);
   return op.finish(op.runtime.view(x, layout), [](Backward& step) { step.pass(0, reshape(step.grad, step.shape(0))); });
 }
 
@@ -24,12 +24,12 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 
 Tensor contiguous(const Tensor& x) {
   if (x.layout().contiguous) return x;
-  Op op("copy", x);
+  FusibleOp op("copy", x);
   return op.finish(op.empty({x.shape(), x.dtype()}), [](Backward& step) { step.pass(0, step.grad); });
 }
 
 Tensor transpose(const Tensor& x, int a, int b) {
-  Op op("transpose", x);
+  ViewOp op("transpose", x);
   return op.finish(op.runtime.view(x, x.layout().transposed(a, b)),
                    [a, b](Backward& step) { step.pass(0, transpose(step.grad, a, b)); });
 }
@@ -39,25 +39,25 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   for (int i = -shape.rank(); i < 0; ++i) {
     strides[i] = -i <= x.shape().rank() && x.size(i) == shape[i] ? x.layout().strides[i] : 0;
   }
-  Op op("expand", x);
+  ViewOp op("expand", x);
   return op.finish(op.runtime.view(x, {shape, strides, x.dtype()}), [](Backward& step) { step.pass(0, step.grad); });
 }
 
 Tensor detach(const Tensor& x) { return x.runtime().view(x, x.layout()); }
 
 Tensor slice(const Tensor& x, int axis, int64_t length) {
-  Op op("slice", x);
+  ViewOp op("slice", x);
   return op.finish(op.runtime.view(x, narrowed(x.layout(), axis, length)), [](Backward& step) { step.make(0); });
 }
 
 Split::Split(const Tensor& x, int axis) : axis_(axis) {
-  Op op("split", x);
+  ViewOp op("split", x);
   if (op.node()) op.node()->collects = true;
   whole_ = op.finish(detach(x), [](Backward& step) { step.make(0); });
 }
 
 Tensor Split::take(int64_t width) const {
-  Op op("split", whole_);
+  ViewOp op("split", whole_);
   return op.finish(op.runtime.view(whole_, narrowed(whole_.layout(), axis_, width)),
                    [](Backward& step) { step.pass(0, step.grad); });
 }
