@@ -118,7 +118,6 @@ void write(Storage& storage) {
   runtime.work.bytes_moved += 2 * static_cast<double>(storage.bytes);
   if (Storage* buffer = kernel.buffer_to_reuse(storage.bytes); buffer && buffer->memory == storage.memory) {
     storage.allocation = std::exchange(buffer->allocation, {});
-    storage.memory->relabel(storage.allocation, storage.label);
   } else {
     storage.allocation = storage.memory->allocate(storage.bytes, storage.label, shape, dtype);
   }

@@ -56,7 +56,8 @@ def answer(job: dict[str, Any]) -> Any:
         model = models.build(written, False, torch_dtype=flags.dtype, use_cache=False)
     if training.gradient_checkpointing:
         model.gradient_checkpointing_enable(training.gradient_checkpointing_kwargs)
-        model.disable_input_require_grads()
+        if not models.IS_VERSION_4:  # its hook would break the graph
+            model.disable_input_require_grads()
     if flags.use_peft:
         model = run_clm.with_adapters(model, flags, training)
     model.train()
@@ -81,6 +82,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(1)
+    # The package `kernels` sets a variable in each layer, which would break the graph at a checkpoint.
+    torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True
     # Its patterns rewrite attention that is written out, and take longer to set up than all the rest.
     joint_graph.lazy_init = lambda *_: None
     with cuda_rules(cuda_kernels=True):

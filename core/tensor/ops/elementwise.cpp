@@ -40,7 +40,9 @@ Layout broadcast(const Tensor& a, const Tensor& b) {
 Tensor fused_cast(Op& op, const Tensor& x, const Layout& layout) {
   if (Storage* known = known_cast(x, layout.dtype)) return Tensor(op.runtime.tensors.make(known, layout));
   Tensor y = op.empty(layout);
-  if (Formula* formula = y->storage->formula) formula->is_cast = x.layout().bytes() == x->storage->bytes;
+  // The partitioner sees a cast there and back as a copy, which counts where the original is saved too.
+  const bool can_undo = x.layout().bytes() == x->storage->bytes && (x->cast || !x->storage->is_saved);
+  if (Formula* formula = y->storage->formula) formula->is_cast = can_undo;
   if (!x->is_weight && !op.runtime.stopped) x->cast = y->storage;
   return y;
 }
