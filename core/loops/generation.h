@@ -8,6 +8,7 @@
 
 #include "methods/distillation.h"
 #include "methods/log_probs.h"
+#include "methods/policy_head.h"
 #include "methods/token_metrics.h"
 
 namespace willfit {
@@ -66,8 +67,8 @@ struct Grpo {
   Head head = Head::whole_logits;
   LogProbs log_probs = LogProbs::by_row;
   bool logits_cover_prompt = false;
-  bool divides_into_copy = false;  // by the temperature
-  bool keeps_outputs = false;      // the undivided logits, to the end of a pass
+  PolicyHead::Division division = PolicyHead::Division::none;
+  bool keeps_outputs = false;  // the undivided logits, to the end of a pass
   TokenMetrics::Entropy entropy = TokenMetrics::Entropy::off;
 };
 

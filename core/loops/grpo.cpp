@@ -139,7 +139,7 @@ Tensor GrpoLoop::log_probs(CausalLm& model, const Pass& pass, bool logs_entropy,
   if (!grpo_.logits_cover_prompt && logits.size(1) > grpo_.rollout.new_tokens) {
     logits = slice(logits, 1, grpo_.rollout.new_tokens);
   }
-  if (grpo_.divides_into_copy) logits = mul_scalar(logits);
+  logits = divide_by_temperature(logits, grpo_.division);
   Tensor result = summed_log_probs(logits, grpo_.log_probs);
   const auto grad_mode = no_grad(runtime);
   if (logs_entropy) log_entropy(logits, grpo_.entropy);

@@ -61,6 +61,13 @@ TEST(Grpo, LigersLossMakesNoWholeLogits) {
   EXPECT_GT(peak("") - peak("--use_liger_loss"), 8 * 2048 * 128256 * 4.0 / GiB);
 }
 
+TEST(Grpo, DividingAViewInPlaceCostsACopyOfTheLogits) {
+  const auto peak = [](std::string_view versions) {
+    return gib(run_grpo("--use_peft --max_completion_length 2048", versions).peaks.allocated);
+  };
+  EXPECT_NEAR(peak("trl==1.9.2") - peak("trl==1.10.0"), 8 * 2048 * 128256 * 4.0 / GiB, 0.1);
+}
+
 TEST(Grpo, Zero3GathersTheWholePolicyToGenerate) {
   const auto in_rollout = [](std::string_view flags) {
     const std::string line = text("accelerate launch --use_deepspeed --zero_stage 3 {}", command(flags).substr(7));

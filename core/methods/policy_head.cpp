@@ -106,6 +106,12 @@ Tensor policy_in_kernel(const Tensor& hidden, const Tensor& weight) {
   });
 }
 
+Tensor divide_by_temperature(const Tensor& logits, PolicyHead::Division division) {
+  using Division = PolicyHead::Division;
+  if (division == Division::none) return logits;
+  return division == Division::into_copy ? mul_scalar(logits) : divide_in_place(logits, division == Division::in_view);
+}
+
 Slot make_fused_policy_head(CausalLm& model, const PolicyHead& head) {
   if (head.kind == PolicyHead::Kind::whole_logits || model.architecture.scores > 0) return nullptr;
   model.loss_reads_head = true;
@@ -113,15 +119,9 @@ Slot make_fused_policy_head(CausalLm& model, const PolicyHead& head) {
 }
 
 Tensor policy_loss(Tensor& logits, const PolicyHead& head, int64_t completion_tokens, bool with_entropy) {
-  using Division = PolicyHead::Division;
   const auto part = counted_as(logits.runtime(), Part::logits);
   if (head.widens) logits = to(logits, DType::float32);
-  Tensor divided = logits;
-  if (head.division == Division::into_copy) {
-    divided = mul_scalar(logits);
-  } else if (head.division != Division::none) {
-    divided = divide_in_place(logits, head.division == Division::in_view);
-  }
+  Tensor divided = divide_by_temperature(logits, head.division);
   if (head.token_scores) return score_tokens(divided, *head.token_scores);
   if (head.copy == PolicyHead::Copy::completions) divided = slice(divided, 1, completion_tokens);
 

@@ -35,6 +35,8 @@ struct PolicyHead {
 // verl's Triton kernel, from [tokens, hidden] and the head's weight to a scalar.
 Tensor policy_in_kernel(const Tensor& hidden, const Tensor& weight);
 
+Tensor divide_by_temperature(const Tensor& logits, PolicyHead::Division division);
+
 // The module that follows the body in place of the head. Null where whole logits are made.
 Slot make_fused_policy_head(CausalLm& model, const PolicyHead& head);
 

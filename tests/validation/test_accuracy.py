@@ -22,7 +22,7 @@ def scored():
         (r"traced-trl", 16, 0.01, 0.01),
         (r"traced-paths/", 22, 0.01, 0.5),
         (r"traced-types/", 120, 0.1, 1),
-        (r"grpo.*/qwen3-.*-trl1.12/allocated", 2, 0.5, 0.5),
+        (r"grpo.*/qwen3-.*/allocated", 6, 0.25, 0.5),
         (r"fms.*-1gpu-.*/allocated", 16, 0.05, 0.5),
         (r"fms.*-2gpu-.*/allocated", 20, 0.05, 0.5),
         (r"fms.*-1gpu-.*/total", 6, 1, 6),

@@ -19,6 +19,7 @@ constexpr auto swift_rules = std::to_array<VersionRule<SwiftHabits>>({
     {"ms-swift", {3, 12}, [](SwiftHabits& h) { h.needs_vllm_mode = h.checks_sharded_save = true; }},
     {"ms-swift", {4, 0},  [](SwiftHabits& h) { h.fuses_loss = true; h.fuses_rope = false; }},
     {"ms-swift", {4, 1},  [](SwiftHabits& h) { h.sorts_only_padded_rows = true; }},
+    {"ms-swift", {4, 2},  [](SwiftHabits& h) { h.divides_in_place = true; }},
 });
 // clang-format on
 

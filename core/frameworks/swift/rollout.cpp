@@ -164,7 +164,8 @@ void read_swift_grpo(Reader& reader, const SwiftJob& swift) {
   if (swift_needs_entropy(settings)) grpo.entropy = TokenMetrics::Entropy::by_128_tokens;
   // In one joined row, only the first prompt can be left out.
   const bool joins_rows = settings.flag("padding_free").value_or(false) && job.batch_size > 1;
-  grpo.divides_into_copy = job.sequence.ranks() > 1;
+  const bool in_place = swift.habits.divides_in_place && job.sequence.ranks() == 1;
+  grpo.division = in_place ? PolicyHead::Division::in_view : PolicyHead::Division::into_copy;
   grpo.logits_cover_prompt = joins_rows || job.sequence.ranks() > 1;
   read_swift_generator(reader, swift, grpo, false);
   Grpo complete = grpo;  // reading a judge replaces the job for a while

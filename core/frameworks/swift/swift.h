@@ -18,6 +18,7 @@ struct SwiftHabits {
   bool needs_vllm_mode = false;
   bool checks_rlhf_options = false;  // which methods take joined rows, split rows and Liger's loss
   bool checks_sharded_save = false;
+  bool divides_in_place = false;  // the logits, by the temperature
 
   // Under Megatron.
   std::string_view attention_backend = "auto";

@@ -9,14 +9,15 @@
 namespace willfit {
 namespace {
 
+using Division = PolicyHead::Division;
 using Entropy = TokenMetrics::Entropy;
 
 // From trainer/grpo_trainer.py, grpo_config.py, models/utils.py and scripts/grpo.py. Up to 1.0 every minor release was
-// compared. After that 1.5, 1.9, 1.12, 1.14, 1.15 and 1.20 were, so a change may have come before its row.
+// compared. After that 1.5, 1.9, 1.10, 1.12, 1.14, 1.15 and 1.20 were, so a change may have come before its row.
 // clang-format off
 constexpr auto grpo_rules = std::to_array<VersionRule<GrpoHabits>>({
     {"trl", {0, 15}, [](GrpoHabits& h) { h.batching = GrpoHabits::Batching::completions; h.grpo.log_probs = LogProbs::by_row; }},
-    {"trl", {0, 16}, [](GrpoHabits& h) { h.grpo.divides_into_copy = true; h.reference_even_without_beta = false; }},
+    {"trl", {0, 16}, [](GrpoHabits& h) { h.grpo.division = Division::into_copy; h.reference_even_without_beta = false; }},
     {"trl", {0, 17}, [](GrpoHabits& h) { h.batching = GrpoHabits::Batching::whole_step; h.scores_in_chunks = true; }},
     {"trl", {0, 18}, [](GrpoHabits& h) { h.has_generation_batch = true; h.grpo.rollout.top_k = false; }},
     {"trl", {0, 19}, [](GrpoHabits& h) { h.beta = 0; h.copies_reference_under_zero3 = false; }},
@@ -26,9 +27,9 @@ constexpr auto grpo_rules = std::to_array<VersionRule<GrpoHabits>>({
     {"trl", {0, 25}, [](GrpoHabits& h) { h.liger_fuses_loss = true; h.sleep = Grpo::Sleep::drops_weights; }},
     {"trl", {0, 26}, [](GrpoHabits& h) { h.prompt.reset(); h.upcasts = h.script_is_bare = false; }},
     {"trl", {0, 26}, [](GrpoHabits& h) { h.engine_is_quantized_too = true; }},
-    {"trl", {1, 0},  [](GrpoHabits& h) { h.engine = Grpo::Generator::colocated; h.grpo.divides_into_copy = false; }},
-    {"trl", {1, 9},  [](GrpoHabits& h) { h.grpo.keeps_outputs = true; }},
-    {"trl", {1, 12}, [](GrpoHabits& h) { h.grpo.divides_into_copy = true; h.completion = 512; }},
+    {"trl", {1, 0},  [](GrpoHabits& h) { h.engine = Grpo::Generator::colocated; h.grpo.division = Division::in_view; }},
+    {"trl", {1, 7},  [](GrpoHabits& h) { h.grpo.keeps_outputs = true; }},
+    {"trl", {1, 10}, [](GrpoHabits& h) { h.grpo.division = Division::into_copy; h.completion = 512; }},
     {"trl", {1, 14}, [](GrpoHabits& h) { h.liger_head = Grpo::Head::tiles; h.grpo.log_probs = LogProbs::kernel; }},
     {"trl", {1, 15}, [](GrpoHabits& h) { h.grpo.head = Grpo::Head::tiles; }},
     {"trl", {1, 20}, [](GrpoHabits& h) { h.resets_checkpointing = false; }},
