@@ -17,6 +17,14 @@ OPENRLHF = """
     EOF
     deepspeed --module $commands
 """
+NEMO_SFT = """
+    uv run examples/run_sft.py policy.model_name=Qwen/Qwen3-0.6B policy.megatron_cfg.enabled=true \\
+        policy.max_total_sequence_length=16384 cluster.gpus_per_node=2
+"""
+TRL_PPO = """
+    torchrun --nproc_per_node 2 ppo.py --sft_model_path Qwen/Qwen3-0.6B --reward_model_path Qwen/Qwen3-0.6B \\
+        --per_device_train_batch_size 16 --gradient_accumulation_steps 1 --response_length 128
+"""
 
 
 def test_verl_fails_as_its_engine_wakes_beside_the_optimizer(check_files):
@@ -28,8 +36,13 @@ def test_verl_fails_as_its_engine_wakes_beside_the_optimizer(check_files):
 
 @pytest.mark.parametrize(
     ("script", "options"),
-    [(VERL, "--with verl==0.6.1"), (OPENRLHF, "--with openrlhf==0.11.0")],
-    ids=["verl", "openrlhf"],
+    [
+        (VERL, "--with verl==0.6.1"),
+        (OPENRLHF, "--with openrlhf==0.11.0"),
+        (NEMO_SFT, ""),
+        (TRL_PPO, "--with trl==0.23.1"),
+    ],
+    ids=["verl", "openrlhf", "nemo-rl", "trl"],
 )
 def test_a_written_plan_fits(willfit, check_files, script, options):
     machine = f"--gpus 2xA100-40GB {options}"
@@ -75,8 +88,8 @@ def test_nemo_rl_inherits_its_config_under_either_backend(check_files):
         assert answer["gpu"]["parts"].get("optimizer", 0) == 0  # it is offloaded while the engine is awake
     apart = check_files(f"{line} policy.generation.colocated.enabled=false")
     assert (apart["job"]["ranks"], apart["engine"]) == (7, None)
-    with pytest.raises(NotModelledError, match="tensor_parallel_size"):
-        check_files(f"{line} policy.dtensor_cfg.tensor_parallel_size=2")
+    with pytest.raises(NotModelledError, match="expert_parallel_size"):
+        check_files(f"{line} policy.dtensor_cfg.expert_parallel_size=2")
 
 
 def test_the_rollout_of_trls_ppo_keeps_every_score_three_times(check_files):
@@ -87,3 +100,44 @@ def test_the_rollout_of_trls_ppo_keeps_every_score_three_times(check_files):
         return check_files(f"--gpus H100 --with trl==0.23.1 -- {line}")["gpu"]["requested_phases"]["rollout"]
 
     assert rollout(32) - rollout(16) == 3 * 16 * 256 * 151936 * 4
+
+
+def nemo_rl_step(check_files, overrides, block="sft: {seed: 1}"):
+    config = f"{block}\npolicy: {{model_name: Qwen/Qwen3-0.6B, max_total_sequence_length: 4096}}"
+    return check_files(f"--gpus H100 -- python run.py --config job.yaml {overrides}", {"job.yaml": config})
+
+
+def test_nemo_rls_chunks_leave_the_logits_and_their_gradient_in_16_bits(check_files):
+    megatron = "policy.megatron_cfg.enabled=true policy.megatron_cfg.activation_checkpointing=true"
+    logits = 4096 * 151936
+    assert nemo_rl_step(check_files, megatron)["gpu"]["parts"]["logits"] == pytest.approx(12 * logits, rel=0.01)
+    chunked = f"{megatron} policy.logprob_chunk_size=256"
+    assert "refused-setting" in [finding["code"] for finding in nemo_rl_step(check_files, chunked)["findings"]]
+    answer = nemo_rl_step(check_files, f"{chunked} policy.megatron_cfg.defer_fp32_logits=true")
+    assert answer["gpu"]["parts"]["logits"] == pytest.approx((4 + 24 / 16) * logits, rel=0.01)
+
+
+def test_a_pair_of_nemo_rls_dpo_is_two_rows(check_files):
+    pair = nemo_rl_step(check_files, "", "dpo: {seed: 1}")
+    rows = nemo_rl_step(check_files, "policy.train_micro_batch_size=2")
+    assert pair["gpu"]["requested_phases"]["backward"] == rows["gpu"]["requested_phases"]["backward"]
+
+
+def test_nemo_rls_teacher_is_on_the_card_only_as_it_scores(check_files):
+    def phases(teacher):
+        block = f"distillation: {{seed: 1}}\nteacher: {{model_name: Qwen/{teacher}}}"
+        return nemo_rl_step(check_files, "", block)["gpu"]["requested_phases"]
+
+    small, large = phases("Qwen3-0.6B"), phases("Qwen3-4B")
+    assert large["score"] - small["score"] > 4 * 3.4e9
+    assert large["backward"] == pytest.approx(small["backward"], rel=0.001)
+
+
+def test_a_recipe_of_nemo_rl_may_only_name_its_parent(check_files):
+    files = {**NEMO_RL, "recipes/small.yaml": "defaults: job.yaml\ncluster: {gpus_per_node: 4}"}
+    assert check_files("recipes/small.yaml --gpus 4xH100", files)["job"]["framework"] == "nemo-rl"
+
+
+def test_trls_ppo_is_read_from_its_flags_where_its_script_is_at_hand(check_files):
+    files = {"job.sh": TRL_PPO, "ppo.py": "from trl import PPOTrainer\nPPOTrainer().train()"}
+    assert check_files("job.sh --gpus 2xH100 --with trl==0.23.1", files)["job"]["summary"].count("PPO") == 1

@@ -10,6 +10,7 @@
 #include "frameworks/frameworks.h"
 #include "frameworks/lm_eval.h"
 #include "frameworks/ranks.h"
+#include "frameworks/trl/trl.h"
 
 namespace willfit {
 namespace {
@@ -60,7 +61,10 @@ void add_launch(Settings& settings, const Command& command, Surroundings& surrou
   std::vector<std::string> configs;
   std::ranges::copy_if(command.program, std::back_inserter(configs), is_config_path);
   for (const Value::Entry& flag : command.flags) {
-    if (const auto* path = flag.value.get<std::string>(); path && flag.key == "config") configs.push_back(*path);
+    if (flag.key != "config") continue;
+    const auto* words = flag.value.get<Value::List>();  // overrides that follow it were taken for its values
+    const Value& first = words && !words->empty() ? words->front() : flag.value;
+    if (const auto* path = first.get<std::string>()) configs.push_back(*path);
   }
   for (const std::string& path : configs) {
     if (const auto document = surroundings.files.document(path)) {
@@ -130,7 +134,7 @@ Gathered gather_job(Surroundings& surroundings) {
     add_launch(job.settings, job.command, surroundings);
     if (is_lm_eval(job.command)) unpack_lm_eval(job.command, job.settings, surroundings);
     apply_changes(job.settings, surroundings.request);
-    if (launched.script) {
+    if (launched.script && !is_trl_ppo(job.command, job.settings)) {  // whose flags say all
       add_ranks(job, surroundings.allocation);
       launched.command = job.command;
       const ScriptOutcome outcome =

@@ -22,7 +22,9 @@ namespace {
 
 bool launches_itself(const Framework& framework, const Command& command) {
   if (&framework == &transformers_generate) return false;
-  return command.program.empty() || has_word(framework.commands, file_name(command.program.front()));
+  if (command.program.empty()) return true;
+  const std::string program = file_name(command.program.front());
+  return has_word(framework.commands, program.ends_with(".py") ? "python" : program);  // as `uv run` starts it
 }
 
 void add_usual_ideas(Reader& reader) {

@@ -6,6 +6,7 @@
 
 #include "loops/turn_engine.h"
 #include "loops/worker.h"
+#include "megatron/options.h"
 
 namespace willfit {
 namespace {

@@ -132,7 +132,7 @@ class TransformersWorker final : public Worker {
 
 }  // namespace
 
-const Job& model_of(const Job& job, const Role& role) { return role.model ? *role.model : job; }
+const Job& model_of(const Job& job, const Role& role) { return *(role.model ? role.model.get() : &job); }
 
 int64_t shares_of_row(const Job& job, const Role& role) {
   const Job& model = model_of(job, role);

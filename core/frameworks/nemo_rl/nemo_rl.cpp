@@ -24,8 +24,10 @@ constexpr std::string_view harmless_in_nemo_rl =
 
 // Each has a block of its own in the config.
 std::string algorithm_of(const Command& command, const Settings& settings) {
-  if (const Named block = settings.named("eval on_policy_distillation.enabled teachers"); !block.where.empty())
-    throw NotModelled(text("NeMo RL's {} is not modelled yet", block.name), block.where);
+  if (const Named block = settings.named("eval"); !block.where.empty())
+    throw NotModelled("NeMo RL's evaluation is not modelled. Check its engine as a server", block.where);
+  if (const Named block = settings.named("on_policy_distillation.enabled teachers"); !block.where.empty())
+    throw NotModelled("NeMo RL's distillation from a list of teachers is not modelled yet", block.where);
   const Named block = settings.named("dpo rm ppo distillation sft grpo");
   const auto words = split(script_of(command), "_.");
   for (const char* name : {"dpo", "rm", "ppo", "distillation"}) {

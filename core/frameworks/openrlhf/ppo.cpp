@@ -27,34 +27,8 @@ class PpoReader {
     const Role actor = read_actor();
     turns_.roles = {actor};
     const bool all_together = is_on("train.colocate_all");
-    const bool reference_with_actor = is_on("train.colocate_actor_ref") || all_together;
-    const bool reward_with_critic = is_on("train.colocate_critic_reward");
-    const bool has_remote = settings_.has("reward.remote_url") || settings_.has("train.agent_func_path");
     const bool has_critic = settings_.word("algo.advantage.estimator").value_or("gae") == "gae";
-    if (settings_.number("algo.kl.init_coef").value_or(0.01) > 0) {
-      add_role(actor, Role::Kind::reference, "ref.", "actor.", reference_with_actor ? 0 : 1);
-    }
-    if (!has_remote) add_role(actor, Role::Kind::reward, "reward.", "reward.", all_together ? 0 : 2);
-    if (has_critic) {
-      const bool is_named = settings_.has("critic.model_name_or_path");
-      add_role(actor, Role::Kind::critic, "critic.",
-               is_named     ? "critic."
-               : has_remote ? "actor."
-                            : "reward.",
-               all_together         ? 0
-               : reward_with_critic ? 2
-                                    : 3);
-    }
-    if (has_critic && all_together && !settings_.is_on("ds.enable_sleep")) {
-      reader_.out.unmodelled.emplace_back(
-          "the actor and the critic training at the same time, as they do without DeepSpeed's sleep");
-    }
-    for (const std::string role : {"ref.", "reward.", "critic."}) {
-      for (const char* name : {"num_nodes", "num_gpus_per_node", "model_name_or_path", "offload"})
-        settings_.skip(role + name);
-    }
-    settings_.skip("reward.remote_url");
-    settings_.skip("train.agent_func_path");
+    add_other_roles(actor, all_together, has_critic);
     read_engine(all_together && !is_on("train.async_enable"));
     settings_.skip("train.async_enable");
     turns_.method = has_critic ? "PPO" : "policy gradients";
@@ -107,6 +81,36 @@ class PpoReader {
     if (!settings_.is_on("ds.adam_offload") && settings_.is_on("train.colocate_all"))
       names.parks_optimizer = settings_.named("ds.enable_sleep");
     return actor;
+  }
+
+  void add_other_roles(const Role& actor, bool all_together, bool has_critic) {
+    const bool reference_with_actor = is_on("train.colocate_actor_ref") || all_together;
+    const bool reward_with_critic = is_on("train.colocate_critic_reward");
+    const bool has_remote = settings_.has("reward.remote_url") || settings_.has("train.agent_func_path");
+    if (settings_.number("algo.kl.init_coef").value_or(0.01) > 0) {
+      add_role(actor, Role::Kind::reference, "ref.", "actor.", reference_with_actor ? 0 : 1);
+    }
+    if (!has_remote) add_role(actor, Role::Kind::reward, "reward.", "reward.", all_together ? 0 : 2);
+    if (has_critic) {
+      const bool is_named = settings_.has("critic.model_name_or_path");
+      add_role(actor, Role::Kind::critic, "critic.",
+               is_named     ? "critic."
+               : has_remote ? "actor."
+                            : "reward.",
+               all_together         ? 0
+               : reward_with_critic ? 2
+                                    : 3);
+    }
+    if (has_critic && all_together && !settings_.is_on("ds.enable_sleep")) {
+      reader_.out.unmodelled.emplace_back(
+          "the actor and the critic training at the same time, as they do without DeepSpeed's sleep");
+    }
+    for (const std::string role : {"ref.", "reward.", "critic."}) {
+      for (const char* name : {"num_nodes", "num_gpus_per_node", "model_name_or_path", "offload"})
+        settings_.skip(role + name);
+    }
+    settings_.skip("reward.remote_url");
+    settings_.skip("train.agent_func_path");
   }
 
   void add_role(const Role& actor, Role::Kind kind, const std::string& own, const std::string& named_by, int cards) {

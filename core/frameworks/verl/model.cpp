@@ -22,7 +22,7 @@ void read_verl_lora(Reader& reader, const TrainerHabits& habits, const std::stri
   const int64_t rank = settings.count(model + "lora_rank", 0, 1 << 16).value_or(0);
   reader.out.names.lora = settings.named(model + "lora_rank");
   reader.out.names.lora_targets = settings.named(model + "target_modules");
-  std::vector<std::string> targets = settings.words(model + "target_modules");
+  const std::vector<std::string> targets = settings.words(model + "target_modules");
   settings.skip(model + "lora_adapter_path");
   if (rank == 0) return;
   Lora lora = habits.lora;

@@ -155,7 +155,7 @@ class VerlReader {
 
   // Hydra picks a file of a group by `group=name`.
   std::string read_group(const std::string& group) {
-    const std::string name = settings_.word(group).value_or("");
+    std::string name = settings_.word(group).value_or("");
     if (!name.empty()) return name;
     return settings_.spelling("config_name").find("megatron") != std::string::npos ? "megatron" : "fsdp";
   }
