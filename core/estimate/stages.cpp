@@ -79,10 +79,11 @@ std::string describe_megatron_part(const Job& job, const ModelSummary& model, Pa
                                 with_commas((job.rows.tokens + job.new_tokens()) / degrees.context));
   switch (part) {
     case Part::weights:
-      return text("{}{:.2f}B parameters, {}{}",
+      return text("{}{:.2f}B parameters, {}{}{}",
                   degrees.tensor * degrees.pipeline * degrees.expert > 1 ? "its share of " : "",
                   static_cast<double>(model.parameters) / 1e9, name_of(options.dtype),
-                  job.has_second_model() ? ", and a reference" : "");
+                  job.has_second_model() ? ", and a reference" : "",
+                  job.grpo && !job.grpo->judges.empty() ? ", and a teacher" : "");
     case Part::weight_copies: return "in FP8, and transposed";
     case Part::gradients:
       return text("{}, for {}", name_of(options.update.gradients),

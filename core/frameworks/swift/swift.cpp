@@ -12,7 +12,11 @@
 namespace willfit {
 namespace {
 
-constexpr std::array swift_spans{SettingSpan{"train_type", "ms-swift", {}, {4, 1}, "tuner_type"}};
+constexpr std::array swift_spans{SettingSpan{"train_type", "ms-swift", {}, {4, 1}, "tuner_type"},
+                                 SettingSpan{"tuner_type", "ms-swift", {4, 0}, today, "train_type"}};
+
+constexpr std::string_view swift_tuners =
+    "lora full adalora adapter boft bone dummy fourierft ia3 llamapro longlora lora_llm reft vera";
 
 // ModelScope's names for the owners of models. Those with none here only mirror the models of others.
 constexpr auto model_owners = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -87,7 +91,9 @@ bool read_tuner_type(Reader& reader, bool is_megatron) {
   reader.out.names.lora = setting;
   const bool loads_adapter =
       settings.is_on("adapters") || settings.is_on("mcore_adapter") || settings.is_on("adapter_load");
-  const std::string name = settings.word(setting.name).value_or(is_megatron ? "full" : "lora");
+  const bool has_plugins = settings.peek("external_plugins");  // which may add tuners
+  const std::string name = (has_plugins ? settings.word(setting.name) : settings.choice(setting.name, swift_tuners))
+                               .value_or(is_megatron ? "full" : "lora");
   if (!has_word("lora full", name)) {
     throw NotModelled(text("the tuner {} is not modelled yet. Only lora and full are", name), setting.where);
   }

@@ -85,6 +85,9 @@ TEST(Swift, ReportsWhatItRefuses) {
   }
   EXPECT_THROW(read_swift_job("swift infer", ""), NotModelled);
   EXPECT_THROW(read_swift_job("swift sft", "--tuner_type boft"), NotModelled);
+  EXPECT_THROW(read_swift_job("swift sft", "--tuner_type lorra"), BadInput);
+  EXPECT_THAT(conflicts(read_swift_job("swift sft", "--tuner_type full", "3.12.0")),
+              ElementsAre("ignored-setting:warning"));
   EXPECT_THROW(read_swift_job("swift sft", "--sequence_parallel_size 3"), BadInput);
   EXPECT_THROW(read_swift_job("megatron sft", "--tuner_type lora --target_modules q_proj"), BadInput);
 }
