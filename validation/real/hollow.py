@@ -81,19 +81,33 @@ def grouped_product(left: torch.Tensor, right: torch.Tensor, offsets: torch.Tens
     return left.new_empty([*groups, left.shape[-2], right.shape[-1]])
 
 
-def register(kernel: Callable[..., Any]) -> list[Any]:
-    """For each op by name, since torch 2.16 has a fallback of its own on the key."""
-    libraries: dict[str, Any] = {}
-    for full_name in torch._C._dispatch_get_all_op_names():
-        namespace, _, name = full_name.partition("::")
-        packet, _, overload = name.partition(".")
-        op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
-        # Parameter() needs `detach` unseen by Python.
-        function = torch.library.fallthrough_kernel if name == "detach" else functools.partial(kernel, op)
-        if namespace not in libraries:
-            libraries[namespace] = torch.library.Library(namespace, "IMPL")
-        libraries[namespace].impl(name, function, "Fake")
-    return list(libraries.values())
+class FakeKey:
+    """Sends each op on the Fake key to `kernel`. The registrations last, so that a fork finds them made."""
+
+    def __init__(self) -> None:
+        self.kernel: Callable[..., Any] | None = None
+        self.libraries: dict[str, Any] = {}
+        self.registered: set[str] = set()
+
+    def call(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+        assert self.kernel
+        return self.kernel(op, *args, **kwargs)
+
+    def register_new_ops(self) -> None:
+        """Each by name, since torch 2.16 has a fallback of its own on the key."""
+        for full_name in set(torch._C._dispatch_get_all_op_names()) - self.registered:
+            namespace, _, name = full_name.partition("::")
+            packet, _, overload = name.partition(".")
+            op = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+            # Parameter() needs `detach` unseen by Python.
+            function = torch.library.fallthrough_kernel if name == "detach" else functools.partial(self.call, op)
+            if namespace not in self.libraries:
+                self.libraries[namespace] = torch.library.Library(namespace, "IMPL")
+            self.libraries[namespace].impl(name, function, "Fake")
+            self.registered.add(full_name)
+
+
+FAKE_KEY = FakeKey()
 
 
 class HollowKernels:
@@ -109,14 +123,14 @@ class HollowKernels:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        libraries = register(self.kernel)
-        try:
-            with torch._C._IncludeDispatchKeyGuard(FAKE), mock.patch("torch.Tensor.cpu", lambda t: self.to_host(t)):
-                self.learn_sole_owner()
-                yield
-        finally:
-            for library in libraries:
-                library._destroy()
+        FAKE_KEY.register_new_ops()
+        with (
+            mock.patch.object(FAKE_KEY, "kernel", self.kernel),
+            mock.patch("torch.Tensor.cpu", lambda tensor: self.to_host(tensor)),
+            torch._C._IncludeDispatchKeyGuard(FAKE),
+        ):
+            self.learn_sole_owner()
+            yield
 
     def learn_sole_owner(self) -> None:
         """Autograd adds in place into a gradient that nothing else holds. Newer torch counts the ledger's own handle
