@@ -109,8 +109,10 @@ std::vector<std::string> shape_pieces(std::string_view name) {
   for (size_t i = 0; i < pieces.size(); ++i) {
     const bool is_date = pieces[i].size() == 4 && pieces[i].find_first_not_of("0123456789") == std::string::npos;
     const bool is_revision = pieces[i] == "v" && i > 1 && i + 1 < pieces.size();
-    if (is_revision) ++i;
-    if (!is_date && !is_revision && !has_word("base chat coder hf instruct it meta pt", pieces[i])) {
+    const bool is_dtype = pieces[i] == "bf";  // and then 16
+    if (is_revision || is_dtype) ++i;
+    if (!is_date && !is_revision && !is_dtype &&
+        !has_word("base chat coder hf instruct it meta nvidia pt thinking", pieces[i])) {
       kept.push_back(pieces[i]);
     }
   }
