@@ -195,3 +195,50 @@ def test_a_mixture_that_is_too_large_is_told_which_experts_to_leave_on_the_host(
     layers = int(re.search(r"--n-cpu-moe (\d+) fits", fix)[1])
     assert check_files(f"{job} --n-cpu-moe {layers}")["verdict"] == "fits"
     assert check_files(f"{job} --n-cpu-moe {layers - 2}")["verdict"] != "fits"
+
+
+def test_a_plan_moves_experts_before_whole_layers(willfit):
+    job = "plan --json --gpus RTX3060 -- llama-server -m Qwen3-30B-A3B-Q4_K_M.gguf -c 8192 -ngl 99"
+    assert list(json.loads(willfit(job).out)["plans"][0]["changes"]) == ["n_cpu_moe"]
+
+
+def test_a_draft_takes_what_it_would_take_alone(check_files):
+    def parts(flags, build="b10488"):
+        return check_files(f"--gpus H100 --with llama.cpp=={build} -- llama-server -c 8192 {flags}")["gpu"]["parts"]
+
+    main, small = "-m Qwen3-8B-Q4_K_M.gguf", "Qwen3-0.6B-Q8_0.gguf"
+    alone, draft, both = parts(main), parts(f"-m {small}"), parts(f"{main} -md {small}")
+    for part in ("weights", "kv_cache", "activations"):
+        assert both[part] == alone[part] + draft[part]
+    assert parts(f"{main} -md {small} -devd none")["weights"] == alone["weights"]
+    # Each of the four slots had a context of its own.
+    assert parts(f"{main} -md {small}", "b9100")["kv_cache"] == alone["kv_cache"] + 4 * draft["kv_cache"]
+
+
+def test_multi_token_prediction_adds_a_layer_and_a_state_for_each_guess(check_files):
+    job = "--gpus H100 -- llama-server -c 8192 -m Qwen3.5-27B-Q4_K_M.gguf"
+    mtp = f"{job} --spec-type draft-mtp --spec-draft-n-max"
+    plain, none, one, two = (check_files(line)["gpu"]["parts"] for line in (job, f"{mtp} 0", f"{mtp} 1", f"{mtp} 2"))
+    assert 0 < none["weights"] - plain["weights"] < plain["weights"] / 50
+    assert none["kv_cache"] - plain["kv_cache"] == 8192 * 2 * 4 * 256 * 2  # keys and values of 4 heads, in f16
+    assert two["kv_cache"] - one["kv_cache"] == one["kv_cache"] - none["kv_cache"] > 0
+
+
+def test_an_unknown_draft_is_listed(check_files):
+    answer = check_files("--gpus H100 -- llama-server -m Qwen3-8B-Q4_K_M.gguf -md mine.gguf")
+    assert "the draft mine.gguf, which is not here" in answer["unmodelled"]
+
+
+@pytest.mark.parametrize(
+    ("command", "model"),
+    [
+        ("ollama run qwen3.5:9b", "Qwen3.5-9B"),
+        ("llama-server -m gemma-4-E4B-it-Q8_0.gguf", "gemma-4-E4B-it"),
+        ("llama-server -m Qwen3-VL-8B-Thinking-Q4_K_M.gguf", "Qwen3-VL-8B"),
+        ("llama-server -m Nemotron-3-Nano-30B-A3B-Q8_0.gguf", "Nemotron-3-Nano-30B-A3B"),
+    ],
+)
+def test_newer_models_are_known_by_name(check_files, command, model):
+    assert any(
+        model in each.partition("sized as")[2] for each in check_files(f"--gpus H100 -- {command}")["assumptions"]
+    )

@@ -16,7 +16,7 @@ int64_t padding(const GgmlRun& run) { return run.flash_attention ? 256 : run.cod
 int64_t cache_bytes(const GgmlModel& model, const GgmlLayer& layer, const GgmlRun& run) {
   const int64_t cell = run.key_type->bytes(layer.key_width) + run.value_type->bytes(run.value_width(model, layer));
   return checked_product(cell, run.cells(model, layer) * run.streams()) +
-         checked_product(layer.state_width, 4 * run.sequences);
+         checked_product(layer.state_width, 4 * run.sequences * run.states_of_sequence);
 }
 
 void add_weights(const GgmlModel& model, const Placement& placement, GgmlLoad& load) {
@@ -29,6 +29,37 @@ void add_weights(const GgmlModel& model, const Placement& placement, GgmlLoad& l
     }
   }
   load.on(placement.cards > 0 ? 0 : on_host).weights += model.projector_bytes;
+}
+
+void add_draft(const GgmlDraft& draft, GgmlRun run, GgmlLoad& load) {
+  const int64_t contexts = draft.has_one_context ? 1 : run.sequences;
+  if (!draft.has_one_context) {
+    run.context = draft.context > 0 ? draft.context : run.cells();
+    run.sequences = 1;
+  }
+  run.key_type = draft.key_type;
+  run.value_type = draft.value_type;
+  run.states_of_sequence = 1;
+  run.draft = nullptr;
+  GgmlLoad own = load_model(draft.model, run, draft.placement);
+  if (draft.borrows_ends) {
+    GgmlModel ends = draft.model;
+    for (GgmlLayer& layer : ends.layers) layer.tensors.clear();
+    GgmlLoad borrowed{.cards = std::vector<GgmlBuffers>(own.cards.size())};
+    add_weights(ends, draft.placement, borrowed);
+    for (Backend backend = on_host; backend < draft.placement.cards; ++backend) {
+      own.on(backend).weights -= borrowed.on(backend).weights;
+    }
+  }
+  for (Backend backend = on_host; backend < draft.placement.cards; ++backend) {
+    const GgmlBuffers& added = own.on(backend);
+    GgmlBuffers& sum = load.on(backend);
+    sum.weights += added.weights;
+    sum.draft_weights += added.weights;
+    sum.cache = checked_sum(sum.cache, checked_product(added.cache, contexts));
+    sum.compute = checked_sum(sum.compute, checked_product(added.compute, contexts));
+    sum.scratch += added.scratch;
+  }
 }
 
 }  // namespace
@@ -79,6 +110,7 @@ GgmlLoad load_model(const GgmlModel& model, const GgmlRun& run, const Placement&
     load.cards[card].scratch = compute[card].scratch;
   }
   load.host.compute = compute.back().bytes;
+  if (run.draft) add_draft(*run.draft, run, load);
   return load;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct GgmlCode {
   bool reserves_unpacked_cache = false;  // flash attention's 16-bit copy lies in the compute buffer
 };
 
+struct GgmlDraft;
+
 struct GgmlRun {
   GgmlCode code;
   int64_t context = 0;  // of all sequences together
@@ -38,6 +41,8 @@ struct GgmlRun {
   bool offloads_cache = true;
   bool offloads_ops = true;
   bool may_pipeline = true;
+  int64_t states_of_sequence = 1;  // a recurrent layer keeps one more for each guess that it may take back
+  std::shared_ptr<const GgmlDraft> draft;
 
   int64_t streams() const { return shares_cache ? 1 : sequences; }
   // Of one stream.
@@ -62,12 +67,24 @@ struct Placement {
   bool is_whole() const;
 };
 
+// A model that guesses tokens ahead. Its context follows the run's.
+struct GgmlDraft {
+  GgmlModel model;
+  Placement placement;
+  const GgmlType* key_type = &ggml_type("f16");
+  const GgmlType* value_type = &ggml_type("f16");
+  int64_t context = 0;          // for one sequence, where the user sets it apart
+  bool has_one_context = true;  // otherwise each sequence has its own, with its own compute buffer
+  bool borrows_ends = false;    // the embedding and the head are the main model's
+};
+
 // The buffers that llama.cpp prints for one backend.
 struct GgmlBuffers {
   int64_t weights = 0;
   int64_t cache = 0;
   int64_t compute = 0;
-  int64_t scratch = 0;  // not among them: CUDA's pool, once the context is full
+  int64_t scratch = 0;        // not among them: CUDA's pool, once the context is full
+  int64_t draft_weights = 0;  // part of `weights`
 
   int64_t total() const { return weights + cache + compute; }
 };
@@ -82,6 +99,7 @@ struct GgmlLoad {
 // With the alignment and the padding of CUDA's buffers.
 int64_t bytes_on(Backend backend, const GgufTensor& tensor);
 
+// With the run's draft.
 GgmlLoad load_model(const GgmlModel& model, const GgmlRun& run, const Placement& placement);
 
 }  // namespace willfit

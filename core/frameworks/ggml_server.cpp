@@ -37,12 +37,15 @@ class GgmlServer final : public Server {
     if (job_.is_stand_in) paths.emplace_back("ggml stand-in graph");
     if (!job_.placement.is_whole()) paths.emplace_back("ggml layers on the host");
     if (!job_.budgets.empty()) paths.emplace_back("ggml choice of layers");
+    if (job_.run.draft) paths.emplace_back("ggml draft");
     if (job_.model.experts_chosen > 0) paths.emplace_back("ggml experts");
     if (job_.run.code.reserves_unpacked_cache) paths.emplace_back("ggml's newest graph");
     return paths;
   }
 
   std::string_view packages() const override { return job_.package; }
+
+  const GgmlJob& job() const { return job_; }
 
  private:
   Need need_of(const GgmlBuffers& buffers, const Gpu& gpu, double doubt) const {
@@ -108,12 +111,13 @@ class GgmlServer final : public Server {
       }
     }
     if (card == 0) add("vision tower", Part::weights, {model.projector_bytes}, model.projector_bytes);
+    add("draft", Part::weights, {buffers.draft_weights}, buffers.draft_weights);
     add("cache", Part::kv_cache, {buffers.cache}, buffers.cache);
     add("compute buffer", Part::activations, {buffers.compute}, buffers.compute);
 
     const auto note = [&](Part part) -> std::string& { return serving.part_notes[static_cast<size_t>(part)]; };
-    note(Part::weights) =
-        text("{} of {} layers", std::ranges::count(job_.placement.layers, card), job_.placement.layers.size());
+    note(Part::weights) = text("{} of {} layers{}", std::ranges::count(job_.placement.layers, card),
+                               job_.placement.layers.size(), buffers.draft_weights > 0 ? ", and the draft" : "");
     note(Part::kv_cache) =
         text("{} tokens in {}", with_commas(job_.run.cells() * job_.run.streams()), job_.run.key_type->name);
     note(Part::activations) = text("the compute buffer, for {} tokens at a time", with_commas(job_.run.tokens()));
@@ -134,9 +138,10 @@ class GgmlServer final : public Server {
 
   std::string summary() const {
     const GgmlRun& run = job_.run;
-    return text("{}, {} of {} layers on the GPU, a context of {} tokens{}, flash attention {}", job_.program,
+    return text("{}, {} of {} layers on the GPU, a context of {} tokens{}, flash attention {}{}", job_.program,
                 job_.placement.offloaded(), job_.placement.layers.size(), with_commas(run.cells() * run.streams()),
-                run.sequences > 1 ? text(" for {} sequences", run.sequences) : "", run.flash_attention ? "on" : "off");
+                run.sequences > 1 ? text(" for {} sequences", run.sequences) : "", run.flash_attention ? "on" : "off",
+                run.draft ? ", with a draft" : "");
   }
 
   GgmlJob job_;
@@ -146,6 +151,11 @@ class GgmlServer final : public Server {
 
 int64_t free_for_buffers(const Gpu& gpu) {
   return std::max<int64_t>(gpu.capacity - gpu.in_use - from_gib(gpu.context.usual), 1);
+}
+
+const GgmlJob* ggml_job_of(const Reading& reading) {
+  const auto* server = dynamic_cast<const GgmlServer*>(reading.server.get());
+  return server ? &server->job() : nullptr;
 }
 
 void serve_with_ggml(Reader& reader, GgmlJob job) {

@@ -37,6 +37,8 @@ int64_t free_for_buffers(const Gpu& gpu);
 
 // Makes the job the reading's server.
 void serve_with_ggml(Reader& reader, GgmlJob job);
+// Null for a reading with another server, or with none.
+const GgmlJob* ggml_job_of(const Reading& reading);
 
 // Why it does not fit or what stays on the CPU, and what would change that.
 void explain_ggml(const GgmlJob& job, const GgmlLoad& load, const Reading& reading, Serving& serving);

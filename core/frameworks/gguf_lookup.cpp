@@ -67,8 +67,12 @@ std::string choose_mix(Reader& reader, const GgufName& name, const std::string& 
   return mix ? mix->name : std::string(usual_mix);
 }
 
+std::string as_written(const GgufName& name) {
+  return name.repository + (name.repository.empty() || name.path.empty() ? "" : "/") + name.path;
+}
+
 GgufHeader header_from_name(Reader& reader, const GgufName& name, bool has_shapes, const std::string& why) {
-  const std::string written = name.repository + (name.repository.empty() || name.path.empty() ? "" : "/") + name.path;
+  const std::string written = as_written(name);
   std::optional<FoundModel> base;
   if (has_shapes) {
     base = find_model(reader.request.model, "--model", reader.sources);
@@ -152,6 +156,24 @@ GgmlModel read_gguf_model(Reader& reader, GgufName name) {
              model.architecture));
   }
   return model;
+}
+
+std::optional<GgmlModel> find_second_gguf_model(Reader& reader, const GgufName& name, bool trusts_name) {
+  if (const auto header = find_header(name, reader.sources)) return describe_model(*header);
+  if (!trusts_name) return std::nullopt;
+  const std::string written = as_written(name);
+  auto base = model_named_in(file_name(written), reader.sources);
+  if (!base) base = model_named_in(written, reader.sources);
+  if (!base) return std::nullopt;
+  const auto named = mix_named_in(written);
+  const std::string mix = named ? named->name : std::string(usual_mix);
+  try {
+    GgmlModel model = describe_model(quantized_header(architecture_of(*base), mix));
+    reader.assume(text("{} is not here, so it was sized as {} in {}.", written, base->name, capitals(mix)));
+    return model;
+  } catch (const NotModelled&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace willfit

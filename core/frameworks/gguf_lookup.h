@@ -25,5 +25,7 @@ GgufName parse_gguf_name(const std::string& written, const Named& setting, Sourc
 
 // From the file's header, else from its name. --model replaces a GGUF, or else gives the shapes for one that is absent.
 GgmlModel read_gguf_model(Reader& reader, GgufName name);
+// The same for a second model, which --model does not stand for. Nothing if neither its file nor its name is known.
+std::optional<GgmlModel> find_second_gguf_model(Reader& reader, const GgufName& name, bool trusts_name);
 
 }  // namespace willfit

@@ -1,5 +1,6 @@
 // The moves of llama.cpp, Ollama and ExLlamaV2.
 #include "base/text.h"
+#include "frameworks/ggml_server.h"
 #include "frameworks/moves.h"
 
 namespace willfit {
@@ -56,6 +57,20 @@ void offer_layers(Offer& offer, const std::string& name) {
   offer.save("fewer layers on the GPU", ladder);
 }
 
+// A token visits few of the experts, so the CPU runs them at less cost than whole layers.
+void offer_experts_on_host(Offer& offer) {
+  const GgmlJob* job = ggml_job_of(offer.reader.out);
+  if (!job || job->experts_flag.empty() || job->model.experts_chosen == 0 || !job->budgets.empty()) return;
+  const std::string name = offer.name("n_cpu_moe ncmoe");
+  const auto now = static_cast<int64_t>(parse_number(offer.settings.spelling(name)).value_or(0));
+  std::vector<Move> ladder;
+  for (int64_t layers = now + 1; layers <= std::ssize(job->model.layers); ++layers) {
+    ladder.push_back(giving_up(move_to(name, layers), Sacrifice::speed,
+                               text("speed: the CPU runs the experts of {} layers", layers)));
+  }
+  offer.save("experts on the host", ladder);
+}
+
 }  // namespace
 
 void offer_llama_cpp(Offer& offer) {
@@ -82,6 +97,7 @@ void offer_llama_cpp(Offer& offer) {
     return changes;
   });
   offer_context(offer, name("n_ctx", "ctx_size c"));
+  offer_experts_on_host(offer);
   offer_layers(offer, offer.name("n_gpu_layers ngl gpu_layers"));
 }
 

@@ -23,13 +23,19 @@ std::optional<Estimate> if_it_fits(Workshop& workshop, const Request& request, c
 
 Request repaired(Space& space) { return with_changes(space.trials().request(), space.changes_of({})); }
 
+std::string_view work_of(Space& space) {
+  const Reading& reading = space.given().reading;
+  return reading.server || reading.job.generation ? "job" : "training";
+}
+
 // "It then needs ..." for a variant that fits as it is or, where no plan keeps the math, with such a plan of its own.
 std::string outcome_of(Space& space, const Request& request, bool has_exact_plan) {
   if (const auto then = if_it_fits(space.workshop(), request, space.given())) {
     return text("the job then needs {}, and fits with no other change.", describe_need(*then));
   }
   const auto lean = has_exact_plan ? std::nullopt : at_its_leanest(space.workshop(), request);
-  return lean ? text("the same training can then be brought to {}, and plan finds the settings.", describe_need(*lean))
+  return lean ? text("the same {} can then be brought to {}, and plan finds the settings.", work_of(space),
+                     describe_need(*lean))
               : std::string();
 }
 
@@ -108,8 +114,8 @@ std::string try_larger_cards(Space& space, bool as_it_is) {
     const Request request = on_cards(repaired(space), reading, gpus);
     if (as_it_is && if_it_fits(space.workshop(), request, given)) return text("As it is, the job fits on {}.", gpus);
     if (!as_it_is && at_its_leanest(space.workshop(), request)) {
-      return text("The smallest card on which the same training fits, with the settings that plan finds there: {}.",
-                  gpus);
+      return text("The smallest card on which the same {} fits, with the settings that plan finds there: {}.",
+                  work_of(space), gpus);
     }
   }
   return {};
@@ -122,8 +128,8 @@ std::string try_more_cards(Space& space) {
     const auto then = at_its_leanest(space.workshop(), request);
     if (!then || then->reading.job.parallelism.ranks <= reading.job.parallelism.ranks) continue;
     const int64_t nodes = request.nodes.value_or(1);
-    return text("On {}{} the same training fits, with the settings that plan finds there.",
-                nodes > 1 ? text("{} nodes of ", nodes) : "", request.gpus);
+    return text("On {}{} the same {} fits, with the settings that plan finds there.",
+                nodes > 1 ? text("{} nodes of ", nodes) : "", request.gpus, work_of(space));
   }
   return {};
 }

@@ -32,6 +32,7 @@ constexpr auto rules = std::to_array<Rule>({
     {package, {8620}, [](Habits& h) { h.code.rotates_quantized_cache = true; }},
     {package, {9450}, [](Habits& h) { h.code.casts_mask = false; }},
     {package, {9450}, [](Habits& h) { h.code.reserves_unpacked_cache = h.server_limits_outputs = true; }},
+    {package, {9450}, [](Habits& h) { h.drafts_in_one_context = true; }},
 });
 
 }  // namespace

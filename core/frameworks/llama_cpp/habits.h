@@ -17,6 +17,7 @@ struct LlamaCppHabits {
   bool server_shares_four_slots = false;
   bool fits_itself = false;
   bool server_limits_outputs = false;
+  bool drafts_in_one_context = false;  // and --fit counts it. Before, each slot has its own
 };
 
 inline constexpr Version oldest_llama_cpp{2824};

@@ -100,16 +100,6 @@ bool is_on(Reader& reader, const EngineOption& on, const EngineOption& off, bool
   return reader.settings.flag(find_option(reader, on).name).value_or(usually) && !is_off;
 }
 
-const GgmlType& read_cache_type(Reader& reader, const Named& setting) {
-  const auto number = parse_number(reader.settings.spelling(setting.name));  // llama-cpp-python takes ggml's numbers
-  if (const GgmlType* type =
-          number && *number >= 0 && *number < 64 ? ggml_type_with_id(static_cast<int64_t>(*number)) : nullptr) {
-    return *type;
-  }
-  const std::string name = reader.settings.loose_choice(setting.name, "f16 f32 bf16 q8_0 q5_1 q5_0 q4_1 q4_0 iq4_nl");
-  return ggml_type(name.empty() ? "f16" : name);
-}
-
 void read_cache(Reader& reader, LlamaProgram program, const LlamaCppHabits& habits, GgmlRun& run) {
   const Named flash = find_option(reader, {"flash_attn fa", "LLAMA_ARG_FLASH_ATTN"});
   const std::string chosen = reader.settings.loose_choice(flash.name, "on off auto true no 1 0 -1 0,1 1,0");
@@ -222,6 +212,16 @@ bool recognises(const Command& command, std::string_view script, const Settings&
 
 }  // namespace
 
+const GgmlType& read_cache_type(Reader& reader, const Named& setting) {
+  const auto number = parse_number(reader.settings.spelling(setting.name));  // llama-cpp-python takes ggml's numbers
+  if (const GgmlType* type =
+          number && *number >= 0 && *number < 64 ? ggml_type_with_id(static_cast<int64_t>(*number)) : nullptr) {
+    return *type;
+  }
+  const std::string name = reader.settings.loose_choice(setting.name, "f16 f32 bf16 q8_0 q5_1 q5_0 q4_1 q4_0 iq4_nl");
+  return ggml_type(name.empty() ? "f16" : name);
+}
+
 std::optional<int64_t> largest_count(Reader& reader, const Named& setting, int64_t least, int64_t most) {
   const auto items = split(reader.settings.spelling(setting.name), ",");
   if (items.size() > 1) {
@@ -234,7 +234,8 @@ std::optional<int64_t> largest_count(Reader& reader, const Named& setting, int64
 const Framework llama_cpp{
     .name = "llama.cpp",
     .harmless =
-        "a alias api_key* cb chat_* cnv color cont_batching context_shift conversation cache_reuse e escape f file "
+        "a alias api_key* cb chat_* cnv color cont_batching context_shift conversation cache_reuse draft draft_m* "
+        "draft_n* draft_p* spec_draft_n_m* spec_draft_p_* spec_ngram* e escape f file "
         "frequency_penalty grammar* hf_token host i ignore_eos interactive* jinja keep log_* lv metrics min_p "
         "mirostat* n n_predict n_threads* numa o offline output p perf port predict presence_penalty prio "
         "prompt r reasoning* repeat_* repetitions reverse_prompt rope_* s simple_io single_turn slots st sys "

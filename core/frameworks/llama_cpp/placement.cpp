@@ -24,16 +24,9 @@ size_t card_named(const std::string& name, const Named& setting, size_t cards) {
 
 std::vector<size_t> read_devices(Reader& reader) {
   Settings& settings = reader.settings;
-  const size_t cards = reader.out.cards.size();
-  std::vector<size_t> indices(cards);
-  std::iota(indices.begin(), indices.end(), 0);
-  const Named devices = find_option(reader, {"device dev", "LLAMA_ARG_DEVICE"});
-  if (const std::string list = settings.spelling(devices.name); !list.empty() && list != "auto") {
-    indices.clear();
-    for (const std::string& name : split(list == "none" ? "" : list, ",/")) {
-      indices.push_back(card_named(name, devices, cards));
-    }
-  }
+  std::vector<size_t> all(reader.out.cards.size());
+  std::iota(all.begin(), all.end(), 0);
+  auto indices = read_device_list(reader, find_option(reader, {"device dev", "LLAMA_ARG_DEVICE"})).value_or(all);
   const Named mode = find_option(reader, {"split_mode sm", "LLAMA_ARG_SPLIT_MODE"});
   const std::string split_mode = settings.loose_choice(mode.name, "none layer row tensor 0 1 2");
   const Named main = find_option(reader, {"main_gpu mg", "LLAMA_ARG_MAIN_GPU"});
@@ -143,6 +136,16 @@ void fit(Reader& reader, const std::vector<int64_t>& budgets, int64_t least_cont
 
 }  // namespace
 
+std::optional<std::vector<size_t>> read_device_list(Reader& reader, const Named& setting) {
+  const std::string list = reader.settings.spelling(setting.name);
+  if (list.empty() || list == "auto") return std::nullopt;
+  std::vector<size_t> indices;
+  for (const std::string& name : split(list == "none" ? "" : list, ",/")) {
+    indices.push_back(card_named(name, setting, reader.out.cards.size()));
+  }
+  return indices;
+}
+
 void place_llama_cpp(Reader& reader, const Command& command, LlamaProgram program, const LlamaCppHabits& habits,
                      GgmlJob& job) {
   Settings& settings = reader.settings;
@@ -156,6 +159,9 @@ void place_llama_cpp(Reader& reader, const Command& command, LlamaProgram progra
   const auto layers = read_layer_count(reader, program, job);
   job.placement = place_layers(job.model, job.run.code, layers.value_or(habits.offloads_all ? all_layers : 0), shares);
   read_moved_tensors(reader, command, job);
+  const bool can_draft = program == LlamaProgram::server || program == LlamaProgram::chat;
+  const auto draft = can_draft ? read_llama_draft(reader, habits, shares, job) : nullptr;
+  if (habits.drafts_in_one_context) job.run.draft = draft;
 
   const Named wish = find_option(reader, {"fit", "LLAMA_ARG_FIT"});
   const bool is_wanted = !has_word("off no 0", settings.loose_choice(wish.name, "on off true no 1 0"));
@@ -169,6 +175,7 @@ void place_llama_cpp(Reader& reader, const Command& command, LlamaProgram progra
   if (habits.fits_itself && is_wanted && can_fit) {
     fit(reader, budgets, least.value_or(4096), !layers && !has_shares && job.placement.moved.empty(), job);
   }
+  job.run.draft = draft;
 }
 
 }  // namespace willfit
