@@ -64,9 +64,10 @@ void add_message(Conversation& chat, const Value& given) {
 
 }  // namespace
 
-const std::string& checked_text(const std::string& written) {
+std::string_view checked_text(std::string_view written) {
   for (size_t at = written.find('\xED'); at != std::string::npos; at = written.find('\xED', at + 1)) {
-    if (static_cast<unsigned char>(written[at + 1]) >= 0xA0) throw BadInput("its text is not valid UTF-8");
+    const bool is_surrogate = at + 1 < written.size() && static_cast<unsigned char>(written[at + 1]) >= 0xA0;
+    if (is_surrogate) throw BadInput("its text is not valid UTF-8");
   }
   return written;
 }

@@ -21,6 +21,6 @@ struct Conversation {
 };
 
 // Throws BadInput for bytes that were not UTF-8, which arrive as lone surrogates.
-const std::string& checked_text(const std::string& written);
+std::string_view checked_text(std::string_view written);
 
 }  // namespace willfit

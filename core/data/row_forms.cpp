@@ -75,7 +75,7 @@ std::string_view lacking(const RowForm& form, const Value& row) {
 }
 
 std::string cell_text(const Value::Entry& cell) {
-  if (const auto* string = cell.value.get<std::string>()) return checked_text(*string);
+  if (const auto* string = cell.value.get<std::string>()) return std::string(checked_text(*string));
   if (cell.value.get<int64_t>() || cell.value.get<double>()) return cell.value.quoted();
   throw BadInput(text("{} must be text or a list of messages", cell.key));
 }

@@ -54,7 +54,7 @@ std::vector<CacheLayer> cache_layers(const Deployment& options, const Architectu
 std::vector<CacheLayer> draft_cache_layers(const Deployment& options, const Architecture& model) {
   const Draft& draft = options.draft;
   if (draft.model) return layers_of(options, *draft.model, draft.model->mixers);
-  const auto last = std::find_if(model.mixers.rbegin(), model.mixers.rend(), [](const Mixer& mixer) {
+  const auto last = std::ranges::find_if(model.mixers.rbegin(), model.mixers.rend(), [](const Mixer& mixer) {
     return mixer.kind == MixerKind::attention || mixer.kind == MixerKind::latent;
   });
   if (draft.kind != Draft::Kind::own_layers || last == model.mixers.rend()) return {};

@@ -33,7 +33,7 @@ void SglangPools::size_states(Sizes& sizes, int64_t bytes) const {
   const Sglang::Habits& habits = options_.habits;
   const int64_t guesses = options_.draft.tokens;
   int64_t requests = options_.most_requests.value_or(0);
-  double slot = static_cast<double>(state_bytes_);
+  auto slot = static_cast<double>(state_bytes_);
   if (habits.guesses_share_states) {
     slot *= 1 + (static_cast<double>(guesses) / static_cast<double>(habits.states_for_request));
   } else {
@@ -92,7 +92,7 @@ int64_t SglangPools::requests_held(const Sizes& sizes, int64_t tokens) const {
 
 int64_t SglangPools::bytes_for(int64_t tokens) const {
   int64_t too_few = 0;
-  int64_t enough = 1024 * 1024 * GiB;
+  int64_t enough = GiB * 1024 * 1024;
   while (enough - too_few > 1) {
     const int64_t middle = too_few + ((enough - too_few) / 2);
     (requests_held(divide(middle), tokens) > 0 ? enough : too_few) = middle;

@@ -119,7 +119,7 @@ bool match_parameters(Architecture& stand_in, int64_t count) {
   width += (count - at_first) / for_each_column - 1;
   if (width < 1 || width > ModelConfig::largest_width) return false;
   trial.doubt_in_weights = doubt_from_headers;
-  stand_in = trial;
+  stand_in = std::move(trial);
   return true;
 }
 

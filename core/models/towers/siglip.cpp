@@ -57,7 +57,7 @@ class SiglipTower : public Tower {
 
 class GemmaProjector : public Module {
  public:
-  explicit GemmaProjector(const Blueprint& plan) : GemmaProjector(plan, plan.model.vision.value()) {}
+  explicit GemmaProjector(const Blueprint& plan) : GemmaProjector(plan, vision_of(plan)) {}
   GemmaProjector(const Blueprint& plan, const Architecture::Vision& vision)
       : tokens_(vision.tokens),
         weight_(add_parameter(plan.runtime, "mm_input_projection_weight",

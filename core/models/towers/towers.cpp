@@ -1,5 +1,9 @@
 #include "models/towers/towers.h"
 
+#include <stdexcept>
+
+#include "models/blueprint.h"
+
 #include <utility>
 
 #include "base/error.h"
@@ -24,6 +28,11 @@ std::vector<int64_t> read_layer_list(const ModelConfig& config, std::string_view
   }
   std::erase_if(otherwise, [&](int64_t index) { return index < 0 || index >= layers; });
   return otherwise;
+}
+
+const Architecture::Vision& vision_of(const Blueprint& plan) {
+  if (!plan.model.vision) throw std::logic_error("the model has no tower");
+  return *plan.model.vision;
 }
 
 }  // namespace willfit

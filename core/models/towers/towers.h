@@ -22,4 +22,7 @@ Architecture with_tower(Architecture text, const ModelConfig& config, Architectu
 std::vector<int64_t> read_layer_list(const ModelConfig& config, std::string_view key, std::vector<int64_t> otherwise,
                                      int64_t layers);
 
+// For the parts of a tower, which are built only for a model that has one.
+const Architecture::Vision& vision_of(const Blueprint& plan);
+
 }  // namespace willfit

@@ -1,15 +1,12 @@
 """Counts tokens with a model's own tokenizer.json and chat template."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from willfit.errors import BadInputError
 from willfit.inputs import hub, models
 from willfit.inputs.documents import exists, parse_json, read_text
 from willfit.inputs.large_files import snapshots
-
-if TYPE_CHECKING:
-    pass
 
 Sample = tuple[str | list[dict[str, Any]], dict[str, Any] | None]
 
