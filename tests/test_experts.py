@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from willfit.errors import BadInputError
+from willfit.errors import BadInputError, NotModelledError
 
 SMALL = {
     "dtype": "bfloat16",
@@ -139,3 +139,27 @@ def test_an_earlier_release_of_a_rewritten_model_is_not_called_traced(check):
     answer = check(GLM5, "--with transformers==5.2.0 --model m --longest-row 8")
     assert answer["basis"] == "source"
     assert "glm_moe_dsa was taken to run as in transformers 5.27" in " ".join(answer["assumptions"])
+
+
+def test_only_dense_latent_attention_is_split_among_cards(check):
+    launch = "accelerate launch --num_processes 2 --use_deepspeed --zero_stage 2 --parallelism_config_sp_size {}"
+    script = "-m trl.scripts.sft --model_name_or_path m --dtype bfloat16 --max_length 4096"
+
+    def peak(config, ranks):
+        return check(config, f"-- {launch.format(ranks)} {script}", "2xH100")["gpu"]["parts"]["activations"]
+
+    assert peak(DEEPSEEK, 2) < 0.7 * peak(DEEPSEEK, 1)
+    for config in (GLM5, V4):
+        with pytest.raises(NotModelledError, match="rows that are split"):
+            peak(config, 2)
+
+
+def test_qwen3_vls_loop_keeps_a_copy_of_the_experts(check):
+    config = SMALL | {"num_experts": 8, "moe_intermediate_size": 1024}
+    line = f"--with transformers==4.57.6 {SFT} --max_length 16 --gradient_checkpointing false --use_peft"
+    line += " --lora_target_modules q_proj"
+    listed, fused = (
+        check(config | {"model_type": name}, line)["gpu"]["peak_allocated_bytes"]
+        for name in ("qwen3_moe", "qwen3_vl_moe_text")
+    )
+    assert fused - listed == pytest.approx(2 * 8 * 3 * 512 * 1024 * 2, rel=0.15)

@@ -105,3 +105,16 @@ def test_a_shipped_model_of_a_built_type_has_its_shapes():
         name for name, config in models.known().items() if config["model_type"] in built and not shapes & set(config)
     ]
     assert bare == []
+
+
+def test_reentrant_checkpointing_is_refused_where_mllamas_tower_trains(check_files):
+    def is_refused(flags):
+        job = "trl sft --model_name_or_path meta-llama/Llama-3.2-11B-Vision --dtype bfloat16 --use_peft"
+        line = f"--gpus H200 --with transformers==4.57.6 --with trl==0.23.1 --image-size 560 -- {job} {flags}"
+        answer = check_files(f"{line} --per_device_train_batch_size 1 --gradient_checkpointing true")
+        return any("through this model's tower" in finding["message"] for finding in answer["findings"])
+
+    kind = """--gradient_checkpointing_kwargs '{"use_reentrant": %s}'"""
+    assert is_refused(f"--lora_target_modules all-linear {kind % 'true'}")
+    assert not is_refused(f"--lora_target_modules all-linear {kind % 'false'}")
+    assert not is_refused(f"--lora_target_modules up_proj {kind % 'true'}")

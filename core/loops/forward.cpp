@@ -134,6 +134,7 @@ Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   if (caches && !pass.cache) pass.cache = &outputs.cache;
   if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
   if (job.code.returns_tower_outputs && !pass.tower_outputs) pass.tower_outputs = &outputs.hidden_states;
+  if (job.code.returns_image_features) pass.image_features = &outputs.hidden_states;
   if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
   {
     const auto* zero = job.parallelism.as<Zero>();

@@ -139,6 +139,10 @@ void LoadedModel::summarize() {
     summary.trained_parameters += parameter->count;
     if (parameter->tensor.dtype() == DType::float16) summary.trains_float16 = true;
   }
+  const auto trains = [](const Parameter* parameter) { return parameter->tensor.requires_grad(); };
+  summary.trains_vision = std::ranges::any_of(model.children, [&](const Module::Child& part) {
+    return is_vision(part.name) && std::ranges::any_of(parameters_of(*part.slot), trains);
+  });
 }
 
 }  // namespace willfit

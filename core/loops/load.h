@@ -13,6 +13,7 @@ struct ModelSummary {
   int64_t frozen_bytes = 0;  // of those, what is not trained
   int64_t packed_parameters = 0;
   bool trains_float16 = false;
+  bool trains_vision = false;  // a tower or its projector
   LoraCoverage lora;
 };
 

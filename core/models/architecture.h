@@ -193,7 +193,7 @@ struct ModelCode {
   StoredMask stored_mask = StoredMask::in_every_layer;
   bool narrows_softmax_at_once = false;  // in one statement, so that its input is still alive
   bool holds_rope_pieces = false;        // the rotated and the other part of each head, until attention returns
-  bool stores_one_rope_table = false;    // in fp32
+  bool stores_one_rope_table = false;    // in fp32, for both sine and cosine
   bool stores_rope_tables = true;        // in every layer, for all positions
   bool rope_rejoins_rest = false;        // Phi-3 appends the part of a head that it does not rotate, even an empty one
   bool rotates_in_float = false;         // with tables in fp32, and then casts back
@@ -206,7 +206,10 @@ struct ModelCode {
   bool counts_image_features = false;  // by indexing the embeddings with their mask
   bool keeps_tower_outputs = false;    // through the language model, and through all of `generate`
   bool returns_tower_outputs = false;
+  bool returns_image_features = false;  // as `image_hidden_states`
   bool towers_take_input_gradients = false;
+  bool tower_stores_rope_table = true;      // Pixtral's, for every place in the largest image
+  bool image_bypasses_checkpoints = false;  // layers that attend to it are given it by keyword
   const char* head_name = "lm_head";
   bool towers_keep_every_state = true;  // where the projector reads one layer's
   bool finds_places_by_one_hot = true;  // Gemma 4's tower, for the position of each patch
@@ -214,6 +217,7 @@ struct ModelCode {
   Images images = Images::masked_unfused;
   Experts experts = Experts::looped;
   Batching batches_experts = Batching::never;
+  bool loop_copies_experts = false;    // it picks each from the fused weights by a list, which is no view
   bool has_busy_expert = false;        // one that every token chooses; otherwise they are dealt out evenly
   bool routers_stay_in_float = false;  // DeepSeek's, whatever the model's dtype
   bool caches_latents = false;         // otherwise latent attention caches every head's keys and values

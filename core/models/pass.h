@@ -25,6 +25,13 @@ struct Batch {
   SequenceSplit split;             // `ids` is then this rank's piece
 };
 
+// Gemma 4's keys and values for later layers: those of full attention, then the windowed ones.
+struct SharedHeads {
+  std::array<Tensor, 4> heads;
+  // After a reentrant checkpoint has run a storing layer again, their graph holds its input, and so its gradient.
+  std::vector<Tensor> inputs;
+};
+
 // What a model hands down to its layers in one forward pass, and what they hand back besides their result.
 struct Pass {
   struct Positions {
@@ -45,12 +52,13 @@ struct Pass {
   const CausalLm* sees_images = nullptr;
   Positions full;
   Positions windowed;
-  std::vector<Tensor>* cache = nullptr;          // keys and values, if they are kept
-  std::vector<Tensor>* router_logits = nullptr;  // if a loss asks for them
-  std::vector<Tensor>* hidden_states = nullptr;  // each layer's input and the last output, if asked for
-  std::vector<Tensor>* tower_outputs = nullptr;  // its last hidden states and the features, where they are returned
-  std::vector<Tensor>* deep_features = nullptr;  // a tower's, which are added to the results of the first layers
-  std::shared_ptr<std::array<Tensor, 4>> shared_heads;  // keys and values for later layers: full, then windowed
+  std::vector<Tensor>* cache = nullptr;           // keys and values, if they are kept
+  std::vector<Tensor>* router_logits = nullptr;   // if a loss asks for them
+  std::vector<Tensor>* hidden_states = nullptr;   // each layer's input and the last output, if asked for
+  std::vector<Tensor>* tower_outputs = nullptr;   // its last hidden states and the features, where they are returned
+  std::vector<Tensor>* image_features = nullptr;  // as they enter the language model, where they are returned
+  std::vector<Tensor>* deep_features = nullptr;   // a tower's, which are added to the results of the first layers
+  std::shared_ptr<SharedHeads> shared_heads;
   Tensor side_input;       // for the next layer: its own embeddings, or the image it attends to
   Tensor scores;           // eager attention returns them to its decoder layer
   Tensor routing_weights;  // while a mixture calls its experts

@@ -4,8 +4,24 @@
 namespace willfit {
 namespace {
 
+// Each layer's own backward then runs through the tower, and the second finds its graph freed.
+bool goes_back_through_tower_twice(const Estimate& estimate) {
+  const Job& job = estimate.reading.job;
+  const bool has_gradient =
+      estimate.outcome.model.trains_vision || (job.inputs_require_grad && job.code.towers_take_input_gradients);
+  return job.code.image_bypasses_checkpoints && job.checkpointing == Checkpointing::reentrant &&
+         job.rows.image_tokens > 0 && has_gradient && estimate.reading.framework != "unsloth";
+}
+
 void find_refused_setting(const Estimate& estimate, std::vector<Finding>& found) {
-  for (const Objection& objection : estimate.reading.refused) {
+  std::vector<Objection> objections = estimate.reading.refused;
+  if (goes_back_through_tower_twice(estimate)) {
+    objections.push_back({estimate.reading.names.checkpointing,
+                          "Reentrant checkpointing goes back through this model's tower once for each layer that "
+                          "attends to the image, and fails the second time.",
+                          "Set use_reentrant to false in gradient_checkpointing_kwargs."});
+  }
+  for (const Objection& objection : objections) {
     found.push_back({.code = "refused-setting",
                      .severity = Severity::error,
                      .settings = {objection.setting},

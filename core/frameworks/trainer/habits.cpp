@@ -105,8 +105,12 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 6},  [](H& h) { h.loss.widening = Widening::in_loss; h.loss.masks_logits = false; }, "gemma4"},
     {"transformers", {5, 10}, [](H& h) { h.code.finds_places_by_one_hot = false; }},
     {"transformers", {},      [](H& h) { h.code.keeps_tower_outputs = false; }, "mllama"},
+    {"transformers", {4, 55}, [](H& h) { h.code.image_bypasses_checkpoints = true; }, "mllama"},
+    {"transformers", {},      [](H& h) { h.code.returns_image_features = true; }, "gemma3 llava mistral3"},
+    {"transformers", {5, 17}, [](H& h) { h.code.tower_stores_rope_table = false; }},
 
     // Experts: integrations/moe.py.
+    {"transformers", {},      [](H& h) { h.code.loop_copies_experts = true; }, "qwen3_vl_moe qwen3_vl_moe_text"},
     {"transformers", {5, 0},  [](H& h) { h.code.experts = Experts::grouped; }},
     {"transformers", {5, 17}, [](H& h) { h.code.experts = Experts::grouped_with_copies; }},
     {"transformers", {5, 18}, [](H& h) { h.code.experts = Experts::grouped; }},
@@ -132,8 +136,8 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 2},  [](H& h) { h.code.boolean_masks = true; }, "gptj opt"},
     {"transformers", {},      [](H& h) { h.code.stores_rope_tables = false; }, "gemma granite olmo2 olmoe"},
     {"transformers", {4, 45}, [](H& h) { h.code.stores_rope_tables = false; }, "gpt_neox phi qwen2_moe starcoder2"},
-    {"transformers", {},      [](H& h) { h.code.stores_rope_tables = true; }, "gptj"},
-    {"transformers", {5, 24}, [](H& h) { h.code.stores_rope_tables = false; h.code.stores_one_rope_table = h.code.narrows_softmax_at_once = true; }, "gptj"},
+    {"transformers", {},      [](H& h) { h.code.stores_rope_tables = h.code.stores_one_rope_table = true; }, "gptj"},
+    {"transformers", {5, 24}, [](H& h) { h.code.stores_rope_tables = false; h.code.narrows_softmax_at_once = true; }, "gptj"},
     {"transformers", {},      [](H& h) { h.code.holds_rope_pieces = true; }, "gptj phi"},
     {"transformers", {4, 52}, [](H& h) { h.code.rotates_in_float = true; }, "olmo2 olmo3"},
     {"transformers", {5, 0},  [](H& h) { h.code.rotates_in_float = false; }, "olmo3"},

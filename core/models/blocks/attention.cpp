@@ -19,11 +19,15 @@ class Attention : public Module {
         layer_(layer),
         windowed_(plan.model.window_in_layer[layer]),
         rotates_(rotates) {
-    if (plan.code.stores_rope_tables && plan.model.rotary_width > 0) {
-      for (const char* name : {"rotary_emb.cos_cached", "rotary_emb.sin_cached"}) {
-        add_parameter(plan.runtime, name, {{plan.model.positions, plan.model.rotary_width}, plan.dtype},
-                      Parameter::Kind::buffer);
-      }
+    if (!plan.code.stores_rope_tables || plan.model.rotary_width == 0) return;
+    const auto add_table = [&](const char* name, DType dtype) {
+      add_parameter(plan.runtime, name, {{plan.model.positions, plan.model.rotary_width}, dtype},
+                    Parameter::Kind::buffer);
+    };
+    if (plan.code.stores_one_rope_table) {
+      add_table("embed_positions", DType::float32);
+    } else {
+      for (const char* name : {"rotary_emb.cos_cached", "rotary_emb.sin_cached"}) add_table(name, plan.dtype);
     }
   }
 

@@ -4,6 +4,7 @@
 #include "models/blocks/linear.h"
 #include "models/blocks/norm.h"
 #include "models/blocks/rotations.h"
+#include "models/blocks/split_attention.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -184,6 +185,7 @@ class CompressedAttention : public Module {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
+    need_whole_rows(pass, "compressed attention");
     const Pass::Positions& positions = pass.windowed;
     const Tensor narrow = (*query_norm_)((*query_down_)(x, pass), pass);
     Heads heads{.query = as_heads((*query_)(narrow, pass), model_.head_width)};

@@ -120,7 +120,7 @@ class RotaryBody : public Module {
             std::make_unique<Embedding>(plan, plan.model.vocabulary, parts.scales_embedding && !scales_afterwards_))),
         layers_(add_child(parts.names[1], stack_of_layers(plan, parts.layer))),
         norm_(add_child(parts.names[2], make_norm(plan, parts.norm))) {
-    if (!plan.code.stores_one_rope_table) return;
+    if (!plan.code.stores_one_rope_table || plan.code.stores_rope_tables) return;
     add_parameter(plan.runtime, "rotary_emb.embed_positions",
                   {{plan.model.positions, plan.model.rotary_width}, DType::float32}, Parameter::Kind::buffer);
   }

@@ -20,6 +20,7 @@ std::vector<int64_t> deal_tokens(const Blueprint& plan, int64_t tokens) {
   const int64_t others = experts.count - busy;
   const int64_t choices = tokens * (experts.chosen - busy);
   std::vector<int64_t> shares;
+  shares.reserve(experts.count);
   for (int64_t i = 0; i < std::min(others, choices); ++i) shares.push_back(ceil_div(choices - i, others));
   if (busy > 0) shares.push_back(tokens);
   return shares;
@@ -181,11 +182,13 @@ class ExpertBank : public Module {
     return mul(activate(model_.activation, gate), up);
   }
 
-  // Picking one expert is a view, whose backward makes a gradient for all of them.
+  // The backward of picking one expert makes a gradient for all of them.
   Tensor looped(const Tensor& x, const Tensor& weights, Pass& pass) const {
     const Made made{(*up_)(x, pass), (*down_)(x, pass)};
-    const auto project = [](const Tensor& rows, const Tensor& all, const Tensor& biases) {
-      const Tensor y = linear(rows, reshape(slice(all, 0, 1), {all.size(1), all.size(2)}), {});
+    const auto project = [&](const Tensor& rows, const Tensor& all, const Tensor& biases) {
+      const Tensor one =
+          code_.loop_copies_experts ? index_rows(all, token_indexes(x.runtime(), {1})) : slice(all, 0, 1);
+      const Tensor y = linear(rows, reshape(one, {all.size(1), all.size(2)}), {});
       return biases ? add(y, slice(biases, 0, 1)) : y;
     };
     return loop_over_experts(plan_, x, weights, x.dtype(), [&](int64_t, const Tensor& rows) {

@@ -41,15 +41,15 @@ class Gemma4Attention : public Module {
     heads.query = rotated(heads.query, positions);
     const size_t place = windowed_ ? 2 : 0;
     if (parts_.sharing == Sharing::reuses) {
-      heads.key = (*pass.shared_heads)[place];
-      heads.value = (*pass.shared_heads)[place + 1];
+      heads.key = pass.shared_heads->heads[place];
+      heads.value = pass.shared_heads->heads[place + 1];
     } else {
       make_keys_and_values(x, positions, heads, pass);
     }
     if (parts_.sharing == Sharing::stores) {
-      (*pass.shared_heads)[place] = heads.key;
-      (*pass.shared_heads)[place + 1] = heads.value;
-      if (plan_.runtime.in_backward) cut_from_graph(*pass.shared_heads);
+      pass.shared_heads->heads[place] = heads.key;
+      pass.shared_heads->heads[place + 1] = heads.value;
+      if (plan_.runtime.in_backward) cut_from_graph(pass.shared_heads->heads);
     }
     Tensor y = attend_across_ranks(plan_, heads, positions.mask, {}, pass);
     y = contiguous(reshape(y, x.shape().with(2, y.size(2) * y.size(3))));

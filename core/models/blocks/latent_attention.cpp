@@ -19,7 +19,7 @@ Tensor copied_together(const Tensor& front, const Tensor& back) {
   Op op("keys", front, back);
   return op.finish(op.empty({front.shape().with(3, front.size(3) + back.size(3)), front.dtype()}), [](Backward& step) {
     const Layout whole = step.like_grad();
-    Tensor rest = step.temporary(whole);
+    const Tensor rest = step.temporary(whole);
     step.make(1);
     step.grad.reset();
     const Tensor unused = step.temporary(whole);
@@ -122,7 +122,10 @@ class LatentAttention : public Module {
 
   // FlashAttention takes only values as wide as the keys.
   Tensor attend_to_narrow_values(const Heads& heads, const Tensor& mask, Pass& pass) const {
-    if (shapes_.indexer.picked > 0) return attend(plan_, heads, mask, {}, pass);
+    if (shapes_.indexer.picked > 0) {
+      need_whole_rows(pass, "sparse attention");
+      return attend(plan_, heads, mask, {}, pass);
+    }
     if (plan_.code.attention != AttentionKind::flash || shapes_.value_width >= model_.head_width) {
       return attend_across_ranks(plan_, heads, mask, {}, pass);
     }

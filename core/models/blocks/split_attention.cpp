@@ -4,6 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -135,12 +137,17 @@ Tensor ring_attention(const Heads& heads, const SequenceSplit& split) {
 
 }  // namespace
 
+void need_whole_rows(const Pass& pass, std::string_view layer_kind) {
+  if (pass.batch.split.ranks() == 1) return;
+  throw NotModelled(text("{} over rows that are split among cards is not modelled", layer_kind));
+}
+
 Tensor attend_across_ranks(const Blueprint& plan, const Heads& heads, const Tensor& mask, const Tensor& stored_mask,
                            Pass& pass, const Tensor& sinks) {
   const SequenceSplit& split = pass.batch.split;
   if (split.ranks() == 1) return attend(plan, heads, mask, stored_mask, pass, sinks);
   const Heads own = split.ulysses > 1 ? scatter_heads(heads, split.ulysses) : heads;
-  const Tensor output = split.ring > 1 ? ring_attention(own, split) : attend(plan, own, mask, stored_mask, pass, sinks);
+  Tensor output = split.ring > 1 ? ring_attention(own, split) : attend(plan, own, mask, stored_mask, pass, sinks);
   if (split.ulysses == 1) return output;
   return trade(output, output.shape().with(1, heads.query.size(2)).with(2, heads.query.size(1)), split.ulysses);
 }

@@ -79,6 +79,7 @@ ImageInputs::ImageInputs(const ModelCode& code, Tensor& embedded, Pass& pass) {
   const Tensor by_image = pass.sees_images->image_features(pass);
   const auto joined = [&](const Tensor& x) { return pass.tower_outputs ? clone(x) : x; };
   features_ = to(joined(by_image), embedded.dtype());
+  if (pass.image_features) pass.image_features->push_back(features_);
   embedded = with_image_features(embedded, features_, code);
   for (Tensor& entry : deep_features_) entry = joined(entry);
 }

@@ -57,8 +57,9 @@ class Gemma4Router : public Module {
 
 class Gemma4Layer : public DecoderLayer {
  public:
-  Gemma4Layer(const Blueprint& plan, Slot attention, int64_t intermediate, int64_t own_width)
+  Gemma4Layer(const Blueprint& plan, Slot attention, bool stores_heads, int64_t intermediate, int64_t own_width)
       : plan_(plan),
+        stores_heads_(stores_heads),
         scalar_(add_parameter(plan.runtime, "layer_scalar", {{1}, plan.dtype}, Parameter::Kind::buffer)),
         attention_(add_child("self_attn", std::move(attention))),
         mlp_(add_child("mlp", gated_mlp(plan, intermediate))),
@@ -78,6 +79,7 @@ class Gemma4Layer : public DecoderLayer {
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
+    if (stores_heads_ && plan_.runtime.in_backward && !x->grad_fn) pass.shared_heads->inputs.push_back(x);
     Tensor y = (**norms_[0])(x, pass);
     y = (*attention_)(y, pass);
     const Tensor scores = std::move(pass.scores);
@@ -135,6 +137,7 @@ class Gemma4Layer : public DecoderLayer {
   };
 
   const Blueprint& plan_;
+  bool stores_heads_;
   const Tensor& scalar_;
   Slot& attention_;
   Slot& mlp_;
@@ -184,9 +187,9 @@ class Gemma4Body : public Module {
     make_masks(windowed_, embedded, pass);
     make_rotation(full_, embedded, pass.batch, pass.full);
     make_rotation(windowed_, embedded, pass.batch, pass.windowed);
-    pass.shared_heads = std::make_shared<std::array<Tensor, 4>>();
-    const auto cut = [](std::array<Tensor, 4>* heads) { cut_from_graph(*heads); };
-    const std::unique_ptr<std::array<Tensor, 4>, decltype(cut)> on_leaving(pass.shared_heads.get());
+    pass.shared_heads = std::make_shared<SharedHeads>();
+    const auto cut = [](SharedHeads* shared) { cut_from_graph(shared->heads); };
+    const std::unique_ptr<SharedHeads, decltype(cut)> on_leaving(pass.shared_heads.get());
     const Tensor x = (*norm_)(through_layers(embedded, own, pass), pass);
     pass.hand_back(x);
     return x;
@@ -205,9 +208,9 @@ class Gemma4Body : public Module {
     } else if (std::find(windows.begin() + index + 1, shared, windowed) == shared) {
       parts.sharing = Sharing::stores;
     }
-    return std::make_unique<Gemma4Layer>(plan_, gemma4_attention(windowed ? windowed_ : full_, index, parts),
-                                         plan_.model.intermediate * (reuses && shapes_.widens_shared_mlps ? 2 : 1),
-                                         shapes_.own_width);
+    return std::make_unique<Gemma4Layer>(
+        plan_, gemma4_attention(windowed ? windowed_ : full_, index, parts), parts.sharing == Sharing::stores,
+        plan_.model.intermediate * (reuses && shapes_.widens_shared_mlps ? 2 : 1), shapes_.own_width);
   }
 
   // Of all layers, side by side.
@@ -321,7 +324,8 @@ Architecture read_gemma4_text(const ModelConfig& config) {
 
 Architecture read_gemma4(const ModelConfig& config) {
   Architecture model = read_gemma4_text(config.section("text_config"));
-  return config.has("vision_config") ? with_tower(model, config, read_gemma4_tower(config)) : model;
+  if (!config.has("vision_config")) return model;
+  return with_tower(std::move(model), config, read_gemma4_tower(config));
 }
 
 }  // namespace willfit

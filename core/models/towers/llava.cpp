@@ -74,11 +74,15 @@ class ClipTower : public TappedTower {
 // All patches of a batch form one row. Without FlashAttention, one mask over that row keeps the images apart.
 class PixtralTower : public TappedTower {
  public:
-  PixtralTower(const Blueprint& outer, int64_t tapped)
+  PixtralTower(const Blueprint& outer, int64_t tapped, int64_t places)
       : TappedTower(outer, false, tapped),
         patches_(add_child("patch_conv", patch_convolution())),
         norm_(add_child("ln_pre", make_norm(plan, Norm::Kind::rms))),
-        layers_(add_child("transformer.layers", stack_of_layers(plan, [this](int) { return layer(); }))) {}
+        layers_(add_child("transformer.layers", stack_of_layers(plan, [this](int) { return layer(); }))) {
+    if (!code.tower_stores_rope_table) return;
+    add_parameter(plan.runtime, "patch_positional_embedding.inv_freq", {{places, shapes.head_width}, DType::float32},
+                  Parameter::Kind::buffer);
+  }
 
  protected:
   Tensor forward(const Tensor& pixels, Pass& outer) override {
@@ -115,7 +119,7 @@ class LlavaProjector : public Module {
  public:
   // Mistral 3's first norms the patches, and merges those of each token.
   LlavaProjector(const Blueprint& plan, Activation activation, bool has_bias, bool merges) : activation_(activation) {
-    const Architecture::Vision& vision = plan.model.vision.value();
+    const Architecture::Vision& vision = vision_of(plan);
     if (merges) {
       merged_width_ = vision.hidden * vision.merge * vision.merge;
       norm_ = &add_child("norm", std::make_unique<Norm>(plan, Norm::Kind::rms, vision.hidden));
@@ -180,7 +184,9 @@ Architecture::Vision read_pixtral(const ModelConfig& config, const ModelConfig& 
                               .has_gated_mlp = true,
                               .sizing = Architecture::Vision::Sizing::by_long_side,
                               .most_pixels = side * side};
-  vision.parts = {{"model.vision_tower", build<PixtralTower>(read_tapped_state(config, usual_state, vision.layers))}};
+  const int64_t places = (side / vision.patch) * (side / vision.patch);
+  vision.parts = {
+      {"model.vision_tower", build<PixtralTower>(read_tapped_state(config, usual_state, vision.layers), places)}};
   return vision;
 }
 
