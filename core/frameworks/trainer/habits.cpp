@@ -89,9 +89,10 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {},      [](H& h) { h.code.counts_image_features = true; }, "gemma3"},
     {"transformers", {4, 55}, [](H& h) { h.code.counts_image_features = true; }},
     {"transformers", {5, 17}, [](H& h) { h.code.counts_image_features = false; }},
+    {"transformers", {},      [](H& h) { h.code.returns_image_features = true; }, "gemma3 llava mistral3"},
     {"transformers", {5, 18}, [](H& h) { h.code.keeps_tower_outputs = true; }},
     {"transformers", {5, 23}, [](H& h) { h.code.towers_keep_every_state = false; h.code.trims_shared_layers = true; }},
-    {"transformers", {5, 24}, [](H& h) { h.code.returns_tower_outputs = true; }},
+    {"transformers", {5, 24}, [](H& h) { h.code.returns_tower_outputs = true; h.code.returns_image_features = false; }},
     {"transformers", {5, 27}, [](H& h) { h.code.flash_refuses_image_masks = true; }},
     {"transformers", {5, 0},  [](H& h) { h.code.towers_take_input_gradients = true; }},
     {"transformers", {},      [](H& h) { h.code.towers_take_input_gradients = false; }, "gemma4 qwen3_5 qwen3_5_moe qwen3_vl qwen3_vl_moe"},
@@ -106,7 +107,6 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
     {"transformers", {5, 10}, [](H& h) { h.code.finds_places_by_one_hot = false; }},
     {"transformers", {},      [](H& h) { h.code.keeps_tower_outputs = false; }, "mllama"},
     {"transformers", {4, 55}, [](H& h) { h.code.image_bypasses_checkpoints = true; }, "mllama"},
-    {"transformers", {},      [](H& h) { h.code.returns_image_features = true; }, "gemma3 llava mistral3"},
     {"transformers", {5, 17}, [](H& h) { h.code.tower_stores_rope_table = false; }},
 
     // Experts: integrations/moe.py.

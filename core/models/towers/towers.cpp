@@ -1,13 +1,11 @@
 #include "models/towers/towers.h"
 
 #include <stdexcept>
-
-#include "models/blueprint.h"
-
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "models/blueprint.h"
 
 namespace willfit {
 
