@@ -133,11 +133,12 @@ class TurnTaker {
       serve(*reward_engine_, Phase::score, job_.rows.tokens + job_.new_tokens());
     }
     for (const Seat& seat : seats_) {
-      if (seat.role.scoring) take_turn(seat, Phase::score, *seat.role.scoring);
+      if (const auto& size = seat.role.scoring) take_turn(seat, Phase::score, *size);
     }
     for (const Role::Kind kind : {Role::Kind::critic, Role::Kind::actor}) {
       for (const Seat& seat : seats_) {
-        if (seat.role.kind == kind && seat.role.training) take_turn(seat, Phase::forward, *seat.role.training);
+        const auto& size = seat.role.training;
+        if (seat.role.kind == kind && size) take_turn(seat, Phase::forward, *size);
       }
     }
   }

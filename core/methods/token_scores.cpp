@@ -86,7 +86,7 @@ Tensor score_whole(const Tensor& logits, const TokenScores& way, Filter filter) 
 Tensor score_row(const Tensor& logits, const TokenScores& way) {
   if (way.gathers_only) return total(gather(to(logits, DType::float32)));
   const auto score = way.is_split ? score_split : score_whole;
-  const Tensor result = score(logits, way, way.filter);
+  Tensor result = score(logits, way, way.filter);
   if (way.filter == Filter::none || !way.also_unfiltered || !logits.runtime().grad_enabled) return result;
   return add(result, score(logits, {}, Filter::none));
 }
