@@ -224,6 +224,10 @@ std::vector<std::string> paths_through(const Reading& reading) {
   if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
     paths.emplace_back("LoRA kernels");
   if (job.offloads != Job::Offloads::nothing) paths.emplace_back("activation offloading");
+  if (job.recipe && job.recipe->chunks > 0) paths.emplace_back("logits in chunks");
+  if (job.selection.is_selective()) paths.emplace_back("selective checkpointing");
+  if (job.optimizer.steps_in_backward) paths.emplace_back("step in backward");
+  if (job.teacher) paths.emplace_back("a teacher's logits");
   if (job.trained_paths) paths.emplace_back("partly frozen");
   if (job.compilation.is_on() || job.loss.compiled) paths.emplace_back("torch.compile");
   if (job.compilation.uses_cuda_graphs) paths.emplace_back("CUDA graphs in training");

@@ -7,7 +7,7 @@ namespace willfit {
 namespace {
 
 struct Registered {
-  enum Jobs : uint8_t { transformers = 1, megatron = 2, server = 4, turns = 8, any = 15 };
+  enum Jobs : uint8_t { transformers = 1, megatron = 2, server = 4, turns = 8, recipe = 16, any = 31 };
 
   const Rule* rule;
   int jobs;
@@ -24,6 +24,7 @@ constexpr auto rules = [] {
 
 Registered::Jobs kind_of_job(const Reading& reading) {
   if (reading.server) return Registered::server;
+  if (reading.job.recipe) return Registered::recipe;
   if (reading.job.turns) return Registered::turns;
   return reading.job.megatron ? Registered::megatron : Registered::transformers;
 }

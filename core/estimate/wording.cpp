@@ -35,6 +35,7 @@ std::string describe_batch(const Shape& shape) {
 
 std::string_view describe_method(const Job& job) {
   if (job.grpo) return job.grpo->distillation ? "distillation, " : "GRPO, ";
+  if (job.teacher) return "distillation, ";
   if (!job.preference) return {};
   if (job.preference->kind == Preference::Kind::pairs) {
     return job.preference->reference == Preference::Reference::none ? "preference " : "DPO, ";
@@ -70,6 +71,9 @@ std::string describe_rollout(const Job& job) {
 
 std::string describe_logits(const Job& job, Shape shape, Phase phase) {
   const std::string vocabulary = with_commas(job.architecture.vocabulary);
+  if (job.recipe && job.recipe->chunks > 0) {
+    return text("{} x {} vocabulary, in {} chunks", describe_batch(shape), vocabulary, job.recipe->chunks);
+  }
   if (job.generation || phase == Phase::rollout) {
     shape[1] = job.code.trims_logits || phase == Phase::decode ? 1 : job.rows.tokens;
   } else if (job.grpo         ? job.grpo->head != Grpo::Head::whole_logits
@@ -92,14 +96,21 @@ std::string describe_parallelism(const Parallelism& parallelism) {
   if (const auto* fsdp = parallelism.as<Fsdp>())
     return text(", FSDP{}{} on {}", fsdp->version, fsdp->offloads ? " with offload" : "", gpus);
   if (const auto* map = parallelism.as<DeviceMap>()) return text(", spread over {} cards", map->free_bytes.size());
-  return parallelism.ranks > 1 ? ", DDP on " + gpus : "";
+  return parallelism.ranks > parallelism.tensor.ranks ? ", DDP on " + gpus : "";
+}
+
+std::string describe_checkpointing(const Job& job) {
+  if (job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers) return "no checkpointing";
+  return job.selection.is_selective() ? "selective checkpointing" : "checkpointing";
 }
 
 // Among how many GPUs a part is split.
 int64_t shares_of(const Parallelism& parallelism, Part part) {
   if (const auto* fsdp = parallelism.as<Fsdp>(); fsdp && fsdp->shards) {
+    if (fsdp->group > 0) return fsdp->group * parallelism.tensor.ranks;
     return fsdp->within_node ? parallelism.ranks_on_node : parallelism.ranks;
   }
+  if (parallelism.tensor.ranks > 1) return parallelism.tensor.ranks;
   const auto* zero = parallelism.as<Zero>();
   if (zero && zero->stage == 0 && part == Part::optimizer && zero->splits_master_at_stage_0()) return parallelism.ranks;
   const int first_stage = part == Part::weights ? 3 : 1;
@@ -135,11 +146,11 @@ std::string describe_job(const Reading& reading) {
                describe_batch(rows_in(job, Phase::forward)),
                job.mixed_dtype() ? text("{}{}", name_of(*job.mixed_dtype()), job.autocast ? " autocast" : "")
                                  : "no autocast",
-               job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers ? "no checkpointing"
-                                                                                         : "checkpointing",
-               attention[static_cast<size_t>(job.code.attention)], std::string(name_of(job.optimizer.kind))},
+               describe_checkpointing(job), attention[static_cast<size_t>(job.code.attention)],
+               text("{}{}", name_of(job.optimizer.kind), job.optimizer.steps_in_backward ? " in backward" : "")},
               ", ") +
-         describe_rollout(job) + describe_parallelism(job.parallelism) + describe_split(job.sequence);
+         describe_rollout(job) + describe_parallelism(job.parallelism) + describe_split(job.sequence) +
+         (job.parallelism.tensor.ranks > 1 ? text(", each layer over {} GPUs", job.parallelism.tensor.ranks) : "");
 }
 
 std::string describe_part(const Estimate& estimate, Part part) {

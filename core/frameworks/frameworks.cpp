@@ -28,8 +28,6 @@ struct Foreign {
 constexpr std::array foreign_jobs{
     Foreign{"Megatron or NeMo", "megatron nemo",
             "tensor_model_parallel_size num_attention_heads model.tensor_model_parallel_size"},
-    Foreign{"torchtune", "torchtune", "model._component_"},
-    Foreign{"torchtitan", "torchtitan", "model.flavor"},
     Foreign{"Unsloth", "unsloth", "use_unsloth"},
     Foreign{"a method other than GRPO that generates", "ppo rloo gkd online nash xpo", "num_ppo_epochs rloo_k"},
     Foreign{"training other than of a causal language model",
@@ -88,7 +86,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   const std::string tool = program == "trl" ? join(command.program, " ") : program;
   const bool is_read = !command.entry.empty() || !command.loader.empty();
   // Their programs' names would pass for foreign ones.
-  for (const Framework* framework : {&verl, &openrlhf, &nemo_rl, &ms_swift}) {
+  for (const Framework* framework : {&torchtune, &torchtitan, &verl, &openrlhf, &nemo_rl, &ms_swift}) {
     if (framework->recognises(command, script, settings)) return *framework;
   }
   if (!is_read && is_trl_ppo(command, settings)) return trl;

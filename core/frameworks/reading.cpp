@@ -60,6 +60,7 @@ void drop_unused_packages(Reading& reading) {
   const auto engine = engine_share_of(reading.job);
   std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
     if (reading.server) return !has_word(reading.server->packages(), package.name);
+    if (reading.job.recipe) return package.name != reading.framework && package.name != "torch";
     if (has_word("nemo megatron-lm", reading.framework)) {
       return !has_word("nemo-toolkit megatron-core transformer-engine torch", package.name);
     }
@@ -111,7 +112,7 @@ Reading read_once(const Request& request, Sources& sources, const AfterReading& 
     throw;
   }
   reader.stop_if_missing();
-  if (!reading.server) {
+  if (!reading.server && !reading.job.recipe) {
     check_model_release(reader);
     read_recurrence(reader);
   }

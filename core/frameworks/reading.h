@@ -46,18 +46,23 @@ struct Reading {
     Named batch_size;
     Named checkpointing;
     Named completion_length;
+    Named context_ranks;
     Named dtype;
     Named eval_batch_size;
+    Named expert_ranks;
     Named image_cap;
     Named length;
     Named lora;
     Named lora_dropout;
     Named lora_targets;
+    Named loss;  // that makes it leaner
     Named mixed_precision;
     Named optimizer;
     Named prefetch;
     Named quantization;
     Named sharding;
+    Named step_in_backward;
+    Named tensor_ranks;
     Named utilization;  // of an engine on the same card
     Named workers;
   };
@@ -90,6 +95,7 @@ struct Reading {
   std::string way_to_fork;  // where the loaders' workers are not forked: what to change so that they are
   bool evaluation_batch_is_fixed = false;
   bool checkpointing_is_negated = false;                   // its setting turns it off
+  std::string_view checkpointing_word;                     // that turns it on, where the setting is no switch
   Checkpointing checkpointing_if_on = Checkpointing::off;  // the kind that turning it on would give
   std::vector<Objection> ignored;
   std::vector<Objection> refused;  // the framework stops with an error

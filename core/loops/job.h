@@ -8,6 +8,7 @@
 #include "host/loaders.h"
 #include "loops/generation.h"
 #include "loops/turns.h"
+#include "methods/checkpointing.h"
 #include "methods/compilation.h"
 #include "methods/log_probs.h"
 #include "methods/lora.h"
@@ -18,6 +19,7 @@
 #include "methods/precision.h"
 #include "methods/quantization.h"
 #include "methods/token_metrics.h"
+#include "methods/torchao.h"
 #include "models/architecture.h"
 #include "parallel/strategy.h"
 #include "tensor/autograd.h"
@@ -116,9 +118,19 @@ struct Preference {
   std::optional<DType> own_autocast;  // around the whole loss
 };
 
+// A loop that takes logits from the model, and makes the loss outside it: torchtune's and torchtitan's.
+struct OuterLoss {
+  int64_t chunks = 0;  // along the tokens, each made fp32 by itself; 0 for whole logits
+  bool widens_in_model = false;
+  bool shifts_logits = false;   // into a copy, which lives until the next is made
+  bool divides_logits = false;  // in DPO, by a temperature of 1
+  bool makes_block_mask = false;
+};
+
 // What will really run, in no framework's words. Package versions have become behaviours by now.
 struct Job {
   Architecture architecture;
+  int64_t whole_parameters = 0;  // where a rank builds only its part of the model
   ModelCode code;
   CudaSetup cuda;
   Parallelism parallelism;
@@ -130,6 +142,8 @@ struct Job {
   bool freezes_vision = false;
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;
+  std::optional<OuterLoss> recipe;
+  std::shared_ptr<const Job> teacher;    // of a recipe
   std::optional<Turns> turns;            // in place of Trainer. A rank's rows in one update are then the accumulation
   std::optional<PolicyHead> policy;      // of a role, in place of the loss
   std::optional<Generation> generation;  // in place of training
@@ -139,6 +153,7 @@ struct Job {
 
   std::optional<DType> autocast;  // Accelerate's: around the model, whose outputs it then makes fp32
   Checkpointing checkpointing = Checkpointing::off;
+  Selection selection;
   bool checkpoints_inside_layers = false;
   enum class Offloads : uint8_t { nothing, checkpoints, saved_tensors } offloads = Offloads::nothing;
   bool keeps_offload_buffer = false;    // one layer's input, on the card for good
@@ -161,8 +176,12 @@ struct Job {
   bool empties_cache_each_step = false;
   std::optional<Evaluation> evaluation;
 
+  Rounding rounding = Rounding::none;
+  bool rounds_in_head = false;
+
   bool trains = true;
   bool resumes = false;
+  bool saves = true;
   Saving saving;
   bool merges_adapters = false;  // at the end
   bool converts_to_gguf = false;

@@ -5,6 +5,7 @@
 #include "loops/forward.h"
 #include "methods/checkpointing.h"
 #include "models/blocks/vision.h"
+#include "parallel/tensor_parallel.h"
 
 namespace willfit {
 namespace {
@@ -25,7 +26,8 @@ void train_only(CausalLm& model, const std::vector<std::string>& paths) {
 }  // namespace
 
 LoadedModel::LoadedModel(const Job& job, Process& process, Role role, std::string_view prefix)
-    : plan{job.architecture, job.code, job.loading.dtype, process.runtime},
+    : shapes(local_shapes(job.architecture, job.parallelism.tensor)),
+      plan{shapes, job.code, job.loading.dtype, process.runtime},
       model(plan),
       strategy(make_strategy(job.parallelism, model, process)),
       job_(job),
@@ -35,6 +37,7 @@ LoadedModel::LoadedModel(const Job& job, Process& process, Role role, std::strin
   if (loading_.quantization) quantize(model, *loading_.quantization);
   if (loading_.packed) load_packed(model, *loading_.packed);
   for (const Parameter* parameter : parameters_of(model)) summary.parameters += parameter->count;
+  join_across_ranks(model, job.parallelism.tensor);
   name_in_trace(model, trace, prefix);
   bring_in();
   if (role == Role::trained) {
@@ -121,7 +124,8 @@ void LoadedModel::apply_methods() {
     for (const Parameter* parameter : parameters_of(*part.slot)) parameter->tensor->requires_grad = false;
   }
   if (job_.checkpoints_inside_layers) checkpoint_inside_layers(model);
-  enable_checkpointing(model, job_.checkpointing);
+  enable_checkpointing(model, job_.checkpointing, job_.selection);
+  round_operands(model, job_.rounding, job_.rounds_in_head);
   // Dynamo cuts a whole model at DDP's buckets, here taken as its layers.
   const bool is_cut = job_.compilation.is_on() && job_.parallelism.ranks > 1 && !job_.parallelism.as<Zero>();
   if (job_.compilation.extent == Compilation::Extent::layers || is_cut) compile_layers(model);
@@ -143,6 +147,9 @@ void LoadedModel::summarize() {
   summary.trains_vision = std::ranges::any_of(model.children, [&](const Module::Child& part) {
     return is_vision(part.name) && std::ranges::any_of(parameters_of(*part.slot), trains);
   });
+  if (job_.whole_parameters == 0) return;
+  summary.parameters = job_.whole_parameters;
+  if (!job_.lora) summary.trained_parameters = summary.parameters;
 }
 
 }  // namespace willfit

@@ -25,6 +25,7 @@ class LoadedModel {
   // `prefix` starts its names in a trace.
   LoadedModel(const Job& job, Process& process, Role role, std::string_view prefix = {});
 
+  const Architecture shapes;  // of this rank's part, under tensor parallelism
   const Blueprint plan;
   CausalLm model;
   const std::unique_ptr<Strategy> strategy;

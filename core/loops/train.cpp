@@ -22,7 +22,7 @@ Work operator-(const Work& a, const Work& b) {
           a.bytes_offloaded - b.bytes_offloaded};
 }
 
-// transformers' Trainer.
+// transformers' Trainer. The loops of torchtune and torchtitan differ only in their loss.
 class Trainer {
  public:
   Trainer(const Job& job, Device& device, const RunOptions& options)
@@ -61,8 +61,9 @@ class Trainer {
 
   void prepare() {
     const auto& preference = job_.preference;
-    if (job_.has_second_model()) {
-      reference_ = std::make_unique<LoadedModel>(job_, process_, LoadedModel::Role::reference, "reference ");
+    if (job_.has_second_model() || job_.teacher) {
+      reference_ = std::make_unique<LoadedModel>(job_.teacher ? *job_.teacher : job_, process_,
+                                                 LoadedModel::Role::reference, "reference ");
       const auto* zero = job_.parallelism.as<Zero>();
       reference_->strategy->prepare(zero && zero->reference_has_optimizer ? &job_.optimizer : nullptr);
     }
@@ -135,6 +136,7 @@ class Trainer {
       process_.enter(Phase::eval);
       evaluate(trained_.model, reference(), job_, *job_.evaluation, runtime_, options_.folds);
     }
+    if (!job_.saves) return;
     process_.enter(Phase::save);
     trained_.strategy->save(job_.saving);
   }
@@ -190,11 +192,16 @@ class Trainer {
             copies(batch.pixels ? batch.pixels.elements() : 0, DType::float32)};
   }
 
+  Tensor loss_of(const Batch& batch) {
+    const Outputs outputs = compute_loss(trained_.model, reference(), job_, batch, true);
+    if (job_.recipe) named_logits_ = outputs.logits;
+    return outputs.loss;
+  }
+
   void micro_batch(const Batch& batch, bool is_last) {
     const Work before = runtime_.work;
     process_.enter(Phase::forward);
-    const Tensor loss = grpo_ ? grpo_->loss(job_.rows_of(job_.batch_size), true)
-                              : compute_loss(trained_.model, reference(), job_, batch, true).loss;
+    const Tensor loss = grpo_ ? grpo_->loss(job_.rows_of(job_.batch_size), true) : loss_of(batch);
     if (job_.empties_cache_each_step) runtime_.context().empty_cache();
     process_.enter(Phase::backward);
     trained_.strategy->backward(loss, is_last);
@@ -209,6 +216,7 @@ class Trainer {
   std::unique_ptr<LoadedModel> reference_;
   std::optional<GrpoLoop> grpo_;
   std::vector<Tensor> buffers_;
+  Tensor named_logits_;  // that a recipe's loop holds until the next micro batch has made its own
 };
 
 }  // namespace

@@ -3,22 +3,27 @@
 #include <utility>
 
 #include "models/blocks/decoder.h"
+#include "models/blocks/linear.h"
 
 namespace willfit {
 namespace {
 
 class Checkpointed : public Module {
  public:
-  Checkpointed(Slot layer, Checkpointing kind) : layer_(add_child("", std::move(layer))), kind_(kind) {}
+  Checkpointed(Slot layer, Checkpointing kind, bool keeps_results = false)
+      : layer_(add_child("", std::move(layer))), kind_(kind), keeps_results_(keeps_results) {}
 
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     if (!pass.training) return (*layer_)(x, pass);
+    const bool keeps = keeps_results_ && x.runtime().grad_enabled;
+    const Scoped kept(pass.kept, keeps ? std::make_shared<KeptResults>() : nullptr);
     // The copy of the pass keeps its masks and rotations alive for the second run.
     const auto run = [this, pass](const Tensor& input) mutable {
       Tensor output = (*layer_)(input, pass);
       pass.cache = pass.router_logits = pass.hidden_states = nullptr;  // only the first run hands anything back
       pass.scores.reset();
+      if (pass.kept) pass.kept->is_second_run = true;
       return output;
     };
     return checkpoint(kind_, run, x);
@@ -27,7 +32,31 @@ class Checkpointed : public Module {
  private:
   Slot& layer_;
   Checkpointing kind_;
+  bool keeps_results_;
 };
+
+class KeepsResult : public Module {
+ public:
+  explicit KeepsResult(Slot product) : product_(add_child("", std::move(product))) {}
+
+ protected:
+  Tensor forward(const Tensor& x, Pass& pass) override {
+    return unless_kept(pass, [&] { return (*product_)(x, pass); });
+  }
+
+ private:
+  Slot& product_;
+};
+
+// torchtitan's policy, which passes over routers.
+void keep_every_other_matmul(Module& layer, bool keeps_last) {
+  std::vector<Slot*> products;
+  for_each_slot(layer, [&](std::string_view path, Slot& slot) {
+    if (dynamic_cast<Linear*>(slot.get()) && !path.ends_with("router.gate")) products.push_back(&slot);
+  });
+  if (!keeps_last) products.pop_back();
+  for (size_t i = 0; i < products.size(); i += 2) *products[i] = std::make_unique<KeepsResult>(std::move(*products[i]));
+}
 
 class RequiresGrad : public Module {
  public:
@@ -46,11 +75,14 @@ class RequiresGrad : public Module {
 
 }  // namespace
 
-void enable_checkpointing(CausalLm& model, Checkpointing kind) {
+void enable_checkpointing(CausalLm& model, Checkpointing kind, const Selection& selection) {
   if (kind == Checkpointing::off) return;
+  int64_t layers = 0;
   for_each_slot(model, [&](std::string_view, Slot& slot) {
     const auto* layer = dynamic_cast<DecoderLayer*>(slot.get());
-    if (layer && layer->is_checkpointed) slot = std::make_unique<Checkpointed>(std::move(slot), kind);
+    if (!layer || !layer->is_checkpointed || ++layers % selection.every != 0) return;
+    if (selection.keeps_costly_ops) keep_every_other_matmul(*slot, selection.keeps_last_matmul);
+    slot = std::make_unique<Checkpointed>(std::move(slot), kind, selection.keeps_costly_ops);
   });
 }
 

@@ -61,7 +61,7 @@ class LoraLinear : public Adapted {
 
   Slot adapter(const Lora& options, int64_t in, int64_t out) const {
     const Tensor& weight = weight_of(base_);
-    const DType dtype = options.adapters_in_float || kind_ != LoraBase::plain ? DType::float32 : weight.dtype();
+    const DType dtype = options.adapters_in_float || kind_ > LoraBase::like_input ? DType::float32 : weight.dtype();
     return std::make_unique<Linear>(weight.runtime(), in, out, dtype, false);
   }
 
@@ -102,6 +102,7 @@ class LoraLinear : public Adapted {
   }
 
   DType unpacked_dtype(const Tensor& result) const {
+    if (kind_ == LoraBase::like_input) return result.dtype();
     return kind_ == LoraBase::four_bits ? result.runtime().autocast.value_or(result.dtype()) : DType::float32;
   }
 

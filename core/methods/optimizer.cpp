@@ -14,7 +14,7 @@ std::vector<Parameter> trained_parameters(Module& model) {
 }
 
 Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Parameter>& trained, Memory& host)
-    : kind_(options.kind), block_(options.block), host_(&host) {
+    : kind_(options.kind), block_(options.block), steps_in_backward_(options.steps_in_backward), host_(&host) {
   for (const Parameter& parameter : trained) {
     const bool wide = options.embeddings_keep_32_bit_state && parameter.kind == Parameter::Kind::embedding;
     const int rank = parameter.tensor.shape().rank();
@@ -77,6 +77,12 @@ void Optimizer::step() {
   }
   if (kind_ == OptimizerKind::adafactor) step_adafactor();
   if (kind_ == OptimizerKind::muon) step_muon();
+}
+
+void Optimizer::step_if_in_backward() {
+  if (!steps_in_backward_) return;
+  step();
+  drop_gradients();
 }
 
 int64_t Optimizer::load_state() {

@@ -41,6 +41,7 @@ struct OptimizerOptions {
   bool embeddings_keep_32_bit_state = false;  // under an 8-bit optimizer
   int64_t block = 256;                        // values that share a scale in torchao's state
   bool muon_takes_experts = false;
+  bool steps_in_backward = false;  // each parameter, as soon as it has its gradient
 };
 
 // An optimizer over the trained parameters, in Trainer's two groups: with weight decay, and without.
@@ -53,6 +54,8 @@ class Optimizer {
   void clip() const;
   // State appears at a parameter's first step with a gradient.
   void step();
+  // Where the options ask for that: steps the parameters that have a gradient by now, and drops it.
+  void step_if_in_backward();
   // `load_state_dict`: all state appears at once. Gives its size.
   int64_t load_state();
   // `zero_grad(set_to_none=True)`
@@ -79,6 +82,7 @@ class Optimizer {
 
   OptimizerKind kind_;
   int64_t block_;
+  bool steps_in_backward_;
   Memory* host_;
   std::array<Group, 2> groups_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "methods/packed_layers.h"
+#include "methods/torchao.h"
 #include "models/blocks/experts.h"
 #include "models/blocks/linear.h"
 #include "models/packing.h"
@@ -183,7 +184,9 @@ void quantize(CausalLm& model, const Quantization& options) {
     if (!original || &slot == &model.head || original->form == Linear::Form::bare ||
         original->form == Linear::Form::convolution)
       return;
-    if (options.bits == 4) {
+    if (options.torchao != Quantization::Torchao::off) {
+      slot = nf4_linear(*original, options.torchao == Quantization::Torchao::compiled);
+    } else if (options.bits == 4) {
       slot = std::make_unique<Linear4bit>(*original, options);
     } else {
       slot = std::make_unique<Linear8bit>(*original, options);

@@ -9,6 +9,10 @@ namespace willfit {
 
 // bitsandbytes. NF4 and FP4 differ in their codes, not in their sizes.
 struct Quantization {
+  // torchao's NF4 takes its place in torchtune, and has none of the options below.
+  enum class Torchao : uint8_t { off, eager, compiled };
+
+  Torchao torchao = Torchao::off;
   int bits = 4;
   bool double_quantization = false;
   DType compute_dtype = DType::float32;
@@ -22,8 +26,9 @@ struct Quantization {
   bool splits_experts = false;                // Unsloth's uploads of gpt-oss have a linear for each
 };
 
-// Which of PEFT's layers wraps a linear.
-enum class LoraBase : uint8_t { plain, packed, cast_by_autocast, four_bits };
+// Which of PEFT's layers wraps a linear. Over `like_input`, whose first parameter has the model's dtype, nothing is
+// cast.
+enum class LoraBase : uint8_t { plain, like_input, packed, cast_by_autocast, four_bits };
 
 // A frozen linear whose weight is packed.
 class QuantizedLinear : public Module {

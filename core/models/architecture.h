@@ -108,6 +108,7 @@ struct Architecture {
   int64_t rotary_width = 0;  // 0 where positions are learned
   int64_t rotary_axes = 1;   // 3 where a position has a time, a height and a width
   int64_t positions = 0;
+  int64_t token_shares = 1;  // ranks among which tensor parallelism deals out the tokens of hidden states
   Activation activation = Activation::silu;
   bool tied_head = false;
   bool head_bias = false;
@@ -177,7 +178,14 @@ struct ModelCode {
     bool folds = true;                // off only to compare
   };
 
+  // torchtune and torchtitan keep Meta's order, in which a pair's values are neighbours, and rotate in fp32.
+  enum class Rotation : uint8_t { halves, pairs, complex_pairs };
+
   AttentionKind attention = AttentionKind::sdpa;
+  Rotation rotation = Rotation::halves;
+  int64_t rope_tables = 0;             // in fp32, of all positions by a head's width, for the whole model
+  bool repeats_heads_first = false;    // before any kernel or ring sees them
+  bool weighs_norms_in_float = false;  // torch's own rms_norm, where it is not fused
   Recurrence recurrence;
   bool sdpa_takes_grouped_heads = false;
   bool sdpa_groups_wide_heads = true;       // over 256, which no fused kernel then takes
@@ -189,7 +197,8 @@ struct ModelCode {
   bool flash_repeats_heads = true;
   bool boolean_masks = false;  // they also keep packed documents apart
   bool masks_in_every_layer = false;
-  bool clamps_scores = false;  // after the mask is added
+  bool masks_inside_attention = false;  // eager attention makes its own, in fp32
+  bool clamps_scores = false;           // after the mask is added
   StoredMask stored_mask = StoredMask::in_every_layer;
   bool narrows_softmax_at_once = false;  // in one statement, so that its input is still alive
   bool holds_rope_pieces = false;        // the rotated and the other part of each head, until attention returns

@@ -4,8 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "models/kept_results.h"
 #include "models/sequence_split.h"
-#include "tensor/tensor.h"
+#include "tensor/runtime.h"
 
 namespace willfit {
 
@@ -59,6 +60,8 @@ struct Pass {
   std::vector<Tensor>* image_features = nullptr;  // as they enter the language model, where they are returned
   std::vector<Tensor>* deep_features = nullptr;   // a tower's, which are added to the results of the first layers
   std::shared_ptr<SharedHeads> shared_heads;
+  std::vector<Tensor>* logit_chunks = nullptr;   // for a loss outside the model
+  std::shared_ptr<KeptResults> kept;             // inside a selective checkpoint
   Tensor side_input;       // for the next layer: its own embeddings, or the image it attends to
   Tensor scores;           // eager attention returns them to its decoder layer
   Tensor routing_weights;  // while a mixture calls its experts
@@ -69,5 +72,22 @@ struct Pass {
     if (hidden_states) hidden_states->push_back(hidden);
   }
 };
+
+// Runs a costly op. In a selective checkpoint's second run its result takes the place of the kept one, at no cost.
+template <typename Function>
+Tensor unless_kept(const Pass& pass, Function run) {
+  if (!pass.kept) return run();
+  std::deque<Tensor>& results = pass.kept->results;
+  if (!pass.kept->is_second_run) {
+    Tensor result = run();
+    results.push_back(result.runtime().view(result, result.layout()));
+    return result;
+  }
+  Runtime& runtime = results.front().runtime();
+  if (runtime.stopped) return run();
+  const Scoped free_of_cost(runtime.work, runtime.work);
+  results.pop_front();
+  return run();
+}
 
 }  // namespace willfit

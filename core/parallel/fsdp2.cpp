@@ -14,6 +14,10 @@ class Fsdp2 : public FsdpBase {
  public:
   using FsdpBase::FsdpBase;
 
+  void load(bool from_checkpoint) override {
+    if (!fsdp.starts_empty) FsdpBase::load(from_checkpoint);
+  }
+
   void prepare(const OptimizerOptions* optimizer) override {
     place_buffers();
     for (const FsdpUnit& found : wrap_units(model, fsdp)) {
@@ -57,6 +61,7 @@ class Fsdp2 : public FsdpBase {
   struct Unit : FsdpUnit {
     std::vector<Tensor> pieces;  // a shard of each parameter
     int64_t bytes = 0;           // of them all, as they are gathered
+    int64_t whole_bytes = 0;     // with those of the other ranks
     bool copies_shards = false;
     Tensor arrived;  // the all-gather's output, until the parameters are copied out of it
     bool is_gathered = false;
@@ -64,19 +69,30 @@ class Fsdp2 : public FsdpBase {
     std::vector<size_t> places;  // in the order in which units finished forward
   };
 
-  // Each parameter is cut along its first axis.
+  bool has_own_group(const Tensor& tensor) const { return fsdp.expert_group > 0 && tensor.shape().rank() == 3; }
+  int64_t shards_of(const Tensor& tensor) const { return has_own_group(tensor) ? fsdp.expert_group : shards; }
+
+  // Each parameter is cut along its first axis, but for experts that are fewer than the ranks of their group.
+  Shape shard_shape(const Tensor& tensor) const {
+    const int axis = has_own_group(tensor) && fsdp.expert_group > tensor.size(0) ? 1 : 0;
+    return tensor.shape().with(axis, ceil_div(tensor.size(axis), shards_of(tensor)));
+  }
+
   void shard(Unit& unit) {
-    for (const Parameter* parameter : unit.parameters) parameter->tensor.move_to(runtime.context());
+    for (const Parameter* parameter : unit.parameters) {
+      if (!fsdp.starts_empty) parameter->tensor.move_to(runtime.context());
+    }
     for (const Parameter* parameter : unit.parameters) {
       const Tensor& tensor = parameter->tensor;
-      const Layout layout(tensor.shape().with(0, ceil_div(tensor.size(0), shards)), shard_dtype(*parameter));
+      const Layout layout(shard_shape(tensor), shard_dtype(*parameter));
       const Tensor& piece = unit.pieces.emplace_back(runtime.empty_in(shard_memory(), layout, tensor.label()));
       if (tensor.requires_grad()) trained_shards.push_back({.tensor = piece, .kind = parameter->kind});
       hollow_out(*parameter, unit.keeps_dtype ? layout.dtype : compute_dtype(*parameter));
-      tensor->storage->bytes = piece.elements() * shards * size_of(tensor.dtype());  // with the padding
+      tensor->storage->bytes = piece.elements() * shards_of(tensor) * size_of(tensor.dtype());  // with the padding
+      unit.whole_bytes += tensor->storage->bytes;
       unit.bytes += piece.elements() * size_of(tensor.dtype());
       unit.copies_shards = unit.copies_shards || fsdp.offloads || fsdp.compute_dtype;
-      largest_unit_bytes = std::max(largest_unit_bytes, layout.bytes() * shards);
+      largest_unit_bytes = std::max(largest_unit_bytes, layout.bytes() * shards_of(tensor));
     }
   }
 
@@ -86,8 +102,8 @@ class Fsdp2 : public FsdpBase {
     const Label label{.op = "gather buffer", .owner = unit.module->trace_name, .part = Part::communication};
     const Tensor cast = unit.copies_shards ? flat(unit.bytes, DType::uint8, label) : Tensor();
     if (fsdp.offloads) runtime.work.bytes_offloaded += static_cast<double>(unit.bytes);
-    unit.arrived = flat(unit.bytes * shards, DType::uint8, label);
-    count_collective(unit.bytes * shards, shards);
+    unit.arrived = flat(unit.whole_bytes, DType::uint8, label);
+    count_collective(unit.whole_bytes, shards);
   }
 
   // In forward the buffer is kept until the next unit's has come, so that the two overlap.
@@ -136,18 +152,19 @@ class Fsdp2 : public FsdpBase {
     if (!reduces) return;
     std::vector<size_t> ready;
     int64_t elements = 0;
+    int64_t whole = 0;
     for (size_t i = 0; i < unit.pieces.size(); ++i) {
       if (!unit.parameters[i]->tensor->grad) continue;
       ready.push_back(i);
       elements += unit.pieces[i].elements();
+      whole += unit.pieces[i].elements() * shards_of(unit.pieces[i]);
     }
     if (ready.empty()) return;
 
     const int32_t owner = unit.module->trace_name;
     const DType dtype = fsdp.reduces_in_float ? DType::float32 : unit.parameters[ready.front()]->tensor.dtype();
     last_reduced_.reset();
-    last_reduced_ =
-        flat(elements * shards, dtype, {.op = "reduce buffer", .owner = owner, .part = Part::communication});
+    last_reduced_ = flat(whole, dtype, {.op = "reduce buffer", .owner = owner, .part = Part::communication});
     for (const size_t i : ready) unit.parameters[i]->tensor->grad.reset();
     count_collective(last_reduced_.layout().bytes(), shards);
 
@@ -161,6 +178,7 @@ class Fsdp2 : public FsdpBase {
       piece->grad = runtime.view(reduced, piece.layout());
       if (fsdp.offloads) piece->grad = runtime.copy_to(shard_memory(), piece->grad);
     }
+    gradients_are_ready();
   }
 
   std::deque<Unit> units_;

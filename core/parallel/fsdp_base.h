@@ -29,6 +29,7 @@ class FsdpBase : public Strategy {
   void hollow_out(const Parameter& parameter, DType dtype);
   void place_buffers() const;
   void make_optimizer(const OptimizerOptions* options);
+  void gradients_are_ready() const { optimizer_->step_if_in_backward(); }
 
   const Fsdp& fsdp;
   const int64_t shards;

@@ -58,11 +58,14 @@ std::vector<FsdpUnit> wrap_units(CausalLm& model, const Fsdp& options) {
   UnitFinder finder(model, options);
   std::vector<Parameter*> rest = finder.visit(model, false);
   Module* head = model.loss_reads_head ? model.loss()->get() : model.head.get();
-  if (options.wraps_embeddings && !model.architecture.tied_head) {
+  if (!options.reshards_last_layer && !finder.units.empty()) finder.units.back().stays_gathered = true;
+  const bool is_tied = model.architecture.tied_head;
+  if (options.wraps_embeddings && !is_tied) {
     FsdpUnit tail{.module = model.body->children.back().slot.get(), .last_module = head, .stays_gathered = true};
     if (options.wraps_head_alone) {
       // A loss that never calls the head gathers its weight by hand.
       tail.module = head;
+      tail.stays_gathered = !options.reshards_head;
       tail.keeps_dtype = model.loss_reads_head;
       tail.parameters = parameters_of(*model.head);
       std::erase_if(tail.parameters, [&](Parameter* parameter) { return std::erase(rest, parameter) == 0; });
@@ -71,11 +74,12 @@ std::vector<FsdpUnit> wrap_units(CausalLm& model, const Fsdp& options) {
     }
     finder.units.push_back(tail);
   }
-  finder.units.push_back({.module = &model,
-                          .last_module = options.wraps_embeddings && model.architecture.tied_head ? head : nullptr,
-                          .parameters = rest,
-                          .is_root = true,
-                          .stays_gathered = !options.reshards_root});
+  finder.units.push_back(
+      {.module = &model,
+       .last_module = (options.wraps_embeddings ? is_tied : options.loss_is_outside) ? head : nullptr,
+       .parameters = rest,
+       .is_root = true,
+       .stays_gathered = !options.reshards_root});
   return finder.units;
 }
 

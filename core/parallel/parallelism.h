@@ -13,6 +13,7 @@ namespace willfit {
 // A whole model on each rank. With several ranks this is DDP.
 struct Replicas {
   int64_t bucket_bytes = 25 * MiB;
+  bool reduces = true;  // not where all ranks share one copy by tensor parallelism
 };
 
 // `device_map="auto"`: one process, whose layers are dealt out over several cards.
@@ -68,7 +69,12 @@ struct Fsdp {
   bool shards = true;              // otherwise NO_SHARD
   bool within_node = false;        // HYBRID_SHARD
   int64_t group = 0;               // the same over this many ranks
+  int64_t expert_group = 0;        // over which stacked experts are sharded, if not the same
+  bool starts_empty = false;       // the model is built on the meta device, and only shards are filled
+  bool loss_is_outside = false;    // the root's backward then begins at the head
   bool reshards = true;            // after forward
+  bool reshards_last_layer = true;
+  bool reshards_head = false;  // where it is a unit alone
   bool reshards_root = false;
   bool frees_last_gather_first = false;  // in forward, before the next is copied out
   Prefetch backward_prefetch = Prefetch::off;
@@ -81,11 +87,19 @@ struct Fsdp {
   bool saves_whole = true;  // FULL_STATE_DICT
 };
 
+// Tensor parallelism on DTensor, beneath any other way to spread the job.
+struct TensorSplit {
+  int64_t ranks = 1;
+  bool splits_tokens = false;  // outside attention and the MLPs: sequence parallelism
+  bool splits_loss = false;    // otherwise the logits are gathered
+};
+
 // How the job is spread. Ranks are alike, and the first of them is simulated.
 struct Parallelism {
   int64_t ranks = 1;
   int64_t ranks_on_node = 1;
   std::variant<Replicas, DeviceMap, Zero, Fsdp> kind;
+  TensorSplit tensor;
 
   template <typename Kind>
   const Kind* as() const {

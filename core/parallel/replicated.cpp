@@ -11,7 +11,10 @@ void Replicated::prepare(const OptimizerOptions* optimizer) {
   if (!optimizer) return;
   const std::vector<Parameter> trained = trained_parameters(model);
   optimizer_ = std::make_unique<Optimizer>(*optimizer, trained, process.host.each_rank());
-  if (process.ranks == 1) return;
+  if (optimizer->steps_in_backward) {
+    for (const Parameter& parameter : trained) parameter.tensor->on_gradient = &step_in_backward_;
+  }
+  if (process.ranks == 1 || !options_.reduces) return;
   broadcast_model();
   make_buckets(trained);
 }

@@ -27,6 +27,7 @@ class Replicated : public Strategy {
   Replicas options_;
   std::unique_ptr<Optimizer> optimizer_;
   std::vector<Tensor> buckets_;
+  const std::function<void()> step_in_backward_ = [this] { optimizer_->step_if_in_backward(); };
 };
 
 }  // namespace willfit

@@ -33,7 +33,8 @@ double seconds_to_roll_out(const Job& job, int64_t rows, int64_t steps, const Ou
 int64_t samples_in_step(const Job& job) {
   if (job.turns) return job.turns->actor().rows_in_update;
   return job.batch_size * job.accumulation *
-         (job.megatron ? job.megatron->degrees.data : job.parallelism.ranks / job.sequence.ranks());
+         (job.megatron ? job.megatron->degrees.data
+                       : job.parallelism.ranks / (job.sequence.ranks() * job.parallelism.tensor.ranks));
 }
 
 double seconds_for_sample(const Reading& reading, const Outcome& outcome) {

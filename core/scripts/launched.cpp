@@ -82,14 +82,18 @@ Launch run_shell(const std::string& path, const Launch& given, Surroundings& sur
 }
 
 // The shell script that runs, with its arguments: from `-- bash job.sh 4`, or from a file and the words after --.
-std::string find_shell_script(const Request& request, Launch& launch) {
-  std::string path = given_file(request, true);
+std::string find_shell_script(Surroundings& surroundings, Launch& launch) {
+  std::string path = given_file(surroundings.request, true);
   Launch bare = launch;
   unwrap(bare);
   const auto is_shell = [](const Word& word) { return language_of(word.text) == Language::shell; };
   const auto named = std::ranges::find_if(bare.words, is_shell);
   if (named != bare.words.end() &&
       (named == bare.words.begin() || has_word("bash sh zsh source", program_of(bare.words)))) {
+    // torchtitan's reader knows what its own scripts do.
+    const bool is_stock =
+        named == bare.words.begin() && has_word("run_train.sh run_llama_train.sh", program_of(bare.words));
+    if (is_stock && path.empty() && !surroundings.files.script(named->text, Language::shell)) return {};
     if (path.empty()) path = named->text;
     bare.words.erase(bare.words.begin(), named + 1);
   } else if (!path.empty() && rank_of(bare.words) > 0) {
@@ -126,7 +130,7 @@ std::optional<Launch> find_indirect_launch(Surroundings& surroundings) {
   const Request& request = surroundings.request;
   const std::optional<Workload> workload = open_workload(surroundings);
   Launch launch = typed_launch(surroundings);
-  if (const std::string shell = find_shell_script(request, launch); !shell.empty()) {
+  if (const std::string shell = find_shell_script(surroundings, launch); !shell.empty()) {
     if (workload)
       launch.variables.insert(launch.variables.begin(), workload->variables.begin(), workload->variables.end());
     return run_shell(shell, launch, surroundings);

@@ -23,6 +23,7 @@ std::pair<std::string, size_t> find_launcher(std::span<const std::string> words)
   const auto word = [&](size_t index) { return index < words.size() ? words[index] : std::string(); };
   const std::string program = word(0).substr(word(0).find_last_of("/\\") + 1);
   if (has_word("torchrun deepspeed", program)) return {program, 1};
+  if (program == "tune" && word(1) == "run") return {program, 2};
   if (program == "accelerate-launch") return {"accelerate", 1};
   if (program == "accelerate" && word(1) == "launch") return {program, 2};
   if (!program.starts_with("python")) return {};
@@ -43,8 +44,9 @@ std::string accelerate_key(const std::string& flag) {
 int64_t read_launcher(std::span<const std::string> words, Command& command) {
   auto [launcher, next] = find_launcher(words);
   if (launcher.empty()) return 0;
-  command.launcher = launcher;
-  command.program = {"python"};
+  const bool is_tune = launcher == "tune";  // it takes torchrun's flags, and then a recipe
+  command.launcher = is_tune ? "torchrun" : launcher;
+  command.program = {is_tune ? "tune" : "python"};
   while (next < words.size() && words[next].starts_with('-')) {
     const std::string& word = words[next++];
     const size_t equals = word.find('=');

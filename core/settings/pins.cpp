@@ -58,6 +58,8 @@ constexpr std::array table{
     Pins{"openrlhf", {0, 11, 0}, "- 5.15.0 - - - 0.19.5"},
     Pins{"openrlhf", {0, 11, 2}, "- 5.15.0 - - - 0.19.6"},
     Pins{"nemo-rl", {0, 7}, "- 5.8.1 - - - -"},
+    Pins{"torchtune", {0, 2}, "- - - - - -"},
+    Pins{"torchtitan", {0, 0}, "- - - - - -"},
     Pins{"verl", {0, 3}, "- - - - - -"},
     Pins{"verl", {0, 9}, "- 5.10.4 - - - -"},
     // Only the limits that held back a release which was out by then.

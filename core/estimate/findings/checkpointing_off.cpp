@@ -20,6 +20,8 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
   changed.inputs_require_grad = true;
   changed.uses_cache = false;
   const Named& setting = estimate.reading.names.checkpointing;
+  std::string_view value = estimate.reading.checkpointing_word;
+  if (value.empty()) value = estimate.reading.checkpointing_is_negated ? "false" : "true";
   const auto* zero = job.parallelism.as<Zero>();
   const bool may_crash =
       zero && zero->stage == 3 && job.loading.quantization && changed.checkpointing == Checkpointing::non_reentrant;
@@ -29,8 +31,8 @@ void find_checkpointing_off(const Estimate& estimate, std::vector<Finding>& foun
        .settings = {setting},
        .message = text("Gradient checkpointing is off, so all {} layers keep their activations: {}.",
                        job.architecture.layers, format_bytes(kept)),
-       .fix = text("Set {} to {}: {}. Training stays the same, and runs each forward pass twice.", setting.name,
-                   !estimate.reading.checkpointing_is_negated, estimate.describe_change(changed)) +
+       .fix = text("Set {} to {}: {}. Training stays the same, and runs each forward pass twice.", setting.name, value,
+                   estimate.describe_change(changed)) +
               (may_crash ? " Over 4-bit weights it can crash under ZeRO-3, so prefer ZeRO-2 with it." : "")});
 }
 

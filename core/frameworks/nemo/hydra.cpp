@@ -69,19 +69,24 @@ bool add_config(Reader& reader, const std::string& path, const std::string& root
   const auto document =
       reader.files.document(path.ends_with(".yaml") || path.ends_with(".yml") ? path : path + ".yaml");
   if (!document) return false;
+  const Settings file = add_beneath_all(reader, *document, root);
+  if (const Settings::Setting* list = file.peek("defaults")) add_listed(reader, *list, root, depth);
+  return true;
+}
+
+}  // namespace
+
+Settings add_beneath_all(Reader& reader, const Document& document, const std::string& root) {
   Settings file;
-  file.add(*document);
+  file.add(document);
   for (const Settings::Setting& setting : file.all()) {
     const std::string key = root + setting.name;
     if (reader.settings.named(key).where.empty() && !is_changed(reader.request, key)) {
       reader.settings.add_written(key, setting.value, provenance_of(setting));
     }
   }
-  if (const Settings::Setting* list = file.peek("defaults")) add_listed(reader, *list, root, depth);
-  return true;
+  return file;
 }
-
-}  // namespace
 
 void apply_overrides(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;

@@ -34,6 +34,8 @@ void leave_sizes_to_trainer(const Offer& offer, std::string_view keys, Value::Ma
   }
 }
 
+}  // namespace
+
 void offer_micro_batch(Offer& offer) {
   const Job& job = offer.job;
   const int64_t size = written_batch(offer);
@@ -57,8 +59,6 @@ void offer_micro_batch(Offer& offer) {
       repair.changes);
   offer.moves.repairs.push_back(repair);
 }
-
-}  // namespace
 
 int64_t written_batch(const Offer& offer) {
   const Job& job = offer.job;

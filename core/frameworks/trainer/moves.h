@@ -14,6 +14,8 @@ void offer_free_savings(Offer& offer);
 void offer_attention(Offer& offer, const Move& sdpa, const Move& flash);
 // The same, by transformers' own setting.
 void offer_attention(Offer& offer);
+// The micro batch against accumulation.
+void offer_micro_batch(Offer& offer);
 // AdamW without temporaries, the micro batch against accumulation, and GRPO's rollouts.
 void offer_batches(Offer& offer);
 // Turning it on, then `further` if that has changes.

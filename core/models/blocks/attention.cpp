@@ -58,7 +58,11 @@ class Attention : public Module {
       const auto part = counted_as(plan.runtime, Part::attention);
       mask = masked_fill(mask, plan.runtime.empty({mask.shape(), DType::boolean}, "window"));
     }
-    const Tensor output = attend_across_ranks(plan, heads, mask, stored_mask, pass, *sinks);
+    if (plan.code.repeats_heads_first) {
+      for (Tensor* x : {&heads.key, &heads.value}) *x = repeat_heads(*x, heads.query.size(1));
+    }
+    const Tensor output =
+        unless_kept(pass, [&] { return attend_across_ranks(plan, heads, mask, stored_mask, pass, *sinks); });
     return contiguous(reshape(output, {output.size(0), output.size(1), query_width}));
   }
 

@@ -47,6 +47,9 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
     if (plan.model.caps_scores) scores = softcap(std::move(scores));
     if (stored_mask) scores = masked_fill(scores, stored_mask);
     if (mask) scores = add(scores, mask);
+    if (plan.code.masks_inside_attention) {
+      scores = add(scores, plan.runtime.empty({{scores.size(2), scores.size(3)}, DType::float32}, "mask"));
+    }
     if (plan.code.clamps_scores) scores = clamp(scores);
     if (plan.code.narrows_softmax_at_once) {
       scores = to(softmax(scores), heads.value.dtype());

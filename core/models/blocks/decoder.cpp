@@ -120,6 +120,11 @@ class RotaryBody : public Module {
             std::make_unique<Embedding>(plan, plan.model.vocabulary, parts.scales_embedding && !scales_afterwards_))),
         layers_(add_child(parts.names[1], stack_of_layers(plan, parts.layer))),
         norm_(add_child(parts.names[2], make_norm(plan, parts.norm))) {
+    if (plan.code.rope_tables > 0) {
+      add_parameter(plan.runtime, "rope.cache",
+                    {{plan.code.rope_tables, plan.model.positions, plan.model.rotary_width}, DType::float32},
+                    Parameter::Kind::buffer);
+    }
     if (!plan.code.stores_one_rope_table || plan.code.stores_rope_tables) return;
     add_parameter(plan.runtime, "rotary_emb.embed_positions",
                   {{plan.model.positions, plan.model.rotary_width}, DType::float32}, Parameter::Kind::buffer);

@@ -18,8 +18,22 @@ Tensor rotate_whole(const Tensor& x, const Pass::Positions& positions) {
   return add(straight, turned);
 }
 
+// Backward saves only the table, so a product with it is one with a number.
+Tensor rotate_pairs(const Tensor& heads, bool as_complex) {
+  const Tensor wide = to(transpose(heads, 1, 2), DType::float32);
+  const auto product = [&] { return mul_scalar(slice(wide, -1, wide.size(-1) / 2)); };
+  const auto component = [&] {
+    const Tensor first = product();
+    return add(first, product());
+  };
+  Tensor turned = as_complex ? mul_scalar(wide) : component();
+  if (!as_complex) turned = cat(turned, component(), -1);
+  return transpose(to(turned, heads.dtype()), 1, 2);
+}
+
 // SDPA needs no mask for what `is_causal` can say.
 bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
+  if (plan.code.masks_inside_attention) return false;
   if (plan.code.attention != AttentionKind::sdpa) return plan.code.attention == AttentionKind::eager;
   const Batch& batch = pass.batch;
   if (batch.split.ring > 1) return false;
@@ -31,7 +45,7 @@ bool needs_mask(const Blueprint& plan, const Pass& pass, bool windowed) {
 }
 
 Tensor make_mask(const Blueprint& plan, const Tensor& embedded, const Pass& pass, bool windowed) {
-  const int64_t tokens = embedded.size(1) * pass.batch.split.ulysses;
+  const int64_t tokens = embedded.size(1) * plan.model.token_shares * pass.batch.split.ulysses;
   const int64_t keys = keys_read(plan, pass, windowed, tokens);
   const DType dtype = plan.code.boolean_masks ? DType::boolean : embedded.dtype();
   const auto part = counted_as(plan.runtime, Part::attention);
@@ -47,7 +61,8 @@ void make_rotation(const Blueprint& plan, const Tensor& embedded, const Batch& b
   if (plan.model.rotary_width == 0) return;
   const bool by_row = batch.packed || batch.has_own_positions || plan.model.rotary_axes > 1;
   const int64_t axes = plan.code.rotates_axes_once ? 1 : plan.model.rotary_axes;
-  const Shape shape{by_row ? embedded.size(0) : 1, axes, embedded.size(1), plan.model.rotary_width};
+  const Shape shape{by_row ? embedded.size(0) : 1, axes, embedded.size(1) * plan.model.token_shares,
+                    plan.model.rotary_width};
   const Tensor angles = plan.runtime.empty({shape, DType::float32}, "rotary angles");
   const Tensor cos = plan.runtime.empty(angles.layout(), "cos");
   const Tensor sin = plan.runtime.empty(angles.layout(), "sin");
@@ -63,6 +78,9 @@ Pass::Positions pick_axes(const Pass::Positions& positions) {
 
 Tensor rotate(const Blueprint& plan, const Tensor& x, const Pass::Positions& positions) {
   if (plan.code.fuses_rope) return x;  // in place
+  if (plan.code.rotation != ModelCode::Rotation::halves) {
+    return rotate_pairs(x, plan.code.rotation == ModelCode::Rotation::complex_pairs);
+  }
   const int64_t rest = x.size(-1) - plan.model.rotary_width;
   if (rest == 0 && !plan.code.rope_rejoins_rest) return rotate_whole(x, positions);
   const Tensor front = slice(x, -1, plan.model.rotary_width);

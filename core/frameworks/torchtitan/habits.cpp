@@ -1,0 +1,33 @@
+#include <array>
+
+#include "frameworks/torchtitan/torchtitan.h"
+#include "frameworks/version_rule.h"
+
+namespace willfit {
+namespace {
+
+constexpr auto titan_rules = std::to_array<VersionRule<TitanHabits>>({
+    {"torch", {2, 8}, [](TitanHabits& h) { h.reshards_root = true; }},  // before, FSDP2 overruled the option
+    {"torch", {2, 9}, [](TitanHabits& h) { h.fuses_builtin_norm = true; }},
+    {"torchtitan",
+     {0, 1},
+     [](TitanHabits& h) {
+       h.has_parallelism_section = h.fuses_optimizer = h.accumulates = h.compiles_loss = h.has_builtin_norm = true;
+     }},
+    {"torchtitan",
+     {0, 2},
+     [](TitanHabits& h) {
+       h.has_compile_section = h.autocasts_without_fsdp = h.wraps_ends = h.has_small_debug_vocabulary = true;
+     }},
+    {"torchtitan", {0, 2, 2}, [](TitanHabits& h) { h.passes_grouped_heads = true; }},
+});
+
+}  // namespace
+
+TitanHabits titan_habits(const Stack& stack) {
+  TitanHabits habits;
+  apply_rules<TitanHabits>(titan_rules, stack, {}, habits);
+  return habits;
+}
+
+}  // namespace willfit

@@ -1,0 +1,148 @@
+// torchtune's recipes/*.py, modules/loss and rlhf/sequence_processing.py, and torchtitan's train.py.
+#include "loops/recipe.h"
+
+#include "parallel/tensor_parallel.h"
+#include "tensor/autocast.h"
+#include "tensor/ops.h"
+
+namespace willfit {
+namespace {
+
+using Chunks = std::vector<Tensor>;
+
+// TransformerDecoder.unembed. Every chunk's logits are made before the first loss, and none is offloaded.
+class ChunkedHead : public Module {
+ public:
+  ChunkedHead(const CausalLm& model, const OuterLoss& recipe, const TensorSplit& split)
+      : model_(model), recipe_(recipe), gathered_ranks_(split.splits_loss ? 1 : split.ranks) {}
+
+ protected:
+  Tensor forward(const Tensor& hidden, Pass& pass) override {
+    const Scoped stays(hidden.runtime().offload.everything, false);
+    const auto part = counted_as(hidden.runtime(), Part::logits);
+    if (recipe_.chunks == 0) {
+      const Tensor logits = logits_of(hidden, pass);
+      pass.logit_chunks->push_back(recipe_.widens_in_model ? to(logits, DType::float32) : logits);
+      return hidden;
+    }
+    const Split pieces(hidden, 1);
+    const int64_t length = ceil_div(hidden.size(1), recipe_.chunks);
+    for (int64_t left = hidden.size(1); left > 0; left -= length) {
+      pass.logit_chunks->push_back(logits_of(pieces.take(std::min(length, left)), pass));
+    }
+    return hidden;
+  }
+
+ private:
+  Tensor logits_of(const Tensor& hidden, Pass& pass) const {
+    return gather_words(model_.logits(hidden, pass), gathered_ranks_);
+  }
+
+  const CausalLm& model_;
+  OuterLoss recipe_;
+  int64_t gathered_ranks_;
+};
+
+class RecipeStep {
+ public:
+  RecipeStep(const Job& job, const Batch& batch, bool training)
+      : job_(job), recipe_(job.recipe.value()), batch_(batch), runtime_(batch.ids.runtime()), training_(training) {}
+
+  Outputs supervised(CausalLm& model, CausalLm* teacher) const {
+    Chunks logits = run(model, true);
+    const Chunks taught = teacher ? run_frozen(*teacher) : Chunks();
+    const Scoped stays(runtime_.offload.everything, false);
+    const auto part = counted_as(runtime_, Part::logits);
+    if (recipe_.shifts_logits) logits.front() = contiguous(slice(logits.front(), 1, predicted(logits.front())));
+    Tensor loss;
+    const auto count = [&](const Tensor& term) { loss = loss ? add(loss, term) : term; };
+    for (size_t i = 0; i < taught.size(); ++i) count(apart([&] { return divergence(logits[i], taught[i]); }));
+    for (const Tensor& chunk : logits) count(apart([&] { return cross_entropy_of(chunk); }));
+    return {.loss = loss, .logits = recipe_.shifts_logits ? logits.front() : Tensor()};
+  }
+
+  // The policy's logits are deleted before the reference runs. The reference's stay bound to a name.
+  Outputs preferred(CausalLm& model, CausalLm* reference) const {
+    const Tensor loss = log_probs(run(model, true).front());
+    const Tensor logits = run_frozen(reference ? *reference : model).front();
+    log_probs(logits);
+    return {.loss = loss, .logits = logits};
+  }
+
+ private:
+  static int64_t predicted(const Tensor& logits) { return std::max<int64_t>(logits.size(1) - 1, 1); }
+
+  template <typename Function>
+  Tensor apart(Function function) const {
+    return function();
+  }
+
+  Chunks run(CausalLm& model, bool adapters_on) const {
+    Chunks logits;
+    Pass pass{.batch = batch_, .training = training_, .adapters_on = adapters_on, .logit_chunks = &logits};
+    const Autocast autocast(runtime_, job_.autocast);
+    model(batch_.ids, pass);
+    return logits;
+  }
+
+  Chunks run_frozen(CausalLm& model) const {
+    const auto grad_mode = no_grad(runtime_);
+    return run(model, false);
+  }
+
+  // With classes on the second axis, the softmax first makes its input contiguous.
+  Tensor cross_entropy_of(const Tensor& logits) const {
+    if (recipe_.shifts_logits) return cross_entropy(clone(logits), batch_.labels);
+    return cross_entropy(to(logits, DType::float32), batch_.labels);
+  }
+
+  // ForwardKLLoss.
+  Tensor divergence(const Tensor& student, const Tensor& teacher) const {
+    const Tensor taught = softmax(teacher, DType::float32);
+    const Tensor is_infinite = runtime_.empty({student.shape(), DType::boolean}, "isinf");
+    const Tensor learned = log_softmax(student, DType::float32);
+    Tensor terms = mul(taught, learned);
+    terms = masked_fill(terms, is_infinite);
+    return total(terms);
+  }
+
+  Tensor log_probs(const Tensor& logits) const {
+    const Scoped stays(runtime_.offload.everything, false);
+    const auto part = counted_as(runtime_, Part::logits);
+    Tensor scores = slice(logits, 1, predicted(logits));
+    if (recipe_.divides_logits) scores = mul_scalar(scores);
+    scores = log_softmax(scores);
+    return total(gather(scores));
+  }
+
+  static Tensor total(const Tensor& x) { return reshape(sum(reshape(x, {x.elements()}), 0), {}); }
+
+  const Job& job_;
+  const OuterLoss& recipe_;
+  const Batch& batch_;
+  Runtime& runtime_;
+  bool training_;
+};
+
+// FlexAttention's create_block_mask makes the whole mask, and counts its blocks in int64.
+void make_block_mask(const Batch& batch) {
+  Runtime& runtime = batch.ids.runtime();
+  const auto part = counted_as(runtime, Part::attention);
+  const Shape shape{batch.ids.size(0), batch.ids.size(1), batch.ids.size(1)};
+  const Tensor mask = runtime.empty({shape, DType::boolean}, "block mask");
+  runtime.empty({shape, DType::int64}, "block mask");
+}
+
+}  // namespace
+
+Slot make_chunked_head(const CausalLm& model, const Job& job) {
+  return std::make_unique<ChunkedHead>(model, job.recipe.value(), job.parallelism.tensor);
+}
+
+Outputs recipe_loss(CausalLm& model, CausalLm* second, const Job& job, const Batch& batch, bool training) {
+  if (job.recipe.value().makes_block_mask) make_block_mask(batch);
+  const RecipeStep step(job, batch, training);
+  return job.preference ? step.preferred(model, second) : step.supervised(model, second);
+}
+
+}  // namespace willfit
