@@ -88,6 +88,9 @@ def test_nemo_rl_inherits_its_config_under_either_backend(check_files):
         assert answer["gpu"]["parts"].get("optimizer", 0) == 0  # it is offloaded while the engine is awake
     apart = check_files(f"{line} policy.generation.colocated.enabled=false")
     assert (apart["job"]["ranks"], apart["engine"]) == (7, None)
+    split = check_files(f"{line} policy.dtensor_cfg.tensor_parallel_size=2 policy.dtensor_cfg.sequence_parallel=true")
+    assert (split["model"], split["unmodelled"]) == (sharded["model"], [])
+    assert split["gpu"]["phases"]["backward"] < sharded["gpu"]["phases"]["backward"]
     with pytest.raises(NotModelledError, match="expert_parallel_size"):
         check_files(f"{line} policy.dtensor_cfg.expert_parallel_size=2")
 

@@ -19,6 +19,7 @@ from validation import (
     log_speed,
     methods,
     notebooks,
+    recipes,
     record,
     round_trip,
     rows,
@@ -158,6 +159,12 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--megabytes", type=int, default=1000)
     sub.add_argument("--forms", nargs="+", choices=["plain", "chat"], default=["plain", "chat"])
     command("accuracy", run_accuracy, "write the tables of docs/accuracy.md", uses_stack=False)
+
+    command(
+        "recipes",
+        lambda options: recipes.run(stack_of(options, "recipes")),
+        "trace the model code of torchtune and torchtitan",
+    )
 
     sub = command("score", run_score, "show willfit's error on the reference rows", uses_stack=False)
     sub.add_argument("pattern", nargs="?", default="*", help="a shell pattern for their ids")

@@ -12,8 +12,9 @@ from willfit.errors import NotModelledError, WillfitError
 from willfit.inputs.documents import Document
 from willfit.request import Request
 
-MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):", re.M)
+MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):|^optimizer:\s+_component_|^flavor = ", re.M)
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
+PLACES = ("examples/**/*.y*ml", "examples/**/*.sh", "recipes/configs/**/*.yaml", "torchtitan/models/**/*.toml")
 # Fine-tuned models, and one of the same shapes.
 BASES = {
     r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B",
@@ -49,11 +50,29 @@ class MirroringSources(OfflineSources):
         return found
 
 
+def tune_command(path: Path) -> list[str]:
+    """A config of torchtune names its recipe in a comment."""
+    recipes = re.findall(r"tune run .*?([\w/]+) --config", path.read_text())
+    if not recipes:
+        return []
+    recipe = recipes[-1]  # an earlier one makes the teacher
+    return [
+        "tune",
+        "run",
+        *(["--nproc_per_node", "8"] if "distributed" in recipe else []),
+        recipe,
+        "--config",
+        str(path),
+    ]
+
+
 def outcome_of(path: Path, versions: list[str], sources: MirroringSources) -> tuple[str, str]:
     request = Request(files=[str(path)], gpus="8xH100", versions=versions, longest_row=64, use_environment=False)
     if path.suffix == ".sh":  # some take the count of GPUs and a folder, and many keep their models under $HOME
         arguments = ["8", "out"] if "nproc_per_node=$1" in path.read_text() else []
         request = request._replace(files=[], command=["HOME=/home", "bash", str(path), *arguments])
+    if path.parts[0] == "recipes":
+        request = request._replace(command=tune_command(path))
     try:
         answer = _core.check(request, sources)
     except NotModelledError as error:
@@ -69,7 +88,7 @@ def run(folder: Path, versions: list[str]) -> bool:
     counts: collections.Counter[str] = collections.Counter()
     of_text: list[bool] = []  # an example that stops before its model is looked up counts as a miss
     os.chdir(folder)
-    for path in sorted([*Path("examples").rglob("*.y*ml"), *Path("examples").rglob("*.sh")]):
+    for path in sorted(path for pattern in PLACES for path in Path().glob(pattern)):
         if (SCRIPT_JOB if path.suffix == ".sh" else MODEL_KEY).search(path.read_text()):
             sources = MirroringSources()
             outcome, detail = outcome_of(path, versions, sources)

@@ -5,9 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "models/causal_lm.h"
 #include "models/families.h"
-#include "parallel/tensor_parallel.h"
 
 namespace willfit {
 
@@ -46,30 +44,11 @@ ModelCode own_model_code(ModelCode::Rotation rotation) {
   ModelCode code;
   code.rotation = rotation;
   code.rope_tables = 1;
-  code.repeats_heads_first = code.scales_inside_embedding = code.narrows_softmax_at_once = true;
+  code.repeats_heads_first = code.scales_inside_embedding = true;
   code.has_flash = code.stores_rope_tables = false;
   code.experts = ModelCode::Experts::grouped;
   code.head_name = "output";
   return code;
-}
-
-void split_tensors(Reader& reader, const Named& setting, const TensorSplit& split) {
-  Job& job = reader.job;
-  const Architecture& model = job.architecture;
-  if (split.ranks == 1) return;
-  if (!has_tensor_plan(model)) {
-    throw NotModelled(text("tensor parallelism is not modelled yet for {}", model.type), setting.where);
-  }
-  if (job.parallelism.ranks % split.ranks != 0 || model.key_heads % split.ranks != 0) {
-    reader.refuse(setting,
-                  text("{} must divide both the {} GPUs and the {} key-value heads.", setting.name,
-                       job.parallelism.ranks, model.key_heads),
-                  "Choose one that does. The job was sized without it.");
-    return;
-  }
-  job.parallelism.tensor = split;
-  if (job.whole_parameters == 0) job.whole_parameters = count_parameters(model);
-  reader.out.untraced_paths.emplace_back("tensor parallelism");
 }
 
 }  // namespace willfit

@@ -31,7 +31,4 @@ OwnShapes shapes_of_given_model(Reader& reader);
 // What both have in common: SDPA over repeated heads, and a table of rotations.
 ModelCode own_model_code(ModelCode::Rotation rotation);
 
-// Sets the split, or says why the model's heads do not allow it.
-void split_tensors(Reader& reader, const Named& setting, const TensorSplit& split);
-
 }  // namespace willfit

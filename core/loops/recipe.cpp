@@ -3,6 +3,7 @@
 
 #include "parallel/tensor_parallel.h"
 #include "tensor/autocast.h"
+#include "tensor/fusion.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -72,9 +73,10 @@ class RecipeStep {
  private:
   static int64_t predicted(const Tensor& logits) { return std::max<int64_t>(logits.size(1) - 1, 1); }
 
+  // Each term of the loss is a graph of its own.
   template <typename Function>
   Tensor apart(Function function) const {
-    return function();
+    return compiled(job_.loss.compiled, runtime_, function);
   }
 
   Chunks run(CausalLm& model, bool adapters_on) const {

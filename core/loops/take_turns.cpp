@@ -104,7 +104,8 @@ class TurnTaker {
 
   // The reference's, and the actor's own meanwhile.
   void keep_copies_on_host(Worker& worker) {
-    const int64_t shares = job_.megatron ? process_.ranks / job_.megatron->degrees.data : process_.ranks;
+    const int64_t shares =
+        job_.megatron ? process_.ranks / job_.megatron->degrees.data : process_.ranks / job_.parallelism.tensor.ranks;
     lasting_.push_back(runtime_.empty_in(process_.host.each_rank(),
                                          {{2, worker.summary().weight_bytes / shares}, DType::uint8},
                                          {.op = "reference weights", .part = Part::weights}));

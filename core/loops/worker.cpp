@@ -82,7 +82,7 @@ class TransformersWorker final : public Worker {
   int64_t largest_weight_bytes() override {
     int64_t largest = 0;
     for (const Parameter* parameter : parameters_of(loaded_.model)) largest = std::max(largest, parameter->count);
-    return largest * size_of(job_.loading.dtype);
+    return largest * job_.parallelism.tensor.ranks * size_of(job_.loading.dtype);
   }
 
   ModelSummary summary() override { return loaded_.summary; }
@@ -143,8 +143,8 @@ int64_t shares_of_row(const Job& job, const Role& role) {
 Batches batches_of(const Job& job, const Role& role, const MicroBatch& size, int64_t rows) {
   const Job& model = model_of(job, role);
   const int64_t tokens = job.rows.tokens + job.new_tokens();
-  const int64_t own_rows = ceil_div(
-      rows, model.megatron ? model.megatron->degrees.data : model.parallelism.ranks / shares_of_row(job, role));
+  const int64_t copies = model.parallelism.ranks / (shares_of_row(job, role) * model.parallelism.tensor.ranks);
+  const int64_t own_rows = ceil_div(rows, model.megatron ? model.megatron->degrees.data : std::max<int64_t>(copies, 1));
   if (size.token_budget == 0) {
     const int64_t together = job.turns && job.turns->takes_pairs ? 2 : 1;
     return {.count = ceil_div(own_rows, size.rows), .rows = together * std::min(size.rows, own_rows), .tokens = tokens};

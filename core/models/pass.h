@@ -60,12 +60,12 @@ struct Pass {
   std::vector<Tensor>* image_features = nullptr;  // as they enter the language model, where they are returned
   std::vector<Tensor>* deep_features = nullptr;   // a tower's, which are added to the results of the first layers
   std::shared_ptr<SharedHeads> shared_heads;
-  std::vector<Tensor>* logit_chunks = nullptr;   // for a loss outside the model
-  std::shared_ptr<KeptResults> kept;             // inside a selective checkpoint
-  Tensor side_input;       // for the next layer: its own embeddings, or the image it attends to
-  Tensor scores;           // eager attention returns them to its decoder layer
-  Tensor routing_weights;  // while a mixture calls its experts
-  Tensor picked_tokens;    // by the last layer's indexer, for sparse attention
+  std::vector<Tensor>* logit_chunks = nullptr;  // for a loss outside the model
+  std::shared_ptr<KeptResults> kept;            // inside a selective checkpoint
+  Tensor side_input;                            // for the next layer: its own embeddings, or the image it attends to
+  Tensor scores;                                // eager attention returns them to its decoder layer
+  Tensor routing_weights;                       // while a mixture calls its experts
+  Tensor picked_tokens;                         // by the last layer's indexer, for sparse attention
   Tensor logits;
 
   void hand_back(const Tensor& hidden) const {

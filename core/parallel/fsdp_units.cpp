@@ -8,7 +8,9 @@ namespace {
 bool is_layer(const Module& module) { return dynamic_cast<const DecoderLayer*>(&module) != nullptr; }
 
 bool wraps_layer(const Module& module) {
-  return module.children.size() == 1 && module.children.front().name.empty() && is_layer(*module.children.front().slot);
+  if (module.children.size() != 1 || !module.children.front().name.empty()) return false;
+  const Module& inner = *module.children.front().slot;
+  return is_layer(inner) || wraps_layer(inner);
 }
 
 class UnitFinder {

@@ -13,12 +13,13 @@ void find_wide_loss(const Estimate& estimate, std::vector<Finding>& found) {
   Job changed = reading.job;
   OuterLoss& recipe = changed.recipe.value();
   const bool can_chunk = reading.framework == "torchtune";
-  if (setting.name.empty() || !weighs(estimate, Part::logits) || (can_chunk ? recipe.chunks > 0 : false /*COMPILED*/))
+  if (setting.name.empty() || !weighs(estimate, Part::logits) ||
+      (can_chunk ? recipe.chunks > 0 : changed.loss.compiled))
     return;
   if (can_chunk) {
     recipe.chunks = 8;
   } else {
-    // COMPILE changed.loss.compiled = true;
+    changed.loss.compiled = true;
   }
   found.push_back({.code = "wide-loss",
                    .severity = Severity::warning,

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/nemo_rl/nemo_rl.h"
+#include "frameworks/tensor_split.h"
 #include "frameworks/trainer/trainer.h"
 
 namespace willfit {
@@ -120,15 +121,19 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   Job& job = reader.job;
   const std::string own = root + "dtensor_cfg.";
   take_allocator_options(settings, own);
-  for (const char* name : {"tensor_parallel_size", "expert_parallel_size"}) {
-    if (settings.count(own + name, 1, 1 << 16) > 1) {
-      throw NotModelled(text("{}{} above 1 is not modelled yet. FSDP2 alone and Megatron are", own, name),
-                        settings.named(own + name).where);
-    }
+  if (const Named experts = settings.named(own + "expert_parallel_size");
+      settings.count(experts.name, 1, 1 << 16) > 1) {
+    throw NotModelled(text("{} above 1 is not modelled yet. Megatron's is", experts.name), experts.where);
   }
+  const Named tensor = settings.named(own + "tensor_parallel_size");
+  job.whole_parameters = 0;  // of the policy, where this is another model
+  split_tensors(reader, tensor,
+                {.ranks = settings.count(tensor.name, 1, 1 << 16).value_or(1),
+                 .splits_tokens = settings.flag(own + "sequence_parallel").value_or(false),
+                 .splits_loss = true});
   TrainerHabits library = trainer_habits(reader.out.stack, job.architecture.type);
   read_context_split(reader, settings.named(own + "context_parallel_size"));
-  scores.is_split = job.sequence.ring > 1 || settings.count(own + "tensor_parallel_size", 1, 1 << 16) > 1;
+  scores.is_split = job.sequence.ring > 1 || job.parallelism.tensor.ranks > 1;
   job.policy = PolicyHead{.widens = true, .token_scores = scores};
   library.attention = job.sequence.ring > 1 ? "sdpa" : "flash_attention_2";
   job.code = library.code;
@@ -147,8 +152,8 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   fsdp.reduces_in_float = fsdp.reduces_every_micro_batch = true;
   fsdp.offloads = settings.flag(own + "cpu_offload").value_or(false);
   fsdp.saves_whole = false;
-  fsdp.group =
-      std::max<int64_t>(job.parallelism.ranks / settings.count(own + "dp_replicate_size", 1, 1 << 16).value_or(1), 1);
+  const int64_t replicas = settings.count(own + "dp_replicate_size", 1, 1 << 16).value_or(1);
+  fsdp.group = std::max<int64_t>(job.parallelism.ranks / (replicas * job.parallelism.tensor.ranks), 1);
   job.parallelism.kind = fsdp;
 
   const Named optimizer = settings.named(root + "optimizer.name");
@@ -160,8 +165,7 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   if (settings.flag(root + "optimizer.kwargs.fused").value_or(false)) job.optimizer.kind = OptimizerKind::adamw_fused;
   skip_below(settings, root,
              "megatron_cfg.* optimizer.kwargs.* dtensor_cfg._v2 dtensor_cfg.enabled dtensor_cfg.env_vars* "
-             "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps "
-             "dtensor_cfg.sequence_parallel");
+             "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps");
 }
 
 }  // namespace

@@ -12,12 +12,13 @@ constexpr auto titan_rules = std::to_array<VersionRule<TitanHabits>>({
     {"torchtitan",
      {0, 1},
      [](TitanHabits& h) {
+       h.autocasts_without_fsdp = true;
        h.has_parallelism_section = h.fuses_optimizer = h.accumulates = h.compiles_loss = h.has_builtin_norm = true;
      }},
     {"torchtitan",
      {0, 2},
      [](TitanHabits& h) {
-       h.has_compile_section = h.autocasts_without_fsdp = h.wraps_ends = h.has_small_debug_vocabulary = true;
+       h.has_compile_section = h.insists_on_float8 = h.wraps_ends = h.has_small_debug_vocabulary = true;
      }},
     {"torchtitan", {0, 2, 2}, [](TitanHabits& h) { h.passes_grouped_heads = true; }},
 });

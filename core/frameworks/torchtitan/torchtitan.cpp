@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "frameworks/frameworks.h"
 #include "frameworks/nemo/hydra.h"
-#include "frameworks/own_models.h"
+#include "frameworks/tensor_split.h"
 #include "frameworks/trainer/trainer.h"
 #include "models/blocks/sorted_experts.h"
 #include "models/causal_lm.h"
@@ -259,9 +259,9 @@ class TitanReader {
         settings_.word(backend.name).value_or("inductor") != "inductor" && is_on) {
       reader_.leave_out(backend);
     }
-    // COMPILE job_.loss.compiled = is_on && habits_.compiles_loss && has("loss");
+    job_.loss.compiled = is_on && habits_.compiles_loss && has("loss");
     if (!is_on || !has("model")) return;
-    // COMPILE job_.compilation.extent = Compilation::Extent::layers;
+    job_.compilation.extent = Compilation::Extent::layers;
     job_.selection.keeps_last_matmul = false;
   }
 
@@ -290,8 +290,9 @@ class TitanReader {
     }
     if (!has_float8) return;
     if (reader_.out.gpu.compute_capability < 89) {
-      reader_.ignore(settings_.named("model.converters float8.enable_float8_linear"),
-                     "Float8 needs compute capability 8.9, so the layers stay as they are.", "Remove it.");
+      auto& objections = habits_.insists_on_float8 ? reader_.out.refused : reader_.out.ignored;
+      objections.push_back({settings_.named("model.converters float8.enable_float8_linear"),
+                            "Float8 needs a card of compute capability 8.9 or later.", "Remove it."});
       return;
     }
     job_.rounding = Rounding::float8;

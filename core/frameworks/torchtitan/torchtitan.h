@@ -12,6 +12,7 @@ struct TitanHabits {
   bool accumulates = false;
   bool autocasts_without_fsdp = false;
   bool compiles_loss = false;
+  bool insists_on_float8 = false;  // otherwise an older card gets a warning
   bool has_builtin_norm = false;
   bool fuses_builtin_norm = false;
   bool wraps_ends = false;  // the embedding is a unit, and so are the last norm and the head. All layers reshard

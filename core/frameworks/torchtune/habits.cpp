@@ -7,7 +7,7 @@ namespace willfit {
 namespace {
 
 constexpr auto tune_rules = std::to_array<VersionRule<TuneHabits>>({
-    {"torch", {2, 5}, [](TuneHabits& h) { h.compiles_layers = h.has_flex_attention = true; }},
+    {"torch", {2, 5}, [](TuneHabits& h) { h.has_flex_attention = true; }},
     {"torchtune",
      {0, 3},
      [](TuneHabits& h) {
@@ -16,7 +16,7 @@ constexpr auto tune_rules = std::to_array<VersionRule<TuneHabits>>({
      }},
     {"torchtune", {0, 3, 1}, [](TuneHabits& h) { h.long_llamas_share_rope = true; }},
     {"torchtune", {0, 5}, [](TuneHabits& h) { h.has_builtin_norm = true; }},
-    {"torchtune", {0, 6}, [](TuneHabits& h) { h.others_share_rope = h.compiles_layers = true; }},
+    {"torchtune", {0, 6}, [](TuneHabits& h) { h.others_share_rope = true; }},
 });
 
 }  // namespace
@@ -24,7 +24,7 @@ constexpr auto tune_rules = std::to_array<VersionRule<TuneHabits>>({
 TuneHabits tune_habits(const Stack& stack) {
   TuneHabits habits;
   apply_rules<TuneHabits>(tune_rules, stack, {}, habits);
-  if (!habits.compiles_loss) habits.compiles_layers = habits.has_flex_attention = false;  // 0.2 has neither
+  if (!habits.compiles_loss) habits.has_flex_attention = false;  // 0.2 does not call it
   return habits;
 }
 

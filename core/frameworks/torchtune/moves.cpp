@@ -19,9 +19,8 @@ void offer_tune_batches(Offer& offer) {
 }
 
 void offer_tune_loss(Offer& offer) {
-  const int64_t chunks = offer.job.recipe.value().chunks;
-  if (offer.names.loss.name.empty()) return;
-  if (chunks == 0) offer.save(move_to(offer.names.loss.name, "torchtune.modules.loss.CEWithChunkedOutputLoss"));
+  if (offer.names.loss.name.empty() || offer.job.recipe.value().chunks > 0) return;
+  offer.save(move_to(offer.names.loss.name, "torchtune.modules.loss.CEWithChunkedOutputLoss"));
 }
 
 void offer_tune_sharding(Offer& offer) {

@@ -33,21 +33,16 @@ struct Trait {
 };
 
 constexpr auto stock_traits = std::to_array<Trait>({
-    {"qv", "model.lora_attn_modules=[q_proj,v_proj]"},
     {"qvo", "model.lora_attn_modules=[q_proj,v_proj,output_proj]"},
-    {"qkv", "model.lora_attn_modules=[q_proj,k_proj,v_proj]"},
-    {"qkvo", "model.lora_attn_modules=[q_proj,k_proj,v_proj,output_proj]"},
     {"mlp", "model.apply_lora_to_mlp=true"},
     {"head", "model.apply_lora_to_output=true"},
     {"dora", "model.use_dora=true"},
     {"nf4", "model.quantize_base=true"},
-    {"dropout", "model.lora_dropout=0.05"},
     {"paged", "optimizer._component_=bitsandbytes.optim.PagedAdamW"},
     {"paged8", "optimizer._component_=bitsandbytes.optim.PagedAdamW8bit"},
     {"fused", "optimizer.fused=true"},
     {"unfused", "optimizer.fused=false"},
     {"early", "optimizer_in_bwd=true"},
-    {"clip", "clip_grad_norm=1"},
     {"keep", "enable_activation_checkpointing=false"},
     {"offload", "enable_activation_offloading=true"},
     {"compile", "compile=true"},

@@ -9,7 +9,7 @@
 #include "frameworks/frameworks.h"
 #include "frameworks/loaders.h"
 #include "frameworks/nemo/hydra.h"
-#include "frameworks/own_models.h"
+#include "frameworks/tensor_split.h"
 #include "frameworks/trainer/trainer.h"
 #include "settings/interpolation.h"
 
@@ -236,8 +236,9 @@ void read_tune_rows(Reader& reader, const TuneHabits& habits) {
 void read_tune_compile(Reader& reader, const TuneHabits& habits) {
   Job& job = reader.job;
   if (!is_true(reader, "compile")) return;
-  // COMPILE job.compilation.extent = habits.compiles_layers ? Compilation::Extent::layers : Compilation::Extent::model;
-  // COMPILE job.loss.compiled = habits.compiles_loss && !job.preference;
+  job.compilation.extent = Compilation::Extent::layers;  // old releases take the whole model, which adds one norm
+  // `compile_loss` changes a chunked loss in place. It returns any other, and only distillation takes the result.
+  job.loss.compiled = habits.compiles_loss && (job.recipe.value().chunks > 0 || job.teacher);
   if (job.loading.quantization) job.loading.quantization->torchao = Quantization::Torchao::compiled;
 }
 
@@ -276,14 +277,12 @@ void check_recipe(Reader& reader, const Command& command, const std::string& rec
   } else if (!wants_adapters && reader.job.lora) {
     reader.refuse(model, text("{} loads a checkpoint that has no adapters.", recipe), "Run a LoRA recipe.");
   }
-  const bool is_torchrun = reader.settings.has("launcher.nproc_per_node");
   const Named ranks = reader.settings.named("launcher.nproc_per_node");
   if (recipe.ends_with("single_device") && reader.job.parallelism.ranks > 1) {
     reader.refuse(ranks, text("{} runs as one process.", recipe),
                   "Run the distributed recipe, or drop torchrun's flags.");
     reader.job.parallelism = {};
-  } else if (recipe.ends_with("distributed") && !command.program.empty() && !is_torchrun &&
-             command.launcher_flags.empty()) {
+  } else if (recipe.ends_with("distributed") && !command.program.empty() && command.launcher_flags.empty()) {
     reader.refuse(ranks, text("{} must be started by torchrun.", recipe), "Put --nproc_per_node before the recipe.");
   }
 }

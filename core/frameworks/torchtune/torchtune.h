@@ -11,7 +11,6 @@ namespace willfit {
 struct TuneHabits {
   bool has_fsdp2 = false;
   bool shifts_logits = true;
-  bool compiles_layers = false;  // otherwise the whole model
   bool compiles_loss = false;
   bool caps_rows_in_dataset = true;  // otherwise in the tokenizer
   bool has_flex_attention = false;
