@@ -57,8 +57,8 @@ def job_of(answer: Mapping[str, Any], config: Mapping[str, Any] | None) -> Job |
         ranks=answer["job"]["ranks"],
         tensor=size("tensor_model_parallel_size"),
         pipeline=size("pipeline_model_parallel_size"),
-        context=size("context_parallel_size", "context_parallel_degree", "experimental.context_parallel_degree"),
-        checkpoints=takes("checkpointing .*reentrant|Megatron full recomputation"),
+        context=size("context_parallel_size") if takes("Megatron .*") else 1,  # other summaries give a rank's tokens
+        checkpoints=takes("checkpointing .*reentrant|Megatron full recomputation") and not takes("selective .*"),
         fuses_attention=not takes("attention eager|Megatron unfused attention"),
         offloads=takes("(ZeRO|FSDP) offload"),
     )

@@ -53,6 +53,7 @@ constexpr auto table = std::to_array<Evidence>({
     {"model glm4_moe_lite", Basis::traced},
     {"model glm_moe_dsa", Basis::traced},
     {"model gpt_oss", Basis::traced},
+    {"model llama4", Basis::traced},
     {"model llama4_text", Basis::traced},
     {"scan in PyTorch", Basis::traced},
     {"unknown architecture", Basis::approximate},
@@ -71,7 +72,7 @@ constexpr auto table = std::to_array<Evidence>({
     {"fp32 weights", Basis::traced},
     {"checkpointing reentrant", Basis::measured},
     {"checkpointing non-reentrant", Basis::measured},
-    {"checkpointing off", Basis::traced},
+    {"checkpointing off", Basis::measured},
     {"loss whole logits", Basis::measured},
     {"loss in chunks", Basis::traced},
     {"loss in tiles", Basis::traced},
@@ -86,6 +87,12 @@ constexpr auto table = std::to_array<Evidence>({
     {"optimizer AdamW fused", Basis::measured},
     {"optimizer Adafactor", Basis::traced},
     {"optimizer SGD", Basis::traced},
+    {"framework torchtune", Basis::measured},
+    {"model llama of torchtune", Basis::measured},
+    {"rows packed by torchtune", Basis::measured},
+    {"FlexAttention", Basis::measured},
+    {"logits in chunks", Basis::measured},
+    {"torch.compile", Basis::measured},
     {"ggml buffers", Basis::measured},
     {"ggml attention", Basis::measured},
     {"FSDP1", Basis::measured},
@@ -191,13 +198,19 @@ std::vector<std::string> pretraining_paths(const Reading& reading) {
   return paths;
 }
 
+// Evidence for a framework's own model code says nothing of transformers', nor the other way round.
+std::string model_path(const Reading& reading) {
+  const std::string model = "model " + reading.job.architecture.type;
+  return has_word("torchtitan torchtune", reading.framework) ? text("{} of {}", model, reading.framework) : model;
+}
+
 std::vector<std::string> paths_through(const Reading& reading) {
   if (reading.server) return reading.server->paths();
   const Job& job = reading.job;
   if (job.megatron) return pretraining_paths(reading);
   std::vector<std::string> paths{
       "framework " + reading.framework,
-      "model " + job.architecture.type,
+      model_path(reading),
       path("attention", {"eager", "sdpa", "flash"}, job.code.attention),
       is_half(job.loading.dtype) ? "16-bit weights" : "fp32 weights",
   };
@@ -219,7 +232,7 @@ std::vector<std::string> paths_through(const Reading& reading) {
   if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80) {
     paths.emplace_back("SDPA before Ampere");
   }
-  if (job.rows.packed) paths.emplace_back("packed rows");
+  if (job.rows.packed) paths.emplace_back(job.recipe ? "rows packed by torchtune" : "packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
   if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
     paths.emplace_back("LoRA kernels");

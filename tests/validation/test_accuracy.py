@@ -29,6 +29,8 @@ def scored():
         (r"megatron-ci/", 15, 0.25, 0.75),
         (r"simumax.*/allocated", 10, 0.05, 0.25),
         (r"simumax.*/reserved", 10, 1, 4),
+        (r"torchtune/", 9, 0.5, 10),
+        (r"torchtitan/", 10, 1, 4),
         (r"axolotl", 7, 4, 28),
         (r"zero-trainer-logs/", 2, 0.1, 4.2),
         (r"dpo-deepspeed-chat/", 1, 7, 7),
@@ -45,8 +47,8 @@ def test_errors_stay_within_their_bounds(scored, pattern, count, median, worst):
 def test_no_verdict_is_wrong(scored):
     counts = accuracy.verdicts(scored)
     assert counts["oom", "fits"] == counts["ran", "oom"] == 0
-    assert counts["ran", "fits"] >= 16
-    assert counts["oom", "oom"] >= 2
+    assert counts["ran", "fits"] >= 115
+    assert counts["oom", "oom"] >= 6
 
 
 def test_the_range_holds_the_exact_allocated_rows(scored):
