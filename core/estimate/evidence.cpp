@@ -232,7 +232,7 @@ std::vector<std::string> paths_through(const Reading& reading) {
   if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80) {
     paths.emplace_back("SDPA before Ampere");
   }
-  if (job.rows.packed) paths.emplace_back(job.recipe ? "rows packed by torchtune" : "packed rows");
+  if (job.rows.packed) paths.emplace_back(job.recipe ? "rows packed by " + reading.framework : "packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
   if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
     paths.emplace_back("LoRA kernels");
