@@ -4,6 +4,8 @@ import collections
 import functools
 import os
 import re
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from validation.simulation import OfflineSources
@@ -12,14 +14,19 @@ from willfit.errors import NotModelledError, WillfitError
 from willfit.inputs.documents import Document
 from willfit.request import Request
 
-MODEL_KEY = re.compile(r"^(base_model|model_name_or_path|policy|defaults):|^optimizer:\s+_component_|^flavor = ", re.M)
+MODEL_KEY = re.compile(
+    r"^(base_model|model_name_or_path|policy|defaults|dist_config|peft_config):|^optimizer:\s+_component_|^flavor = ", re.M
+)
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 PLACES = ("examples/**/*.y*ml", "examples/**/*.sh", "recipes/configs/**/*.yaml", "torchtitan/models/**/*.toml")
+LAUNCH = re.compile(r"^(?:\w+=\S+ )*(?:python|accelerate launch|trl) (?:.*\\\n)*.*", re.M)  # in a docstring of TRL's
+FACTORY_KEY = re.compile(r"^(template|cutoff_len):", re.M)
 # Fine-tuned models, and one of the same shapes.
 BASES = {
     r"llama-?3(\.1)?-(8b|rm)": "meta-llama/Meta-Llama-3-8B",
     r"qwen3-4b-thinking": "Qwen/Qwen3-4B",
     r"qwq-32b": "Qwen/Qwen2.5-32B-Instruct",
+    r"tinyllama_v1": "TinyLlama/TinyLlama-1.1B-Chat-v1.0",
     r"r1-0528-qwen3-8b": "Qwen/Qwen3-8B",
 }
 
@@ -37,7 +44,7 @@ class MirroringSources(OfflineSources):
 
     def local_model(self, name: str) -> Document | None:
         def plain(model: str) -> str:
-            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math|embedding|reranker)\b|-(v0\.\d|25\d\d)$"
+            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math|embedding|reranker|deduped)\b|-(v0\.\d|25\d\d)$"
             return re.sub(variants, "", model.lower().rstrip("/").rpartition("/")[2])
 
         twins = [known for known in [*self.known_models(), *local_models()] if plain(known) == plain(name)]
@@ -66,13 +73,35 @@ def tune_command(path: Path) -> list[str]:
     ]
 
 
-def outcome_of(path: Path, versions: list[str], sources: MirroringSources) -> tuple[str, str]:
-    request = Request(files=[str(path)], gpus="8xH100", versions=versions, longest_row=64, use_environment=False)
-    if path.suffix == ".sh":  # some take the count of GPUs and a folder, and many keep their models under $HOME
-        arguments = ["8", "out"] if "nproc_per_node=$1" in path.read_text() else []
-        request = request._replace(files=[], command=["HOME=/home", "bash", str(path), *arguments])
-    if path.parts[0] == "recipes":
-        request = request._replace(command=tune_command(path))
+def examples() -> Iterator[tuple[Path, list[str]]]:
+    """Each with its command, if it needs one."""
+    for path in sorted(path for pattern in PLACES for path in Path().glob(pattern)):
+        text = path.read_text()
+        if path.suffix != ".sh" and MODEL_KEY.search(text):
+            yield path, tune_command(path) if path.parts[0] == "recipes" else []
+        elif path.suffix == ".sh" and SCRIPT_JOB.search(text):
+            # Some take the count of GPUs and a folder, and many keep their models under $HOME.
+            yield path, ["HOME=/home", "bash", str(path), *(["8", "out"] if "nproc_per_node=$1" in text else [])]
+    scripts = [*Path("trl/scripts").glob("*.py"), *Path("examples/scripts").rglob("*.py")]
+    for path in sorted(scripts) if Path("trl").is_dir() else ():
+        for launch in LAUNCH.findall(path.read_text()):
+            if path.name in launch:
+                yield path, shlex.split(launch.replace("\\\n", " ").removesuffix("\\"), comments=True)
+
+
+def trains(path: Path) -> bool:
+    """LLaMA-Factory also ships configs to export, to predict and to chat."""
+    text = path.read_text()
+    is_factorys = path.suffix == ".yaml" and FACTORY_KEY.search(text) and "model_name_or_path" in text
+    if is_factorys:
+        return "do_train: true" in text
+    return "export_dir" not in text and not path.stem.endswith(("_eval", "_serve"))
+
+
+def outcome_of(path: Path, command: list[str], versions: list[str], sources: MirroringSources) -> tuple[str, str]:
+    gpus = "H100" if "python" in command else "8xH100"  # without a launcher
+    files = [] if path.suffix in (".sh", ".py") else [str(path)]
+    request = Request(files=files, command=command, gpus=gpus, versions=versions, longest_row=64, use_environment=False)
     try:
         answer = _core.check(request, sources)
     except NotModelledError as error:
@@ -88,14 +117,13 @@ def run(folder: Path, versions: list[str]) -> bool:
     counts: collections.Counter[str] = collections.Counter()
     of_text: list[bool] = []  # an example that stops before its model is looked up counts as a miss
     os.chdir(folder)
-    for path in sorted(path for pattern in PLACES for path in Path().glob(pattern)):
-        if (SCRIPT_JOB if path.suffix == ".sh" else MODEL_KEY).search(path.read_text()):
-            sources = MirroringSources()
-            outcome, detail = outcome_of(path, versions, sources)
-            if outcome != "model not found" and not sources.has_seen_tower:
-                of_text.append(outcome == "wholly modelled")
-            counts[outcome] += 1
-            print(f"{outcome}: {path}: {detail[:110]}")
+    for path, command in examples():
+        sources = MirroringSources()
+        outcome, detail = outcome_of(path, command, versions, sources)
+        if outcome != "model not found" and not sources.has_seen_tower and trains(path):
+            of_text.append(outcome == "wholly modelled")
+        counts[outcome] += 1
+        print(f"{outcome}: {path}: {detail[:110]}")
     print(*(f"{count} {outcome}" for outcome, count in counts.most_common()), sep=", ")
-    print(f"{sum(of_text)} of {len(of_text)} wholly modelled, without models that are not at hand or that see images")
+    print(f"{sum(of_text)} of {len(of_text)} that train are wholly modelled, of the text models at hand")
     return bool(counts)

@@ -104,7 +104,12 @@ Tensor fuse(Runtime& runtime, const Layout& layout, const char* op, std::span<St
     formula.operands.at(i) = Counted(operands[i]);
     if (operands[i] && operands[i]->formula) formula.ops += operands[i]->formula->ops;
   }
-  if (formula.ops > longest_formula) write(result);
+  // ban_if_used_far_apart: what reads a value again after a kernel, as the residual sum does, is not recomputed.
+  const auto is_far = [&](const Storage* operand) {
+    return operand && operand->is_saved && operand->is_intermediate && operand->saved_after != runtime.kernels &&
+           operand->bytes == result->storage->bytes;
+  };
+  if (formula.ops > longest_formula || (runtime.grad_enabled && std::ranges::any_of(operands, is_far))) write(result);
   return result;
 }
 
@@ -129,7 +134,9 @@ void hand_over(const Tensor& tensor) {
 }
 
 void keep_cheapest(Storage& storage) {
-  if (std::exchange(storage.is_saved, true) || !storage.formula) return;
+  if (std::exchange(storage.is_saved, true)) return;
+  storage.saved_after = storage.runtime->kernels;
+  if (!storage.formula) return;
   if (own_price(storage) <= price_of_operands(*storage.formula)) {
     write(storage);
     return;

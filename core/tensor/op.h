@@ -75,6 +75,7 @@ class Op {
     if (fuses_) {
       note_operands({&first, &second, &third});
     } else if (kind != Kind::view) {
+      ++runtime.kernels;
       write(first);
       write(second);
       write(third);

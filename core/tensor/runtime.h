@@ -77,6 +77,7 @@ class Runtime {
   bool linears_save_input = false;                              // zero.Init's do, even when they are frozen
   const std::function<void(const Tensor&)>* on_save = nullptr;  // told of each tensor that is saved for backward
   int32_t graph = 0;
+  uint16_t kernels = 0;  // that cannot be fused. It wraps around
   int64_t next_sequence = 1;
   Work work;
 

@@ -54,6 +54,7 @@ def answer(job: dict[str, Any]) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         written = str(models.write_config(job["config"], Path(folder)))
         model = models.build(written, False, torch_dtype=flags.dtype, use_cache=False)
+    model.loss_type = "ForCausalLM"  # or GPT-2 logs a warning, which would break the graph
     if training.gradient_checkpointing:
         model.gradient_checkpointing_enable(training.gradient_checkpointing_kwargs)
         if not models.IS_VERSION_4:  # its hook would break the graph
