@@ -20,6 +20,7 @@ MODEL_KEY = re.compile(
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 PLACES = ("examples/**/*.y*ml", "examples/**/*.sh", "recipes/configs/**/*.yaml", "torchtitan/models/**/*.toml")
 LAUNCH = re.compile(r"^(?:\w+=\S+ )*(?:python|accelerate launch|trl) (?:.*\\\n)*.*", re.M)  # in a docstring of TRL's
+MODEL_NAME = re.compile(r"(?:^base_model:|^model:|model_name_or_path:?) +([\w.-]+/[\w./-]+)", re.M)
 FACTORY_KEY = re.compile(r"^(template|cutoff_len):", re.M)
 # Fine-tuned models, and one of the same shapes.
 BASES = {
@@ -44,7 +45,9 @@ class MirroringSources(OfflineSources):
 
     def local_model(self, name: str) -> Document | None:
         def plain(model: str) -> str:
-            variants = r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math|embedding|reranker|deduped)\b|-(v0\.\d|25\d\d)$"
+            variants = (
+                r"^meta-|-(base|bf16|instruct|chat|it|hf|fp16|math|embedding|reranker|deduped)\b|-(v0\.\d|25\d\d)$"
+            )
             return re.sub(variants, "", model.lower().rstrip("/").rpartition("/")[2])
 
         twins = [known for known in [*self.known_models(), *local_models()] if plain(known) == plain(name)]
@@ -120,6 +123,8 @@ def run(folder: Path, versions: list[str]) -> bool:
     for path, command in examples():
         sources = MirroringSources()
         outcome, detail = outcome_of(path, command, versions, sources)
+        if outcome == "declined" and (name := MODEL_NAME.search(" ".join(command) + path.read_text())):
+            outcome = outcome if sources.local_model(name[1]) else "model not found"  # it stopped before it looked
         if outcome != "model not found" and not sources.has_seen_tower and trains(path):
             of_text.append(outcome == "wholly modelled")
         counts[outcome] += 1

@@ -244,6 +244,8 @@ std::vector<std::string> paths_through(const Reading& reading) {
   if (job.trained_paths) paths.emplace_back("partly frozen");
   if (job.compilation.is_on() || job.loss.compiled) paths.emplace_back("torch.compile");
   if (job.compilation.uses_cuda_graphs) paths.emplace_back("CUDA graphs in training");
+  if (job.lora && job.lora->rotated_block > 0) paths.emplace_back("OFT");
+  if (job.loss.weighting != Loss::Weighting::off) paths.emplace_back("weighted loss");
   if (job.merges_adapters) paths.emplace_back("merging");
   add_parallel_paths(job, paths);
   paths.insert(paths.end(), reading.untraced_paths.begin(), reading.untraced_paths.end());

@@ -125,6 +125,11 @@ std::string_view describe_copies(const Job& job) {
   return gathers ? "gathered, cast or unpacked" : "cast or unpacked for the moment";
 }
 
+std::string describe_adapters(const Lora& lora) {
+  if (lora.rotated_block > 0) return text("OFT in blocks of {} on", lora.rotated_block);
+  return text("{} of rank {} on", lora.decomposes ? "DoRA" : "LoRA", lora.rank);
+}
+
 }  // namespace
 
 std::string describe_job(const Reading& reading) {
@@ -140,7 +145,7 @@ std::string describe_job(const Reading& reading) {
   if (!job.trains) return text("merging an adapter into {} weights", describe_weights(job));
   return std::string(describe_method(job)) +
          join({text("{} {} weights",
-                    job.lora ? text("{} of rank {} on", job.lora->decomposes ? "DoRA" : "LoRA", job.lora->rank)
+                    job.lora ? describe_adapters(*job.lora)
                              : (job.trained_paths ? "partial training of" : "full training of"),
                     describe_weights(job)),
                describe_batch(rows_in(job, Phase::forward)),

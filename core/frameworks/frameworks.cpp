@@ -90,6 +90,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
     if (framework->recognises(command, script, settings)) return *framework;
   }
   if (!is_read && is_trl_ppo(command, settings)) return trl;
+  if (settings.has("finetuning_type") && settings.has("tensor_model_parallel_size")) return llama_factory;
   if (nemo.recognises(command, script, settings)) return nemo;
   if (!is_read && megatron_lm.recognises(command, script, settings)) return megatron_lm;
   if (!is_read) refuse_foreign(script.empty() ? tool : script, settings);

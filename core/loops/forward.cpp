@@ -6,6 +6,7 @@
 #include "loops/recipe.h"
 #include "methods/compiled_losses.h"
 #include "methods/fused_losses.h"
+#include "methods/weighted_losses.h"
 #include "models/blocks/vision.h"
 #include "tensor/autocast.h"
 #include "tensor/fusion.h"
@@ -70,6 +71,19 @@ void leave_graph(Outputs& outputs, const Compilation& compilation) {
   give_back(outputs.logits);
   std::ranges::for_each(outputs.cache, give_back);
   std::ranges::for_each(outputs.hidden_states, give_back);
+}
+
+// Trainer keeps the labels from the model. The last two kinds pass them, and leave its loss unused.
+Outputs weigh_tokens(CausalLm& model, CausalLm* reference, const Job& job, const Batch& batch, bool training) {
+  Tensor anchor;
+  if (reference) {
+    const auto grad_mode = no_grad(batch.ids.runtime());
+    anchor = call_model(*reference, job, {.batch = batch, .training = false, .skips_loss = true}).logits;
+  }
+  const bool gets_labels = job.loss.weighting >= Loss::Weighting::anchored && job.loss.kind == Loss::Kind::whole_logits;
+  Outputs outputs = call_model(model, job, {.batch = batch, .training = training, .skips_loss = !gets_labels});
+  outputs.loss = weighted_loss(job.loss.weighting, outputs.logits, anchor);
+  return outputs;
 }
 
 }  // namespace
@@ -166,6 +180,7 @@ Outputs compute_loss(CausalLm& model, CausalLm* reference, const Job& job, const
   const Scoped owner(batch.ids.runtime().scope.owner, model.head->trace_name);
   if (job.recipe) return recipe_loss(model, reference, job, batch, training);
   if (job.preference) return {.loss = preference_loss(model, reference, job, *job.preference, {batch, training})};
+  if (job.loss.weighting != Loss::Weighting::off) return weigh_tokens(model, reference, job, batch, training);
   Outputs outputs = call_model(model, job, {.batch = batch, .training = training});
   log_token_metrics(outputs.logits, job.metrics);
   return outputs;

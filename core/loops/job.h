@@ -18,6 +18,7 @@
 #include "methods/policy_head.h"
 #include "methods/precision.h"
 #include "methods/quantization.h"
+#include "methods/tiled_mlp.h"
 #include "methods/token_metrics.h"
 #include "methods/torchao.h"
 #include "models/architecture.h"
@@ -140,6 +141,7 @@ struct Job {
   std::optional<std::vector<std::string>>
       trained_paths;  // sorted: the modules or parameters that train, where not all do
   bool freezes_vision = false;
+  bool frozen_layers_have_state = false;  // of the optimizer, from when it was their turn to train
   std::optional<Preference> preference;
   std::optional<Grpo> grpo;
   std::optional<OuterLoss> recipe;
@@ -161,6 +163,7 @@ struct Job {
   bool inputs_require_grad = false;
   bool uses_cache = false;
   bool cache_is_an_output = false;  // a tuple, which Accelerate makes fp32 too
+  MlpTiles mlp_tiles;
   Compilation compilation;
   Loss loss;
   TokenMetrics metrics;
@@ -196,13 +199,15 @@ struct Job {
   bool may_break_graphs() const {
     const bool is_sharded = parallelism.as<Zero>() || parallelism.as<Fsdp>() || parallelism.as<DeviceMap>();
     const bool has_foreign_kernels = loading.is_quantized() || !architecture.scan_package.empty();
-    return compilation.is_on() && (has_foreign_kernels || architecture.experts.count > 0 || rows.image_tokens > 0 ||
-                                   (compilation.extent == Compilation::Extent::model &&
-                                    (is_sharded || code.attention == AttentionKind::flash)));
+    return compilation.is_on() &&
+           (has_foreign_kernels || architecture.experts.count > 0 || rows.image_tokens > 0 ||
+            (compilation.extent == Compilation::Extent::model &&
+             (is_sharded || checkpointing != Checkpointing::off || code.attention == AttentionKind::flash)));
   }
 
   bool has_second_model() const {
-    return (preference && preference->reference == Preference::Reference::second_model) ||
+    return loss.weighting == Loss::Weighting::anchored ||
+           (preference && preference->reference == Preference::Reference::second_model) ||
            (grpo && grpo->reference == Grpo::Reference::second_model);
   }
   int64_t new_tokens() const {

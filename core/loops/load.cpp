@@ -114,7 +114,8 @@ void LoadedModel::cast_base() {
 void LoadedModel::apply_methods() {
   if (job_.lora) summary.lora = apply_lora(model, *job_.lora);
   if (job_.trained_paths) train_only(model, *job_.trained_paths);
-  if (job_.optimizer.kind == OptimizerKind::muon) {  // it leaves the head to AdamW, as it does the embeddings
+  // These leave the head to AdamW, as they do the embeddings.
+  if (job_.optimizer.kind == OptimizerKind::muon || projects(job_.optimizer.kind)) {
     for (Parameter* parameter : parameters_of(*model.head)) {
       if (parameter->kind == Parameter::Kind::matrix) parameter->kind = Parameter::Kind::embedding;
     }
@@ -123,6 +124,7 @@ void LoadedModel::apply_methods() {
     if (!job_.generation && !(job_.freezes_vision && is_vision(part.name))) continue;
     for (const Parameter* parameter : parameters_of(*part.slot)) parameter->tensor->requires_grad = false;
   }
+  tile_mlps(model, job_.mlp_tiles);
   if (job_.checkpoints_inside_layers) checkpoint_inside_layers(model);
   enable_checkpointing(model, job_.checkpointing, job_.selection);
   round_operands(model, job_.rounding, job_.rounds_in_head);

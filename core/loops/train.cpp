@@ -1,5 +1,8 @@
 #include "loops/train.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "loops/colocated.h"
 #include "loops/evaluate.h"
 #include "loops/forward.h"
@@ -82,6 +85,17 @@ class Trainer {
     if (job_.offloads != Job::Offloads::nothing) runtime_.offload.host = &process_.host.pinned();
     runtime_.offload.everything = job_.offloads == Job::Offloads::saved_tensors;
     make_standing_buffers();
+    if (job_.frozen_layers_have_state) make_idle_state();
+  }
+
+  void make_idle_state() {
+    std::vector<Parameter> frozen;
+    for (const Parameter* parameter : parameters_of(trained_.model)) {
+      if (parameter->can_train() && !parameter->tensor.requires_grad()) frozen.push_back(*parameter);
+    }
+    Optimizer idle(job_.optimizer, frozen, process_.host.each_rank());
+    idle.load_state();
+    std::ranges::copy(idle.state(), std::back_inserter(buffers_));
   }
 
   void make_standing_buffers() {

@@ -45,6 +45,15 @@ bool names(std::string_view path, std::string_view target) {
   return path.ends_with(target) && (path.size() == target.size() || path[path.size() - target.size() - 1] == '.');
 }
 
+// loftq_init: the weight, its rounded copy and their difference, and then the solver's copy and the singular vectors.
+void decompose_residual(Runtime& runtime, const LoraShape& shape) {
+  const auto part = counted_as(runtime, Part::weight_copies);
+  std::array<Tensor, 5> wholes;
+  for (Tensor& whole : wholes) whole = runtime.empty({{shape.out, shape.in}, DType::float32}, "LoftQ");
+  const int64_t side = std::min(shape.in, shape.out);
+  runtime.empty({{side, side}, DType::float32}, "LoftQ");
+}
+
 class Wrapper {
  public:
   Wrapper(const CausalLm& model, const Lora& options) : model_(model), options_(options) {}
@@ -84,7 +93,9 @@ class Wrapper {
   }
 
   void wrap(std::string_view path, Slot& slot, const LoraShape& shape) {
-    slot = lora_linear(std::move(slot), options_, shape, kernel_for(path));
+    if (options_.starts_from_svd) decompose_residual(slot->parameters.front().tensor.runtime(), shape);
+    slot = options_.rotated_block > 0 ? rotated_linear(std::move(slot), options_.rotated_block, shape)
+                                      : lora_linear(std::move(slot), options_, shape, kernel_for(path));
     ++coverage.linears;
   }
 

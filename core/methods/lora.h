@@ -25,6 +25,8 @@ struct Lora {
   };
 
   int64_t rank = 16;
+  int64_t rotated_block = 0;     // OFT, in place of an update of low rank
+  bool starts_from_svd = false;  // LoftQ
   bool dropout = false;
   bool decomposes = false;          // DoRA
   bool reuses_base_result = false;  // in DoRA without dropout

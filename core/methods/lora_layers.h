@@ -25,6 +25,7 @@ struct LoraShape {
 };
 
 Slot lora_linear(Slot base, const Lora& options, const LoraShape& shape, LoraKernel kernel);
+Slot rotated_linear(Slot base, int64_t block, const LoraShape& shape);
 // `base` is an ExpertWeights.
 Slot lora_experts(Slot base, const Lora& options, int64_t rank);
 

@@ -18,6 +18,8 @@ struct Loss {
   enum class Balancing : uint8_t { off, all_layers_at_once, layer_by_layer };  // the routers' auxiliary loss
   // In place of all logits: for embeddings, and for a reranker that compares "yes" with "no".
   enum class Pooling : uint8_t { off, hidden_states, two_words };
+  // Of each token: DFT, EAFT in LLaMA-Factory and in Axolotl, ASFT with its second model, and weights in the data.
+  enum class Weighting : uint8_t { off, probability, entropy, entropy_of_shifted, anchored, given };
 
   Kind kind = Kind::whole_logits;
   Pooling pooling = Pooling::off;
@@ -31,6 +33,7 @@ struct Loss {
   int64_t whole_up_to = 0;           // a micro batch of so few tokens gets whole logits, whatever the kind
   int64_t card_bytes = 0;            // what the given card has for the job, for an adaptive loss
   Balancing balancing = Balancing::off;
+  Weighting weighting = Weighting::off;
 };
 
 // A module from the last hidden states to the loss. It leaves whole logits, if it makes them, in the pass.

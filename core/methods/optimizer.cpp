@@ -14,7 +14,11 @@ std::vector<Parameter> trained_parameters(Module& model) {
 }
 
 Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Parameter>& trained, Memory& host)
-    : kind_(options.kind), block_(options.block), steps_in_backward_(options.steps_in_backward), host_(&host) {
+    : kind_(options.kind),
+      block_(options.block),
+      rank_(options.rank),
+      steps_in_backward_(options.steps_in_backward),
+      host_(&host) {
   for (const Parameter& parameter : trained) {
     const bool wide = options.embeddings_keep_32_bit_state && parameter.kind == Parameter::Kind::embedding;
     const int rank = parameter.tensor.shape().rank();
@@ -23,7 +27,8 @@ Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Paramete
     groups_[parameter.kind == Parameter::Kind::vector ? 1 : 0].push_back(
         {.weight = parameter.tensor,
          .keeps_32_bit_state = wide,
-         .is_orthogonalized = kind_ == OptimizerKind::muon && is_matrix});
+         .is_orthogonalized = kind_ == OptimizerKind::muon && is_matrix,
+         .is_projected = projects(kind_) && is_matrix});
   }
 }
 
@@ -73,7 +78,9 @@ void Optimizer::step() {
       }
       if (kind_ != OptimizerKind::adafactor && kind_ != OptimizerKind::muon) start(entry);
     }
-    if (kind_ == OptimizerKind::adamw_loop || kind_ == OptimizerKind::adamw_foreach) step_adamw(group);
+    if (kind_ == OptimizerKind::adamw_loop || kind_ == OptimizerKind::adamw_foreach || kind_ == OptimizerKind::rmsprop)
+      step_adamw(group);
+    if (kind_ >= OptimizerKind::galore) step_lean(group);
   }
   if (kind_ == OptimizerKind::adafactor) step_adafactor();
   if (kind_ == OptimizerKind::muon) step_muon();
@@ -122,6 +129,11 @@ void Optimizer::start(Entry& entry) const {
       entry.state[0] = make(entry, shape, entry.weight.dtype(), "momentum");
       if (!entry.is_orthogonalized) entry.state[1] = make(entry, shape, entry.weight.dtype(), "exp_avg_sq");
       break;
+    case OptimizerKind::rmsprop: entry.state[0] = make(entry, shape, entry.weight.dtype(), "square_avg"); break;
+    case OptimizerKind::galore:
+    case OptimizerKind::apollo:
+    case OptimizerKind::adam_mini:
+    case OptimizerKind::block_adam: start_lean(entry); break;
     case OptimizerKind::sgd: break;
   }
 }

@@ -19,12 +19,30 @@ enum class OptimizerKind : uint8_t {
   torchao_8bit,
   torchao_4bit,
   muon,  // for the layers' matrices, and AdamW for the rest
+  rmsprop,
+  galore,  // Adam over the gradients of the layers' matrices, projected to a low rank
+  apollo,
+  adam_mini,
+  block_adam,  // BAdam: in fp32, for the one layer that trains
 };
 
 constexpr std::string_view name_of(OptimizerKind kind) {
-  constexpr std::array names{"AdamW loop",          "AdamW foreach",       "AdamW fused", "Adam 8-bit",
-                             "paged Adam 8-bit",    "paged Adam 32-bit",   "SGD",         "Adafactor",
-                             "torchao AdamW 8-bit", "torchao AdamW 4-bit", "Muon"};
+  constexpr std::array names{"AdamW loop",
+                             "AdamW foreach",
+                             "AdamW fused",
+                             "Adam 8-bit",
+                             "paged Adam 8-bit",
+                             "paged Adam 32-bit",
+                             "SGD",
+                             "Adafactor",
+                             "torchao AdamW 8-bit",
+                             "torchao AdamW 4-bit",
+                             "Muon",
+                             "RMSprop",
+                             "GaLore",
+                             "APOLLO",
+                             "Adam-mini",
+                             "BAdam"};
   return names[static_cast<size_t>(kind)];
 }
 
@@ -36,11 +54,14 @@ constexpr bool uses_bitsandbytes(OptimizerKind kind) {
 // Adam with state in the weights' dtype, for which another implementation may stand in.
 constexpr bool is_plain_adam(OptimizerKind kind) { return kind <= OptimizerKind::adamw_fused; }
 
+constexpr bool projects(OptimizerKind kind) { return kind == OptimizerKind::galore || kind == OptimizerKind::apollo; }
+
 struct OptimizerOptions {
   OptimizerKind kind = OptimizerKind::adamw_foreach;
   bool embeddings_keep_32_bit_state = false;  // under an 8-bit optimizer
   int64_t block = 256;                        // values that share a scale in torchao's state
   bool muon_takes_experts = false;
+  int64_t rank = 0;                // of projected gradients
   bool steps_in_backward = false;  // each parameter, as soon as it has its gradient
 };
 
@@ -68,6 +89,7 @@ class Optimizer {
     std::array<Tensor, 4> state;
     bool keeps_32_bit_state = false;
     bool is_orthogonalized = false;
+    bool is_projected = false;
     bool started = false;
   };
   using Group = std::vector<Entry>;
@@ -76,12 +98,15 @@ class Optimizer {
   void start(Entry& entry) const;
   void start_bitsandbytes(Entry& entry) const;
   void start_torchao(Entry& entry) const;
+  void start_lean(Entry& entry) const;
+  void step_lean(Group& group) const;
   void step_muon();
   void step_adamw(Group& group) const;
   void step_adafactor();
 
   OptimizerKind kind_;
   int64_t block_;
+  int64_t rank_;
   bool steps_in_backward_;
   Memory* host_;
   std::array<Group, 2> groups_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "methods/fake_quantization.h"
 #include "methods/quantization.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
@@ -107,6 +108,8 @@ class RoundedLinear : public Module {
  protected:
   Tensor forward(const Tensor& x, Pass& /*pass*/) override {
     if (kind_ == Rounding::float8) return float8_product(x, plain_.weight);
+    if (kind_ == Rounding::four_bit_floats) return product_in_4_bit_floats(x, plain_.weight);
+    if (kind_ == Rounding::integers_in_graph) return product_of_rounded(x, plain_.weight, plain_.bias);
     const Tensor input = fake_quantized(x);
     return linear(input, fake_quantized(plain_.weight), plain_.bias);
   }

@@ -14,6 +14,8 @@ enum class Rounding : uint8_t {
   none,
   fake_quantized,  // quantisation-aware training
   float8,
+  integers_in_graph,  // later ways of quantisation-aware training
+  four_bit_floats,
 };
 
 // For every linear but the adapters. Call it after those are added.

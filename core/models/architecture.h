@@ -233,6 +233,7 @@ struct ModelCode {
   bool rotates_pairs_apart = false;    // otherwise an interleaved rotation first copies its pairs into halves
   // Liger's kernels, which patch the model's classes.
   bool fuses_norm = false;
+  bool fuses_head_norms = false;  // only those of queries and keys
   bool fuses_gate = false;
   bool fuses_rope = false;
 };

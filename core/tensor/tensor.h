@@ -73,7 +73,7 @@ struct Storage {
   int32_t references = 0;
   bool is_intermediate = false;  // of a compiled graph, which may write over it
   bool is_saved = false;         // by such a graph
-  uint16_t saved_after = 0;  // so many kernels
+  uint16_t saved_after = 0;      // so many kernels
   Formula* formula = nullptr;    // until a fused tensor is written
   int64_t bytes;
   Runtime* runtime;

@@ -34,6 +34,7 @@ constexpr std::string_view harmless =
     "auto_resume_from_checkpoints base_model_config bnb_config_kwargs.* center_rewards_coefficient chat_template* "
     "cls_model_config comet_* cosine_* cpo_alpha curriculum_sampling ddp default_system_message dpo_beta "
     "dpo_label_smoothing "
+    "eaft_alpha eaft_k lisa_layers_attribute lisa_step_interval qat.fake_quant_after_n_steps qat.group_size "
     "early_stopping_patience embedding_lr* eot_tokens eta_min eval_max_new_tokens eval_sample_packing eval_table_size "
     "evals_per_epoch excess_length_strategy flash_attn_cross_entropy "
     "flash_attn_rms_norm flex_attn_compile_kwargs.* gc_steps gradio_* hf_* "
@@ -235,10 +236,8 @@ void read(Reader& reader, const Command& command) {
   reader.drop_unknown(setting_spans);
   for (const auto& [inner, own] : translations) settings.translate(inner, own);
   const auto method = read_method(settings);
-  reader.refuse_methods("qat fp8 process_reward_model layer_offloading lisa_n_layers diffusion ebft");
-  for (const char* degree : {"tensor_parallel_size", "expert_parallel_size"}) {
-    if (settings.count(degree, 1, INT32_MAX) > 1) reader.refuse_methods(degree);
-  }
+  reader.refuse_methods("layer_offloading diffusion ebft");
+  if (settings.count("expert_parallel_size", 1, INT32_MAX) > 1) reader.refuse_methods("expert_parallel_size");
   const Value optimizer_name = settings.spelling("optimizer");
   const auto own_optimizer = take_own_optimizer(reader);
   reader.read_model("base_model", settings.named("overrides_of_model_config model_config").name);
@@ -278,6 +277,7 @@ void read(Reader& reader, const Command& command) {
   read_axolotl_split(reader);
   default_loaders(reader, habits);
   read_axolotl_kernels(reader, habits);
+  read_axolotl_extras(reader);
   check_axolotl(reader, habits);
   if (has_word(action, "merge-lora") || has_word(action, "axolotl.cli.merge_lora")) read_merge(reader, habits);
 }

@@ -37,4 +37,7 @@ void read_axolotl_kernels(Reader& reader, const AxolotlHabits& habits);
 // Findings for settings that crash together or do nothing, and the changes that people try next.
 void check_axolotl(Reader& reader, const AxolotlHabits& habits);
 
+// QAT, fp8, tiled MLPs, LISA, EAFT and process rewards. Call it after `read_axolotl_kernels`.
+void read_axolotl_extras(Reader& reader);
+
 }  // namespace willfit

@@ -107,7 +107,7 @@ void read_lora(Reader& reader, const TrainerHabits& trainer, bool has_adapter) {
   settings.skip("lora_model_dir");
   if (!has_adapter) return;
 
-  reader.refuse_methods("peft.loftq_config");
+  lora.starts_from_svd = settings.count("peft.loftq_config.loftq_bits", 0, 8).value_or(0) > 0;
   lora.decomposes = settings.flag("peft_use_dora").value_or(false);
   if (read_saved_adapter(reader, trainer, "lora_model_dir")) return;
   if (!rank) reader.need("lora_r", "RANK");

@@ -1,9 +1,11 @@
 // LLaMA-Factory's YAML, JSON or flags: TrainingArguments, and its own settings for the model, the method and the data.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/error.h"
 #include "frameworks/frameworks.h"
+#include "frameworks/llama_factory/llama_factory.h"
 #include "frameworks/loaders.h"
 #include "frameworks/trl/trl.h"
 #include "frameworks/version_rule.h"
@@ -31,6 +33,12 @@ constexpr auto rules = std::to_array<VersionRule<H>>({
 });
 
 constexpr std::string_view harmless =
+    "apollo_scale* apollo_update_interval asft_alpha badam_start_block badam_switch_* badam_verbose eaft_alpha "
+    "calculate_per_token_loss fp8_enable_fsdp_float8_all_gather galore_scale galore_update_interval "
+    "overlap_param_gather use_mca "
+    "use_v1_kernels "  // it has kernels only for NPUs
+    "batching_workers cp_mode dist_config.dcp_path lr_scheduler_config.* max_new_tokens model_class optim_config.* "
+    "peft_config.lora_alpha sample_backend train_dataset "
     "adapter_folder adapter_name_or_path buffer_size create_new_adapter data_shared_file_system dataset default_system "
     "disable_shuffling dpo_label_smoothing early_stopping_steps enable_thinking eval_dataset eval_on_each_dataset "
     "export_* "
@@ -108,6 +116,14 @@ void read_lora(Reader& reader, const TrainerHabits& trainer) {
   reader.job.lora = lora;
 }
 
+// OFT has LoRA's other settings.
+void read_rotations(Reader& reader, const TrainerHabits& trainer) {
+  reader.settings.translate("lora_target", "oft_target");
+  read_lora(reader, trainer);
+  const int64_t block = reader.settings.count("oft_block_size", 2, 1 << 12).value_or(32);
+  if (reader.job.lora) reader.job.lora->rotated_block = block;
+}
+
 // `freeze` trains the last few layers, or for a negative count the first few.
 std::vector<std::string> trained_pieces(Settings& settings, int64_t layers) {
   const int64_t count =
@@ -177,7 +193,7 @@ void read_rows(Reader& reader, const H& habits, std::string_view stage) {
   rows.fill_cap = settings.flag("packing").value_or(stage == "pt") || is_neat;
   rows.packed = is_neat;
   rows.may_differ = !rows.fill_cap;
-  if (stage != "pt") rows.pad_to_multiple_of = 8;
+  if (stage != "pt") rows.pad_to_multiple_of = std::lcm<int64_t>(rows.pad_to_multiple_of, 8);
   reader.settings.translate("max_pixels", "image_max_pixels");
   if (!reader.settings.has("image_max_pixels")) reader.settings.add("image_max_pixels", 768 * 768, "");
   read_row_length(reader, settings.named("cutoff_len"),
@@ -201,26 +217,10 @@ void read_export(Reader& reader) {
   job.loading.trained_dtype.reset();
 }
 
-void read(Reader& reader, const Command& /*command*/) {
+void read_over_trainer(Reader& reader, const H& habits, const std::string& stage, const std::string& method) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   const bool exports = settings.has("export_dir");
-  const std::string stage = settings.choice("stage", "pt sft rm ppo dpo kto").value_or("sft");
-  const std::string method = settings.choice("finetuning_type", "lora oft freeze full").value_or("lora");
-  if (stage == "ppo") throw NotModelled("PPO is not modelled yet", settings.named("stage").where);
-  if (method == "oft") throw NotModelled("OFT is not modelled yet", settings.named("finetuning_type").where);
-  if (!exports && !settings.flag("do_train").value_or(false)) {
-    throw NotModelled("a job that does not train is not modelled yet. To train, set do_train",
-                      settings.named("do_train model_name_or_path").where);
-  }
-  reader.refuse_methods(
-      "use_unsloth use_galore use_apollo use_badam use_adam_mini use_kt use_mca fp8 "
-      "mixture_of_depths shift_attn "
-      "predict_with_generate export_quantization_bit ref_model_quantization_bit");
-  reader.read_model("model_name_or_path");
-
-  H habits;
-  apply_rules<H>(rules, reader.out.stack, job.architecture.type, habits);
   TrainerHabits trainer = trainer_habits(reader.out.stack, job.architecture.type);
   trainer.checkpointing = !settings.flag("disable_gradient_checkpointing").value_or(false);
   trainer.reentrant = settings.flag("use_reentrant_gc").value_or(true) &&
@@ -234,7 +234,9 @@ void read(Reader& reader, const Command& /*command*/) {
   read_loading(reader, habits, trainer);
   read_checkpoint(reader, trainer);
   read_attention_choice(reader, trainer);
-  if (method == "lora") {
+  if (method == "oft") {
+    read_rotations(reader, trainer);
+  } else if (method == "lora") {
     read_lora(reader, trainer);
   } else {
     read_frozen(reader, method == "freeze");
@@ -242,10 +244,9 @@ void read(Reader& reader, const Command& /*command*/) {
   // It checkpoints the model itself, whatever Trainer is told.
   if (trainer.checkpointing) settings.remove("gradient_checkpointing");
   read_training_arguments(reader, trainer, true);
-  if (settings.flag("use_muon").value_or(false)) {
-    job.optimizer = {.kind = OptimizerKind::muon};
-    reader.out.names.optimizer = settings.named("use_muon");
-  }
+  read_factory_optimizer(reader);
+  read_factory_fp8(reader);
+  if (stage == "sft") read_factory_loss(reader);
   read_cuda_setup(reader, trainer);
   reader.out.names.checkpointing = settings.named("disable_gradient_checkpointing");
   reader.out.checkpointing_is_negated = true;
@@ -255,8 +256,8 @@ void read(Reader& reader, const Command& /*command*/) {
 
   const auto* zero = job.parallelism.as<Zero>();
   const bool is_sharded = (zero && zero->stage == 3) || (job.parallelism.as<Fsdp>() && habits.fsdp_keeps_dtype);
-  if (!settings.flag("pure_bf16").value_or(false) && (!is_sharded || job.loading.quantization))
-    job.loading.trained_dtype = DType::float32;
+  const bool stays_narrow = settings.flag("pure_bf16").value_or(false) || settings.is_on("use_badam");
+  if (!stays_narrow && (!is_sharded || job.loading.quantization)) job.loading.trained_dtype = DType::float32;
   const bool needs_logits = has_word("dpo kto rm", stage);
   if (settings.flag("enable_liger_kernel").value_or(false)) {
     use_liger(reader, settings.named("enable_liger_kernel"), {.linear_cross_entropy = !needs_logits});
@@ -268,11 +269,42 @@ void read(Reader& reader, const Command& /*command*/) {
   if (stage == "sft" && !exports) read_trainer_loaders(reader, job.mixed_dtype().value_or(job.loading.dtype));
 }
 
+void read(Reader& reader, const Command& command) {
+  Settings& settings = reader.settings;
+  Job& job = reader.job;
+  const bool is_v1 = is_factory_v1(settings);
+  if (is_v1) translate_factory_v1(reader, command);
+  const bool exports = settings.has("export_dir");
+  const std::string stage = settings.choice("stage", "pt sft rm ppo dpo kto").value_or("sft");
+  const std::string method = settings.choice("finetuning_type", "lora oft freeze full").value_or("lora");
+  if (stage == "ppo") throw NotModelled("PPO is not modelled yet", settings.named("stage").where);
+  if (!exports && !settings.flag("do_train").value_or(false)) {
+    throw NotModelled("a job that does not train is not modelled yet. To train, set do_train",
+                      settings.named("do_train model_name_or_path").where);
+  }
+  reader.refuse_methods(
+      "use_unsloth use_kt "
+      "mixture_of_depths shift_attn "
+      "predict_with_generate export_quantization_bit ref_model_quantization_bit");
+  reader.read_model("model_name_or_path");
+
+  H habits;
+  apply_rules<H>(rules, reader.out.stack, job.architecture.type, habits);
+  if (is_factory_megatron(settings)) {
+    read_factory_megatron(reader, stage, method);
+    read_rows(reader, habits, stage);
+    return;
+  }
+  read_over_trainer(reader, habits, stage, method);
+  if (is_v1) settle_factory_v1(reader);
+}
+
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {
   const bool by_command =
       script.starts_with("llamafactory.") ||
       (!command.program.empty() && has_word("llamafactory-cli lmf", file_name(command.program.front())));
-  return by_command || !settings.named("finetuning_type stage cutoff_len template").where.empty();
+  return by_command ||
+         !settings.named("finetuning_type stage cutoff_len template peft_config.export_dir").where.empty();
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "frameworks/trainer/moves.h"
+#include "frameworks/megatron/megatron.h"
 
 namespace willfit {
 
@@ -7,6 +8,17 @@ void offer_llama_factory(Offer& offer) {
   offer.moves.flags.has_dotted_overrides = offer.command.flags.empty();  // after a config, it takes only key=value
   if (!job.trains) {
     offer.save(slowing(move_to("export_device", "cpu"), "The merge then runs on the host."));
+    return;
+  }
+  if (job.loss.weighting == Loss::Weighting::given) {  // the v1 trainer has other names for the rest
+    offer_allocator(offer);
+    offer_less_data(offer);
+    return;
+  }
+  if (job.megatron) {
+    offer_megatron_degrees(offer);
+    offer_megatron_recomputation(offer);
+    offer_batches(offer);
     return;
   }
   offer_sharding(offer);

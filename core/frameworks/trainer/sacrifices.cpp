@@ -91,7 +91,7 @@ void offer_adapters(Offer& offer, const Value::Map& lora, const Value::Map& pack
   if (can_pack) {
     offer.save(giving_up({"4-bit weights", packed}, Sacrifice::precision, "precision: frozen weights have 4 bits"));
   }
-  if (job.lora->is_saved) return;
+  if (job.lora->is_saved || job.lora->rotated_block > 0) return;
   if (job.lora->decomposes) {
     offer.save(giving_up(move_to(offer.name("use_dora peft_use_dora"), false), Sacrifice::parameters,
                          "DoRA: plain LoRA trains"));

@@ -28,6 +28,7 @@ constexpr auto optimizers = std::to_array<std::pair<std::string_view, OptimizerK
     {"paged_adamw_32bit", OptimizerKind::paged_adam_32bit},
     {"adamw_torch_8bit", OptimizerKind::torchao_8bit},
     {"adamw_torch_4bit", OptimizerKind::torchao_4bit},
+    {"rmsprop", OptimizerKind::rmsprop},
     {"sgd", OptimizerKind::sgd},
     {"adafactor", OptimizerKind::adafactor},
 });
@@ -37,7 +38,7 @@ constexpr std::string_view other_optimizers =
     "adamw_torch_xla ademamix ademamix_8bit apollo_adamw apollo_adamw_layerwise galore_adafactor "
     "galore_adafactor_layerwise galore_adamw galore_adamw_8bit galore_adamw_8bit_layerwise galore_adamw_layerwise "
     "grokadamw lion_32bit lion_8bit lomo paged_ademamix_32bit paged_ademamix_8bit paged_lion_32bit paged_lion_8bit "
-    "rmsprop rmsprop_bnb rmsprop_bnb_32bit rmsprop_bnb_8bit schedule_free_adamw schedule_free_radam schedule_free_sgd "
+    "rmsprop_bnb rmsprop_bnb_32bit rmsprop_bnb_8bit schedule_free_adamw schedule_free_radam schedule_free_sgd "
     "stable_adamw";
 
 // Those that a script makes itself, by package and class.

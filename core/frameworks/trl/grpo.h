@@ -44,7 +44,7 @@ double read_share(Reader& reader, const Named& setting, double usual);
 
 inline constexpr std::string_view harmless_in_grpo =
     "delta epsilon epsilon_high importance_sampling_level loss_type mask_truncated_completions min_p "
-    "num_completions_to_print "
+    "max_tool_calling_iterations num_completions_to_print "
     "ref_model_* repetition_penalty reward_funcs reward_weights scale_rewards sync_ref_model temperature "
     "top_entropy_quantile "
     "vllm_device vllm_guided_* vllm_importance_sampling_* vllm_sampling_params* vllm_server_*";

@@ -15,7 +15,7 @@ Tensor divided_by_rms(const Tensor& input) {
 
 Norm::Norm(const Blueprint& plan, Kind kind, int64_t width)
     : kind_(kind == Kind::rms && plan.code.weighs_norms_in_float ? Kind::rms_weighted_in_float : kind),
-      fused_(plan.code.fuses_norm),
+      fused_(plan.code.fuses_norm || (plan.code.fuses_head_norms && width == plan.model.head_width)),
       weight_(kind == Kind::rms_unweighted
                   ? absent
                   : add_parameter(plan.runtime, "weight", {{width}, plan.dtype}, Parameter::Kind::vector)),
