@@ -15,7 +15,8 @@ from willfit.inputs.documents import Document
 from willfit.request import Request
 
 MODEL_KEY = re.compile(
-    r"^(base_model|model_name_or_path|policy|defaults|dist_config|peft_config):|^optimizer:\s+_component_|^flavor = ", re.M
+    r"^(base_model|model_name_or_path|policy|defaults|dist_config|peft_config):|^optimizer:\s+_component_|^flavor = ",
+    re.M,
 )
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 PLACES = ("examples/**/*.y*ml", "examples/**/*.sh", "recipes/configs/**/*.yaml", "torchtitan/models/**/*.toml")

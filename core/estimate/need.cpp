@@ -131,15 +131,20 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   const auto [squeezed, best] = squeeze(job, gpu, [&] { return on_card; });
   const auto [other_squeezed, other_best] = beside.get();
   int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
+  int64_t highest = std::max(best, other_best);
+  if (job.may_break_graphs()) {
+    Job eager = job;
+    eager.compilation = {};
+    highest = std::max(highest, squeeze(eager, gpu, [&] { return run_on(eager, gpu); }).least_capacity);
+  }
   if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
   const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
   const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card) +
                         beside_graph_pool(job, on_card);
-  return {
-      .low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
-      .best = std::max(gpu.in_use + best, for_engine),
-      .high = std::max(gpu.in_use + std::max(best, other_best) + above, capacity_for_engine(other, other_squeezed))};
+  return {.low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
+          .best = std::max(gpu.in_use + best, for_engine),
+          .high = std::max(gpu.in_use + highest + above, capacity_for_engine(other, other_squeezed))};
 }
 
 Outcome run_squeezed(const Job& job) { return run_growing(job, 0); }
