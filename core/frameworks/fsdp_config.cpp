@@ -60,6 +60,7 @@ void read_wrapping(Reader& reader, const FsdpSettings& given, bool by_default, F
   const std::string policy = given.choice("auto_wrap_policy", "TRANSFORMER_BASED_WRAP SIZE_BASED_WRAP NO_WRAP");
   fsdp.least_parameters = reader.settings.count(given.named("min_num_params").name, 0, INT64_MAX / 2).value_or(0);
   given.word("transformer_layer_cls_to_wrap");
+  reader.settings.skip("fsdp_transformer_layer_cls_to_wrap");  // its older name
   const bool wraps = policy.empty() ? by_default || given.has_option("auto_wrap") : policy != "no_wrap";
   const bool by_size = policy.empty() ? fsdp.least_parameters > 0 : policy == "size_based_wrap";
   fsdp.wrap = !wraps ? Fsdp::Wrap::nothing : by_size ? Fsdp::Wrap::by_size : Fsdp::Wrap::layers;

@@ -68,6 +68,7 @@ void translate_factory_v1(Reader& reader, const Command& command) {
   settings.set_default("disable_gradient_checkpointing", settings.flag("enable_activation_checkpointing") == false);
   const std::string attention = settings.choice("flash_attn", "eager sdpa flash_attention_2").value_or("sdpa");
   settings.rewrite("flash_attn", attention == "sdpa" ? "sdpa" : attention == "eager" ? "disabled" : "fa2");
+  if (settings.is_null("quant_config")) settings.remove("quant_config");
   translate_sharding(settings);
 }
 
