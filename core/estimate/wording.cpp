@@ -70,7 +70,9 @@ std::string describe_rollout(const Job& job) {
 }
 
 std::string describe_logits(const Job& job, Shape shape, Phase phase) {
-  const std::string vocabulary = with_commas(job.architecture.vocabulary);
+  const TensorSplit& split = job.parallelism.tensor;
+  const std::string vocabulary =
+      (split.splits_loss ? text("1/{} of a ", split.ranks) : "") + with_commas(job.architecture.vocabulary);
   if (job.recipe && job.recipe->chunks > 0) {
     return text("{} x {} vocabulary, in {} chunks", describe_batch(shape), vocabulary, job.recipe->chunks);
   }
@@ -79,7 +81,7 @@ std::string describe_logits(const Job& job, Shape shape, Phase phase) {
   } else if (job.grpo         ? job.grpo->head != Grpo::Head::whole_logits
              : job.preference ? job.preference->head != Preference::Head::whole_logits
                               : job.loss.kind != Loss::Kind::whole_logits) {
-    return text("one chunk of a {} vocabulary", vocabulary);
+    return text("one chunk of a {} vocabulary", with_commas(job.architecture.vocabulary));
   } else if (job.grpo && !job.grpo->logits_cover_prompt) {
     const bool reads_data = job.grpo->distillation && job.grpo->distillation->reads_data;
     shape[1] = std::max(job.new_tokens(), reads_data ? job.rows.tokens : 0);
@@ -97,6 +99,13 @@ std::string describe_parallelism(const Parallelism& parallelism) {
     return text(", FSDP{}{} on {}", fsdp->version, fsdp->offloads ? " with offload" : "", gpus);
   if (const auto* map = parallelism.as<DeviceMap>()) return text(", spread over {} cards", map->free_bytes.size());
   return parallelism.ranks > parallelism.tensor.ranks ? ", DDP on " + gpus : "";
+}
+
+std::string describe_precision(const Job& job) {
+  if (const auto mixed = job.mixed_dtype()) return text("{}{}", name_of(*mixed), job.autocast ? " autocast" : "");
+  const auto* fsdp = job.parallelism.as<Fsdp>();
+  const DType gathered = fsdp ? fsdp->compute_dtype.value_or(job.loading.dtype) : job.loading.dtype;
+  return gathered == job.loading.dtype ? "no autocast" : text("gathered as {}", name_of(gathered));
 }
 
 std::string describe_checkpointing(const Job& job) {
@@ -148,10 +157,8 @@ std::string describe_job(const Reading& reading) {
                     job.lora ? describe_adapters(*job.lora)
                              : (job.trained_paths ? "partial training of" : "full training of"),
                     describe_weights(job)),
-               describe_batch(rows_in(job, Phase::forward)),
-               job.mixed_dtype() ? text("{}{}", name_of(*job.mixed_dtype()), job.autocast ? " autocast" : "")
-                                 : "no autocast",
-               describe_checkpointing(job), attention[static_cast<size_t>(job.code.attention)],
+               describe_batch(rows_in(job, Phase::forward)), describe_precision(job), describe_checkpointing(job),
+               attention[static_cast<size_t>(job.code.attention)],
                text("{}{}", name_of(job.optimizer.kind), job.optimizer.steps_in_backward ? " in backward" : "")},
               ", ") +
          describe_rollout(job) + describe_parallelism(job.parallelism) + describe_split(job.sequence) +

@@ -57,12 +57,13 @@ struct Detour {
 // How a framework's command line takes a setting.
 struct FlagStyle {
   bool takes_flags = true;
-  bool takes_lists = true;            // several words after one flag. After a launcher's flag comes the script
-  bool has_dashes = false;            // --max-model-len
-  bool has_switches = false;          // a bare flag is true, and takes no value
-  bool has_dotted_overrides = false;  // a.b=1
-  bool has_dotted_flags = false;      // --a.b 1
-  std::string_view adding_mark = {};  // before one of those that the config may lack: Hydra's ++
+  bool takes_lists = true;              // several words after one flag. After a launcher's flag comes the script
+  bool has_dashes = false;              // --max-model-len
+  bool has_switches = false;            // a bare flag is true, and takes no value
+  bool has_dotted_overrides = false;    // a.b=1
+  bool has_dotted_flags = false;        // --a.b 1
+  std::string_view adding_mark = {};    // before one of those that the config may lack: Hydra's ++
+  std::string_view removing_mark = {};  // before a name alone, which drops it from the config
 };
 
 struct Moves {

@@ -120,7 +120,7 @@ void keep_own_piece(Batch& batch, const SequenceSplit& split) {
 }
 
 Slot make_head_loss(CausalLm& model, const Job& job) {
-  if (job.recipe) return make_chunked_head(model, job);
+  if (job.recipe) return make_chunked_head(model, *job.recipe, job.parallelism.tensor);
   if (job.policy) return make_fused_policy_head(model, *job.policy);
   if (job.generation || (job.grpo && job.grpo->head == Grpo::Head::whole_logits)) return nullptr;
   if (job.grpo) {
@@ -178,7 +178,7 @@ Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
 
 Outputs compute_loss(CausalLm& model, CausalLm* reference, const Job& job, const Batch& batch, bool training) {
   const Scoped owner(batch.ids.runtime().scope.owner, model.head->trace_name);
-  if (job.recipe) return recipe_loss(model, reference, job, batch, training);
+  if (job.recipe) return recipe_loss(model, reference, job, *job.recipe, batch, training);
   if (job.preference) return {.loss = preference_loss(model, reference, job, *job.preference, {batch, training})};
   if (job.loss.weighting != Loss::Weighting::off) return weigh_tokens(model, reference, job, batch, training);
   Outputs outputs = call_model(model, job, {.batch = batch, .training = training});

@@ -46,8 +46,8 @@ class ChunkedHead : public Module {
 
 class RecipeStep {
  public:
-  RecipeStep(const Job& job, const Batch& batch, bool training)
-      : job_(job), recipe_(job.recipe.value()), batch_(batch), runtime_(batch.ids.runtime()), training_(training) {}
+  RecipeStep(const Job& job, const OuterLoss& recipe, const Batch& batch, bool training)
+      : job_(job), recipe_(recipe), batch_(batch), runtime_(batch.ids.runtime()), training_(training) {}
 
   Outputs supervised(CausalLm& model, CausalLm* teacher) const {
     Chunks logits = run(model, true);
@@ -137,13 +137,14 @@ void make_block_mask(const Batch& batch) {
 
 }  // namespace
 
-Slot make_chunked_head(const CausalLm& model, const Job& job) {
-  return std::make_unique<ChunkedHead>(model, job.recipe.value(), job.parallelism.tensor);
+Slot make_chunked_head(const CausalLm& model, const OuterLoss& recipe, const TensorSplit& split) {
+  return std::make_unique<ChunkedHead>(model, recipe, split);
 }
 
-Outputs recipe_loss(CausalLm& model, CausalLm* second, const Job& job, const Batch& batch, bool training) {
-  if (job.recipe.value().makes_block_mask) make_block_mask(batch);
-  const RecipeStep step(job, batch, training);
+Outputs recipe_loss(CausalLm& model, CausalLm* second, const Job& job, const OuterLoss& recipe, const Batch& batch,
+                    bool training) {
+  if (recipe.makes_block_mask) make_block_mask(batch);
+  const RecipeStep step(job, recipe, batch, training);
   return job.preference ? step.preferred(model, second) : step.supervised(model, second);
 }
 

@@ -152,7 +152,16 @@ class Trainer {
     }
     if (!job_.saves) return;
     process_.enter(Phase::save);
+    const Tensor unpacked = unpacked_for_saving();
     trained_.strategy->save(job_.saving);
+  }
+
+  // torchtune's state dict has NF4 weights in the model's dtype. This is what they take beyond their half byte.
+  Tensor unpacked_for_saving() {
+    if (!job_.recipe || !job_.loading.quantization) return {};
+    const int64_t weights = trained_.summary.packed_parameters;
+    const Layout layout({weights * size_of(job_.loading.dtype) - weights / 2}, DType::uint8);
+    return runtime_.empty_in(process_.host.first_rank(), layout, {.op = "state_dict", .part = Part::weight_copies});
   }
 
   // Stops early once a round sets no new peak of reserved memory, since the rest would repeat it.

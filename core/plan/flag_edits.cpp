@@ -80,8 +80,9 @@ std::optional<Value::Map> edit_flag(const std::vector<Word>& words, const std::s
 std::optional<Value::Map> add_flag(const std::vector<Word>& words, const std::string& name, const Value& whole,
                                    FlagStyle style) {
   const int64_t end = words.empty() ? 0 : words.back().provenance.span.end;
-  if (end == 0 || !style.takes_flags || whole.is_null()) return std::nullopt;
+  if (end == 0 || !style.takes_flags || (whole.is_null() && style.removing_mark.empty())) return std::nullopt;
   const Value::Map edit = edit_at("flag", words.back().provenance.where, {end, end});
+  if (whole.is_null()) return with_words(edit, text("{}{}", style.removing_mark, name), {});
   if (style.has_dotted_overrides) return with_words(edit, text("{}{}=", style.adding_mark, name), words_of(whole));
   const bool negates = style.has_switches && whole.get<bool>() && !*whole.get<bool>();
   const std::string flag = (negates ? "no_" : "") + name;

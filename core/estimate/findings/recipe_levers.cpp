@@ -11,7 +11,8 @@ void find_wide_loss(const Estimate& estimate, std::vector<Finding>& found) {
   const Reading& reading = estimate.reading;
   const Named& setting = reading.names.loss;
   Job changed = reading.job;
-  OuterLoss& recipe = changed.recipe.value();
+  if (!changed.recipe) return;
+  OuterLoss& recipe = *changed.recipe;
   const bool can_chunk = reading.framework == "torchtune";
   if (setting.name.empty() || !weighs(estimate, Part::logits) ||
       (can_chunk ? recipe.chunks > 0 : changed.loss.compiled))

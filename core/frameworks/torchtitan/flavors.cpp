@@ -53,7 +53,8 @@ constexpr auto flavor_rows = std::to_array<FlavorRow>({
     {"deepseek_v3", "671B", {"deepseek_v3", 129280, 61, 128, 128, 7168, 18432}, {256, 8, 2048, 1, 3}, 1536},
 });
 
-FlavorRow find_flavor(Reader& reader, const TitanHabits& habits, const std::string& model, const std::string& flavor) {
+FlavorRow find_flavor(const Reader& reader, const TitanHabits& habits, const std::string& model,
+                      const std::string& flavor) {
   std::vector<std::string> known;
   for (FlavorRow row : flavor_rows) {
     if (row.model != model) continue;

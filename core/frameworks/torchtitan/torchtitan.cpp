@@ -80,8 +80,8 @@ class TitanReader {
 
   // A job may have either name, unless its release is known.
   Named renamed(const std::string& now, const std::string& then, bool is_new) const {
-    const Named own = settings_.named(is_new ? now : then);
-    const Named other = settings_.named(is_new ? then : now);
+    Named own = settings_.named(is_new ? now : then);
+    Named other = settings_.named(is_new ? then : now);
     if (!own.where.empty() || other.where.empty()) return own;
     if (!reader_.out.stack["torchtitan"].assumed()) {
       reader_.refuse(other, text("torchtitan {} has no {}.", reader_.version("torchtitan").str(), other.name),

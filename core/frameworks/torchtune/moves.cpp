@@ -19,7 +19,7 @@ void offer_tune_batches(Offer& offer) {
 }
 
 void offer_tune_loss(Offer& offer) {
-  if (offer.names.loss.name.empty() || offer.job.recipe.value().chunks > 0) return;
+  if (offer.names.loss.name.empty() || offer.job.recipe.value_or(OuterLoss()).chunks > 0) return;
   offer.save(move_to(offer.names.loss.name, "torchtune.modules.loss.CEWithChunkedOutputLoss"));
 }
 
@@ -71,7 +71,7 @@ void offer_tune_adapters(Offer& offer, const std::string& recipe) {
 }  // namespace
 
 void offer_torchtune(Offer& offer) {
-  offer.moves.flags = {.has_dotted_overrides = true};
+  offer.moves.flags = {.has_dotted_overrides = true, .removing_mark = "~"};
   const Job& job = offer.job;
   const bool is_recent = offer.has("torchtune", {0, 4});
   offer_allocator(offer);

@@ -225,7 +225,7 @@ void read_tune_rows(Reader& reader, const TuneHabits& habits) {
   }
   if (!job.rows.packed) return;
   const bool flexes = habits.has_flex_attention && reader.out.gpu.compute_capability >= 75;
-  job.recipe.value().makes_block_mask = flexes;
+  if (job.recipe) job.recipe->makes_block_mask = flexes;
   job.code.boolean_masks = !flexes;
   if (flexes) reader.out.untraced_paths.emplace_back("FlexAttention");
   if (flexes && job.architecture.type == "gemma2") {
@@ -238,7 +238,7 @@ void read_tune_compile(Reader& reader, const TuneHabits& habits) {
   if (!is_true(reader, "compile")) return;
   job.compilation.extent = Compilation::Extent::layers;  // old releases take the whole model, which adds one norm
   // `compile_loss` changes a chunked loss in place. It returns any other, and only distillation takes the result.
-  job.loss.compiled = habits.compiles_loss && (job.recipe.value().chunks > 0 || job.teacher);
+  job.loss.compiled = habits.compiles_loss && ((job.recipe && job.recipe->chunks > 0) || job.teacher);
   if (job.loading.quantization) job.loading.quantization->torchao = Quantization::Torchao::compiled;
 }
 
@@ -302,7 +302,8 @@ void apply_tune_overrides(Reader& reader, const Command& command) {
     if (!plain || !plain->value.get<std::string>()) continue;
     const Settings::Setting component = *plain;
     settings.drop_value(key);
-    settings.add(key + "._component_", component.value, component.where);
+    const Named own = before.named(key + "._component_");
+    if (own.where != "--set" && !settings.has(own.name)) settings.add(own.name, component.value, component.where);
     for (const Settings::Setting& argument : before.below(key)) {
       if (!settings.peek(argument.name)) settings.add(argument.name, argument.value, argument.where);
     }

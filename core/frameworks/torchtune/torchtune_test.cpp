@@ -61,11 +61,28 @@ TEST(Torchtune, KnowsAStockConfigByName) {
   EXPECT_THROW(tune("generate --config llama3_2/1B_lora"), NotModelled);
 }
 
+TEST(Torchtune, SavesNf4WeightsUnpacked) {
+  const Reading reading = tune("lora_finetune_single_device --config llama3_2/1B_qlora_single_device");
+  const std::string plain = "lora_finetune_single_device --config llama3_2/1B_lora_single_device";
+  const auto host_bytes = [](const Reading& one) { return static_cast<double>(run_on(one.job, one.gpu).host.bytes); };
+  EXPECT_NEAR(host_bytes(reading) / host_bytes(tune(plain)), 1, 0.02);
+}
+
 TEST(Torchtune, AnOverrideOfAComponentKeepsItsArguments) {
   const Reading reading = tune(
       "lora_finetune_single_device --config llama3_2/1B_lora_single_device optimizer=bitsandbytes.optim.AdamW8bit");
   EXPECT_EQ(reading.job.optimizer.kind, OptimizerKind::adam_8bit);
   EXPECT_THAT(conflicts(reading), ElementsAre("refused-setting:error"));  // its `fused` stays
+}
+
+TEST(Torchtune, SetWinsOverAnOverrideOfItsComponent) {
+  Request request = testing::request_for(
+      "tune run lora_finetune_single_device --config llama3_2/1B_lora_single_device optimizer=torch.optim.Adam", "");
+  request.set = {{"optimizer._component_", "bitsandbytes.optim.AdamW8bit"}, {"optimizer.fused", Value()}};
+  testing::FakeSources sources;
+  const Reading reading = read_job(request, sources);
+  EXPECT_EQ(reading.job.optimizer.kind, OptimizerKind::adam_8bit);
+  EXPECT_THAT(conflicts(reading), IsEmpty());
 }
 
 TEST(Torchtune, RefusesWhatItsRecipesRefuse) {
