@@ -80,10 +80,10 @@ def run(stack: Stack) -> bool:
     """Prints each job's error in the peak, and in that of each phase."""
     command = [str(stack.python), "-m", "validation.real.recipes"]
     output = subprocess.check_output(command, input=json.dumps(list(JOBS.values())), text=True, cwd=ROOT)
-    errors = []
+    errors: list[float] = []
     for (name, settings), real in zip(JOBS.items(), json.loads(output), strict=True):
         ours = simulated(settings, stack)
         errors.append(max(ours.values()) / max(real.values()) - 1)
         phases = ", ".join(f"{phase} {ours[phase] / real[phase] - 1:+.1%}" for phase in PHASES)
         print(f"{name:32} {max(real.values()):>11,} {errors[-1]:+.1%}  ({phases})")
-    return max(map(abs, errors)) <= TOLERANCE
+    return all(abs(error) <= TOLERANCE for error in errors)

@@ -1,10 +1,20 @@
 #include "frameworks/trainer/moves.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "frameworks/torchtune/torchtune.h"
 
 namespace willfit {
 namespace {
+
+// A command may name a component by its section alone, and a change must then do the same.
+std::string component_key(const Offer& offer, const std::string& section) {
+  const auto names_it = [&](const std::string& word) { return word.starts_with(section + "="); };
+  const bool is_short = std::ranges::any_of(offer.reader.request.command, names_it) ||
+                        std::ranges::any_of(offer.command.in_script, names_it, &Word::text);
+  return is_short ? section : section + "._component_";
+}
 
 void offer_tune_batches(Offer& offer) {
   const Job& job = offer.job;
@@ -20,7 +30,7 @@ void offer_tune_batches(Offer& offer) {
 
 void offer_tune_loss(Offer& offer) {
   if (offer.names.loss.name.empty() || offer.job.recipe.value_or(OuterLoss()).chunks > 0) return;
-  offer.save(move_to(offer.names.loss.name, "torchtune.modules.loss.CEWithChunkedOutputLoss"));
+  offer.save(move_to(component_key(offer, "loss"), "torchtune.modules.loss.CEWithChunkedOutputLoss"));
 }
 
 void offer_tune_sharding(Offer& offer) {
@@ -36,7 +46,7 @@ void offer_tune_sharding(Offer& offer) {
 void offer_tune_optimizer(Offer& offer) {
   if (!is_plain_adam(offer.job.optimizer.kind) || offer.job.parallelism.ranks > 1) return;
   const auto to = [&](const char* name, std::string what) {
-    Move move = move_to(offer.names.optimizer.name, text("bitsandbytes.optim.{}", name));
+    Move move = move_to(component_key(offer, "optimizer"), text("bitsandbytes.optim.{}", name));
     for (const char* key : {"optimizer.fused", "optimizer.foreach"}) {
       if (offer.settings.has(key)) move.changes.push_back({key, Value()});
     }
