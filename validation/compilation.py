@@ -59,11 +59,13 @@ def simulated(one: RandomJob, stack: Stack) -> tuple[list[list[Any]], int]:
 
 
 def known_excess(one: RandomJob, kept: list[list[Any]]) -> int:
-    """Under checkpoints torch also recomputes the masks and the last layer's result."""
-    if one.command[one.command.index("--gradient_checkpointing") + 1].lower() != "true":
-        return 0
-    hidden = next(tensor[3] for tensor in kept if tensor[0].endswith("embedding"))
-    return int(hidden + sum(tensor[3] for tensor in kept if tensor[0].endswith("mask")))
+    """What torch recomputes once in a model, and willfit keeps."""
+    masks = sum(tensor[3] for tensor in kept if tensor[0].endswith("mask"))
+    if one.command[one.command.index("--gradient_checkpointing") + 1].lower() == "true":
+        return int(masks + next(tensor[3] for tensor in kept if tensor[0].endswith("embedding")))  # a layer's result
+    if one.config["model_type"] == "gemma2":
+        return int(masks + max(tensor[3] for tensor in kept))  # the first layer's capped scores
+    return 0
 
 
 def run(stack: Stack, is_thorough: bool, lists_tensors: bool) -> bool:
@@ -80,7 +82,8 @@ def run(stack: Stack, is_thorough: bool, lists_tensors: bool) -> bool:
         error = 100 * (ours / theirs - 1)
         is_close = abs(ours - known_excess(one, kept) - theirs) <= TOLERANCE / 100 * theirs
         is_close &= abs(zeros / real["tangents"] - 1) < 1e-3
-        print(f"{name:<28}{ours / MIB:>10.2f}{theirs / MIB:>10.2f}{error:>+8.2f}%{'' if is_close else '  <-'}")
+        note = ("  as docs/compile.md explains" if known_excess(one, kept) else "") if is_close else "  <-"
+        print(f"{name:<28}{ours / MIB:>10.2f}{theirs / MIB:>10.2f}{error:>+8.2f}%{note}")
         if lists_tensors:
             print("Only in willfit", *only_in(kept, real["saved"]), sep="\n")
             print("Only in torch", *only_in(real["saved"], kept), sep="\n")

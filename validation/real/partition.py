@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._inductor.compile_fx import partition_fn
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes import joint_graph
+from torch._inductor.virtualized import V
 
 from validation.real import models, run_clm
 from validation.real.cuda_rules import cuda_rules
@@ -29,15 +30,16 @@ def saved_by(forward: torch.fx.GraphModule, results: int) -> list[list[Any]]:
     """The name, shape, dtype and bytes of each storage that the graph makes and backward takes."""
     given = {node.meta["val"].untyped_storage() for node in forward.graph.find_nodes(op="placeholder")}
     saved = {}
-    for node in forward.graph.output_node().args[0][results:]:  # type: ignore[index,union-attr]
-        value = node.meta["val"]  # type: ignore[union-attr]
+    for node in forward.graph.output_node().args[0][results:]:
+        value = node.meta["val"]
         if (storage := value.untyped_storage()) not in given:
-            saved[storage] = [node.name, list(value.shape), str(value.dtype), storage.nbytes()]  # type: ignore[union-attr]
+            saved[storage] = [node.name, list(map(int, value.shape)), str(value.dtype), int(storage.nbytes())]
     return list(saved.values())
 
 
 def partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
-    forward, backward = partition_fn(joint, inputs, **options)
+    with V.set_fake_mode(torch._guards.detect_fake_mode()):
+        forward, backward = partition_fn(joint, inputs, **options)
     tangents = [node for node in backward.graph.find_nodes(op="placeholder") if node.name.startswith("tangents")]
     raise PartitionedError(
         {
@@ -57,10 +59,9 @@ def answer(job: dict[str, Any]) -> Any:
     model.loss_type = "ForCausalLM"  # or GPT-2 logs a warning, which would break the graph
     if training.gradient_checkpointing:
         model.gradient_checkpointing_enable(training.gradient_checkpointing_kwargs)
-        if not models.IS_VERSION_4:  # its hook would break the graph
-            model.disable_input_require_grads()
     if flags.use_peft:
         model = run_clm.with_adapters(model, flags, training)
+    model.get_input_embeddings()._forward_hooks.clear()  # the one for input gradients would break the graph
     model.train()
 
     def forward(ids: torch.Tensor, mask: torch.Tensor) -> Any:
@@ -74,7 +75,7 @@ def answer(job: dict[str, Any]) -> Any:
     ids = torch.zeros(training.per_device_train_batch_size, flags.block_size, dtype=torch.int64)
     torch.compiler.reset()
     try:
-        torch.compile(forward, backend=backend, fullgraph=True)(ids, torch.ones_like(ids))
+        torch.compile(forward, backend=backend, fullgraph=True, dynamic=False)(ids, torch.ones_like(ids))
     except PartitionedError as result:
         return result.args[0]
 

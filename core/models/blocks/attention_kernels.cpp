@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "tensor/fusion.h"
 #include "tensor/scan_ops.h"
 
 namespace willfit {
@@ -47,6 +48,7 @@ Tensor eager(const Blueprint& plan, const Heads& given, const Tensor& mask, cons
     if (plan.model.caps_scores) scores = softcap(std::move(scores));
     if (stored_mask) scores = masked_fill(scores, stored_mask);
     if (mask) scores = add(scores, mask);
+    if (plan.model.caps_scores) write(scores);  // the partitioner recomputes no later reader of the layers' mask
     if (plan.code.masks_inside_attention) {
       scores = add(scores, plan.runtime.empty({{scores.size(2), scores.size(3)}, DType::float32}, "mask"));
     }
