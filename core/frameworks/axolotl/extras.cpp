@@ -90,7 +90,7 @@ void read_mesh(Reader& reader) {
   const Named setting = settings.named("tensor_parallel_size");
   const int64_t tensor = settings.count(setting.name, 1, most_rows).value_or(1);
   auto* fsdp = std::get_if<Fsdp>(&job.parallelism.kind);
-  if (tensor > 1 && !(fsdp && fsdp->version == 2 && !job.lora)) {
+  if (tensor > 1 && (!fsdp || fsdp->version != 2 || job.lora)) {
     throw NotModelled("tensor_parallel_size is modelled only for full training under FSDP2", setting.where);
   }
   if (!fsdp || reader.out.model.empty()) return;

@@ -37,7 +37,7 @@ void read_blocks(Reader& reader) {
     throw NotModelled("BAdam by ratio is not modelled yet", reader.settings.named("badam_mode").where);
   }
   const auto* zero = job.parallelism.as<Zero>();
-  if (job.parallelism.ranks > 1 && !(zero && zero->stage == 3)) {
+  if (job.parallelism.ranks > 1 && (!zero || zero->stage != 3)) {
     reader.refuse(reader.settings.named("use_badam"), "On several GPUs BAdam needs ZeRO-3.", "Use that, or one GPU.");
   }
   if (!zero) job.optimizer = {.kind = OptimizerKind::block_adam};

@@ -271,7 +271,7 @@ void read_over_trainer(Reader& reader, const H& habits, const std::string& stage
 
 void read(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
-  Job& job = reader.job;
+  const Job& job = reader.job;
   const bool is_v1 = is_factory_v1(settings);
   if (is_v1) translate_factory_v1(reader, command);
   const bool exports = settings.has("export_dir");
