@@ -87,11 +87,11 @@ std::optional<std::string> describe_turn_part(const Estimate& estimate, const Tu
   const auto engine = engine_share_of(job);
   const bool scores = estimate.outcome.peaks.phase == Phase::score;
   const auto size = !role ? std::nullopt : scores ? role->scoring : role->training;
-  const std::string batch =
-      role && size           ? text("the {}'s {}", name_of(role->kind),
-                                    describe_micro_batch(job, *role, *size, scores ? turns.rows : role->rows_in_update))
-      : turns.is_one_trainer ? "the rollout"
-                             : "the engine's step";
+  std::string batch = role && size
+                          ? text("the {}'s {}", name_of(role->kind),
+                                 describe_micro_batch(job, *role, *size, scores ? turns.rows : role->rows_in_update))
+                      : turns.is_one_trainer ? "the rollout"
+                                             : "the engine's step";
   switch (part) {
     case Part::weights:
       if (turns.new_tokens == 0) return std::nullopt;

@@ -108,7 +108,7 @@ std::string describe_precision(const Job& job) {
   return gathered == job.loading.dtype ? "no autocast" : text("gathered as {}", name_of(gathered));
 }
 
-std::string describe_checkpointing(const Job& job) {
+std::string_view describe_checkpointing(const Job& job) {
   if (job.checkpointing == Checkpointing::off && !job.checkpoints_inside_layers) return "no checkpointing";
   return job.selection.is_selective() ? "selective checkpointing" : "checkpointing";
 }
@@ -139,6 +139,18 @@ std::string describe_adapters(const Lora& lora) {
   return text("{} of rank {} on", lora.decomposes ? "DoRA" : "LoRA", lora.rank);
 }
 
+std::string describe_held_weights(const Estimate& estimate) {
+  const Job& job = estimate.reading.job;
+  const bool narrows = job.loading.returns_embeddings_to_bfloat16 || job.loading.narrows_them_again;
+  const bool widened =
+      job.loading.upcast == Upcast::all_unquantized && (!narrows || estimate.outcome.peaks.phase == Phase::load);
+  const std::string rest =
+      job.loading.is_quantized() ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
+  return text("{} parameters, {}{}{}{}", rounded(estimate.outcome.model.parameters), describe_resident_weights(job),
+              rest, job.has_second_model() ? ", and a reference" : "",
+              job.grpo && !job.grpo->judges.empty() ? ", and a teacher or reward model" : "");
+}
+
 }  // namespace
 
 std::string describe_job(const Reading& reading) {
@@ -157,8 +169,8 @@ std::string describe_job(const Reading& reading) {
                     job.lora ? describe_adapters(*job.lora)
                              : (job.trained_paths ? "partial training of" : "full training of"),
                     describe_weights(job)),
-               describe_batch(rows_in(job, Phase::forward)), describe_precision(job), describe_checkpointing(job),
-               attention[static_cast<size_t>(job.code.attention)],
+               describe_batch(rows_in(job, Phase::forward)), describe_precision(job),
+               std::string(describe_checkpointing(job)), attention[static_cast<size_t>(job.code.attention)],
                text("{}{}", name_of(job.optimizer.kind), job.optimizer.steps_in_backward ? " in backward" : "")},
               ", ") +
          describe_rollout(job) + describe_parallelism(job.parallelism) + describe_split(job.sequence) +
@@ -177,19 +189,9 @@ std::string describe_part(const Estimate& estimate, Part part) {
   const std::string pairs = job.rows_of(size) > size ? counted(size, job.preference ? "pair" : "example") + " = " : "";
   const int64_t shares = shares_of(job.parallelism, part);
   const std::string share = shares > 1 ? text("1/{} of ", shares) : "";
-  const bool has_twin = job.has_second_model();
   const std::string trained = rounded(estimate.outcome.model.trained_parameters);
   switch (part) {
-    case Part::weights: {
-      const bool narrows = job.loading.returns_embeddings_to_bfloat16 || job.loading.narrows_them_again;
-      const bool widened =
-          job.loading.upcast == Upcast::all_unquantized && (!narrows || estimate.outcome.peaks.phase == Phase::load);
-      const std::string rest =
-          job.loading.is_quantized() ? text(", the rest {}", widened ? "float32" : name_of(job.loading.dtype)) : "";
-      return text("{}{} parameters, {}{}{}", share, rounded(estimate.outcome.model.parameters),
-                  describe_resident_weights(job), rest, has_twin ? ", and a reference" : "") +
-             (job.grpo && !job.grpo->judges.empty() ? ", and a teacher or reward model" : "");
-    }
+    case Part::weights: return share + describe_held_weights(estimate);
     case Part::weight_copies: return std::string(describe_copies(job));
     case Part::gradients: return text("of {} trained parameters", trained);
     case Part::optimizer: return text("{} for {}{} parameters", name_of(job.optimizer.kind), share, trained);

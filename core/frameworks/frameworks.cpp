@@ -48,6 +48,35 @@ void refuse_foreign(const std::string& program, const Settings& settings) {
   }
 }
 
+std::string framework_names() {
+  std::vector<std::string> names(frameworks.size());
+  std::ranges::transform(frameworks, names.begin(), &Framework::name);
+  return join(names, ", ");
+}
+
+const Framework& framework_named(const std::string& name) {
+  for (const Framework* framework : frameworks) {
+    if (framework->name == lower(name)) return *framework;
+  }
+  refuse_foreign(name, {});
+  throw BadInput(text("'{}' is not a framework: choose {}", name, framework_names()), "--framework");
+}
+
+[[noreturn]] void refuse_unknown(const Command& command, const std::string& script, const Settings& settings) {
+  if (!command.entry.empty() || !command.loader.empty()) {
+    throw NotModelled(
+        text("a script with {} is not modelled yet", join(split(command.loader + " " + command.entry, " "), " and ")),
+        script);
+  }
+  if (command.program.empty()) {
+    const std::string slips = misspellings_of({"model_name_or_path", "base_model"}, settings);
+    throw BadInput(text("{} files do not show their framework. Add the launch command, or --framework {}",
+                        slips.empty() ? "the" : slips + "The", framework_names()));
+  }
+  throw NotModelled(text("'{}' is not modelled yet. willfit reads {}", join(command.program, " "), framework_names()),
+                    "the command");
+}
+
 }  // namespace
 
 std::string file_name(const std::string& path) { return path.substr(path.find_last_of("/\\") + 1); }
@@ -65,16 +94,7 @@ std::string script_of(const Command& command) {
 }
 
 const Framework& identify_framework(const Request& request, const Command& command, const Settings& settings) {
-  std::vector<std::string> names;
-  for (const Framework* framework : frameworks) {
-    if (framework->name == lower(request.framework)) return *framework;
-    names.emplace_back(framework->name);
-  }
-  if (!request.framework.empty()) {
-    refuse_foreign(request.framework, {});
-    throw BadInput(text("'{}' is not a framework: choose {}", request.framework, join(names, ", ")), "--framework");
-  }
-
+  if (!request.framework.empty()) return framework_named(request.framework);
   if (names_gguf(request.model) && request.files.empty() && command.program.empty()) return llama_cpp;
   if (request.files.empty() && request.command.empty()) return transformers_generate;
   const std::string script = script_of(command);
@@ -97,20 +117,7 @@ const Framework& identify_framework(const Request& request, const Command& comma
   for (const Framework* framework : frameworks) {
     if (framework->recognises(command, script, settings)) return *framework;
   }
-  if (is_read) {
-    throw NotModelled(
-        text("a script with {} is not modelled yet", join(split(command.loader + " " + command.entry, " "), " and ")),
-        script);
-  }
-  if (command.program.empty()) {
-    const std::string slips = misspellings_of({"model_name_or_path", "base_model"}, settings);
-    throw BadInput(text("{} files do not show their framework. Add the launch command, or --framework {}",
-                        slips.empty() ? "the" : slips + "The", join(names, ", ")));
-  }
-  throw NotModelled(text("'{}' is not modelled yet. willfit reads TRL, Axolotl, LLaMA-Factory, and Python scripts with "
-                         "Trainer's flags",
-                         join(command.program, " ")),
-                    "the command");
+  refuse_unknown(command, script, settings);
 }
 
 }  // namespace willfit

@@ -104,8 +104,8 @@ int64_t read_image_tokens(Reader& reader, const Architecture::Vision& vision) {
   return size ? padded_tokens(*size, vision.tokens) : vision.tokens;
 }
 
-bool shows_images(Reader& reader) {
-  Settings& settings = reader.settings;
+bool shows_images(const Reader& reader) {
+  const Settings& settings = reader.settings;
   return !reader.request.image_size.empty() || settings.is_on(settings.named("vision_collator processor_type").name) ||
          !settings.named("max_pixels").where.empty();
 }

@@ -56,25 +56,28 @@ void note_versions(Reading& reading) {
   assumptions.insert(assumptions.end(), reading.stack.notes.begin(), reading.stack.notes.end());
 }
 
+bool is_used(std::string_view package, const Reading& reading) {
+  const Job& job = reading.job;
+  if (reading.server) return has_word(reading.server->packages(), package);
+  if (job.recipe) return package == reading.framework || package == "torch";
+  if (has_word("nemo megatron-lm", reading.framework)) {
+    return has_word("nemo-toolkit megatron-core transformer-engine torch", package);
+  }
+  if (has_word("megatron-core transformer-engine", package)) return job.megatron != nullptr;
+  if (package == "trl")
+    return !job.policy && (has_word("trl unsloth", reading.framework) || job.preference || job.grpo);
+  if (has_word("vllm sglang", package)) {
+    const auto engine = engine_share_of(job);
+    return engine && lower(engine->engine) == package;
+  }
+  if (package == "accelerate") return job.trains || !job.generation;
+  if (package == "deepspeed") return job.parallelism.as<Zero>() != nullptr;
+  if (package == "peft") return job.lora.has_value();
+  return package != "bitsandbytes" || job.loading.quantization || uses_bitsandbytes(job.optimizer.kind);
+}
+
 void drop_unused_packages(Reading& reading) {
-  const auto engine = engine_share_of(reading.job);
-  std::erase_if(reading.stack.packages, [&](const Stack::Package& package) {
-    if (reading.server) return !has_word(reading.server->packages(), package.name);
-    if (reading.job.recipe) return package.name != reading.framework && package.name != "torch";
-    if (has_word("nemo megatron-lm", reading.framework)) {
-      return !has_word("nemo-toolkit megatron-core transformer-engine torch", package.name);
-    }
-    if (has_word("megatron-core transformer-engine", package.name)) return !reading.job.megatron;
-    const OptimizerKind optimizer = reading.job.optimizer.kind;
-    if (package.name == "trl" && reading.job.policy) return true;
-    if (package.name == "trl")
-      return !has_word("trl unsloth", reading.framework) && !reading.job.preference && !reading.job.grpo;
-    if (has_word("vllm sglang", package.name)) return !engine || lower(engine->engine) != package.name;
-    if (package.name == "accelerate") return !reading.job.trains && reading.job.generation;
-    if (package.name == "deepspeed") return !reading.job.parallelism.as<Zero>();
-    if (package.name == "peft") return !reading.job.lora;
-    return package.name == "bitsandbytes" && !reading.job.loading.quantization && !uses_bitsandbytes(optimizer);
-  });
+  std::erase_if(reading.stack.packages, [&](const Stack::Package& package) { return !is_used(package.name, reading); });
 }
 
 Reading read_once(const Request& request, Sources& sources, const AfterReading& then) {

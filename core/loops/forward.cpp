@@ -86,6 +86,15 @@ Outputs weigh_tokens(CausalLm& model, CausalLm* reference, const Job& job, const
   return outputs;
 }
 
+// What a call returns beside its logits and its loss.
+void return_extras(const Job& job, Pass& pass, Outputs& outputs) {
+  const bool caches = pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache;
+  if (caches && !pass.cache) pass.cache = &outputs.cache;
+  if (job.code.returns_tower_outputs && !pass.tower_outputs) pass.tower_outputs = &outputs.hidden_states;
+  if (job.code.returns_image_features) pass.image_features = &outputs.hidden_states;
+  if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
+}
+
 }  // namespace
 
 Shape batch_shape(const Rows& rows, int64_t batch_size) {
@@ -146,12 +155,8 @@ Outputs call_model(CausalLm& model, const Job& job, Pass pass) {
   std::optional<CompiledGraph> graph(std::in_place, runtime, compiles);
   Outputs outputs;
   std::vector<Tensor> router_logits;
-  const bool caches = pass.training ? job.uses_cache : job.evaluation && job.evaluation->uses_cache;
-  if (caches && !pass.cache) pass.cache = &outputs.cache;
   if (job.loss.balancing != Loss::Balancing::off) pass.router_logits = &router_logits;
-  if (job.code.returns_tower_outputs && !pass.tower_outputs) pass.tower_outputs = &outputs.hidden_states;
-  if (job.code.returns_image_features) pass.image_features = &outputs.hidden_states;
-  if (job.preference && job.preference->returns_hidden_states) pass.hidden_states = &outputs.hidden_states;
+  return_extras(job, pass, outputs);
   {
     const auto* zero = job.parallelism.as<Zero>();
     const bool is_own = is_wrapped || (zero && zero->suspends_autocast && pass.adapters_on);

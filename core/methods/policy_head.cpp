@@ -127,7 +127,7 @@ Tensor policy_loss(Tensor& logits, const PolicyHead& head, int64_t completion_to
 
   const Tensor rows = head.copy == PolicyHead::Copy::all ? clone(divided) : contiguous(divided);
   const bool overwrites = head.overwrites && (!with_entropy || rows->storage.get() != divided->storage.get());
-  const Tensor log_probs = overwrites ? total(fused_cross_entropy(rows)) : reduce_in_kernel("cross_entropy", rows);
+  Tensor log_probs = overwrites ? total(fused_cross_entropy(rows)) : reduce_in_kernel("cross_entropy", rows);
   if (head.sums_squares && !logits.runtime().grad_enabled) logsumexp(autocast_to_float(mul_scalar(divided)));
   if (!with_entropy) return log_probs;
   const auto entropy = [&head](const Tensor& input) { return entropy_of(input, head); };

@@ -101,7 +101,7 @@ class MasterOfEach : public Unsharded {
  public:
   using Unsharded::Unsharded;
 
- private:
+ protected:
   std::vector<Parameter> make_masters() override {
     masters_ = trained;
     for (Parameter& master : masters_) {
@@ -118,6 +118,7 @@ class MasterOfEach : public Unsharded {
       master.tensor->grad = runtime.empty(master.tensor.layout(), wide_gradient_label);
   }
 
+ private:
   std::vector<Parameter> masters_;
 };
 
@@ -126,7 +127,7 @@ class MasterOfGroup : public Unsharded {
  public:
   using Unsharded::Unsharded;
 
- private:
+ protected:
   std::vector<Parameter> make_masters() override {
     groups_ = trained_groups(model);
     for (const auto& group : groups_) {
@@ -154,6 +155,7 @@ class MasterOfGroup : public Unsharded {
     }
   }
 
+ private:
   std::vector<std::vector<Parameter>> groups_;
   std::vector<Tensor> joined_;
   std::vector<Parameter> masters_;
@@ -164,7 +166,7 @@ class MasterOfPartition : public Unsharded {
  public:
   using Unsharded::Unsharded;
 
- private:
+ protected:
   std::vector<Parameter> make_masters() override {
     for (const auto& group : trained_groups(model)) {
       kept_.push_back(join(group));
@@ -183,6 +185,7 @@ class MasterOfPartition : public Unsharded {
     count_collective(elements_of(trained) * size_of(zero.dtype), process.ranks);
   }
 
+ private:
   std::vector<Tensor> kept_;
   std::vector<Parameter> masters_;
 };

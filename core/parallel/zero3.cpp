@@ -51,6 +51,7 @@ class Zero3 : public ZeroBase {
   // The trained shards have no memory of their own once they are joined.
   std::vector<Tensor> loose_weights() const override {
     std::vector<Tensor> all;
+    all.reserve(parameters_.size());
     for (const Partitioned& parameter : parameters_) all.push_back(parameter.shard);
     return all;
   }

@@ -23,7 +23,7 @@ std::optional<Estimate> if_it_fits(Workshop& workshop, const Request& request, c
 
 Request repaired(Space& space) { return with_changes(space.trials().request(), space.changes_of({})); }
 
-std::string_view work_of(Space& space) {
+std::string_view work_of(const Space& space) {
   const Reading& reading = space.given().reading;
   return reading.server || reading.job.generation ? "job" : "training";
 }

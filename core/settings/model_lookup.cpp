@@ -77,9 +77,9 @@ bool is_adapter(const Document& config) {
 }  // namespace
 
 std::optional<Document> find_adapter(const std::string& name, Sources& sources) {
-  auto found = sources.model_file(name, adapter_file, false);
+  if (auto found = sources.model_file(name, adapter_file, false)) return found;
   const bool may_be_on_hub = !looks_like_path(name) && name.find('/') != std::string::npos;
-  return found || !may_be_on_hub ? found : sources.model_file(name, adapter_file, true);
+  return may_be_on_hub ? sources.model_file(name, adapter_file, true) : std::nullopt;
 }
 
 FoundModel find_model(const std::string& name, const std::string& where, Sources& sources) {
