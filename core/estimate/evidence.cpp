@@ -171,6 +171,29 @@ void add_recurrent_paths(const Job& job, std::vector<std::string>& paths) {
   if (code.fuses_convolution) paths.emplace_back("causal-conv1d");
 }
 
+void add_weight_paths(const Job& job, std::vector<std::string>& paths) {
+  if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
+  if (job.loading.packed) paths.emplace_back(job.loading.keeps_packed() ? "packed checkpoint" : "unpacked checkpoint");
+  if (job.lora && job.lora->decomposes) paths.emplace_back("DoRA");
+  if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
+  if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
+    paths.emplace_back("LoRA kernels");
+}
+
+void add_step_paths(const Job& job, std::vector<std::string>& paths) {
+  if (job.offloads != Job::Offloads::nothing) paths.emplace_back("activation offloading");
+  if (job.recipe && job.recipe->chunks > 0) paths.emplace_back("logits in chunks");
+  if (job.selection.is_selective()) paths.emplace_back("selective checkpointing");
+  if (job.optimizer.steps_in_backward) paths.emplace_back("step in backward");
+  if (job.teacher) paths.emplace_back("a teacher's logits");
+  if (job.trained_paths) paths.emplace_back("partly frozen");
+  if (job.compilation.is_on() || job.loss.compiled) paths.emplace_back("torch.compile");
+  if (job.compilation.uses_cuda_graphs) paths.emplace_back("CUDA graphs in training");
+  if (job.lora && job.lora->rotated_block > 0) paths.emplace_back("OFT");
+  if (job.loss.weighting != Loss::Weighting::off) paths.emplace_back("weighted loss");
+  if (job.merges_adapters) paths.emplace_back("merging");
+}
+
 void add_parallel_paths(const Job& job, std::vector<std::string>& paths) {
   const Parallelism& parallelism = job.parallelism;
   if (job.sequence.ulysses > 1) paths.emplace_back("Ulysses");
@@ -224,29 +247,14 @@ std::vector<std::string> paths_through(const Reading& reading) {
   if (job.architecture.experts.count > 0) {
     paths.emplace_back(job.code.experts == ModelCode::Experts::looped ? "experts looped" : "experts grouped");
   }
-  if (job.loading.quantization) paths.push_back(text("{}-bit weights", job.loading.quantization->bits));
-  if (job.loading.packed) paths.emplace_back(job.loading.keeps_packed() ? "packed checkpoint" : "unpacked checkpoint");
-  if (job.lora && job.lora->decomposes) paths.emplace_back("DoRA");
-  if (job.lora && !job.lora->modules_to_save.empty()) paths.emplace_back("modules_to_save");
+  add_weight_paths(job, paths);
   if (job.metrics.accuracy && job.loss.kind == Loss::Kind::whole_logits) paths.emplace_back("token metrics");
   if (job.code.attention == AttentionKind::sdpa && job.cuda.compute_capability < 80) {
     paths.emplace_back("SDPA before Ampere");
   }
   if (job.rows.packed) paths.emplace_back(job.recipe ? "rows packed by " + reading.framework : "packed rows");
   if (job.evaluation) paths.emplace_back("evaluation");
-  if (job.lora && (job.lora->kernels.mlp || job.lora->kernels.qkv || job.lora->kernels.output))
-    paths.emplace_back("LoRA kernels");
-  if (job.offloads != Job::Offloads::nothing) paths.emplace_back("activation offloading");
-  if (job.recipe && job.recipe->chunks > 0) paths.emplace_back("logits in chunks");
-  if (job.selection.is_selective()) paths.emplace_back("selective checkpointing");
-  if (job.optimizer.steps_in_backward) paths.emplace_back("step in backward");
-  if (job.teacher) paths.emplace_back("a teacher's logits");
-  if (job.trained_paths) paths.emplace_back("partly frozen");
-  if (job.compilation.is_on() || job.loss.compiled) paths.emplace_back("torch.compile");
-  if (job.compilation.uses_cuda_graphs) paths.emplace_back("CUDA graphs in training");
-  if (job.lora && job.lora->rotated_block > 0) paths.emplace_back("OFT");
-  if (job.loss.weighting != Loss::Weighting::off) paths.emplace_back("weighted loss");
-  if (job.merges_adapters) paths.emplace_back("merging");
+  add_step_paths(job, paths);
   add_parallel_paths(job, paths);
   paths.insert(paths.end(), reading.untraced_paths.begin(), reading.untraced_paths.end());
   return paths;
