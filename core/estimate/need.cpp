@@ -18,8 +18,9 @@ constexpr int most_attempts = 4;
 // are known from source is a judgement.
 constexpr double doubt_of_turns = 0.1;
 
-// Only what a compiled graph saves has been compared, and no kernel of Inductor's. The figure is a judgement.
-constexpr double doubt_of_compiling = 0.1;
+// Measured runs of torchtune and torchtitan bear out their compiled layers, though for Llama alone. Elsewhere only what
+// a compiled graph saves has been compared, and no kernel of Inductor's. Both figures are judgements.
+double doubt_of_compiling(const Job& job) { return job.recipe ? 0.05 : 0.1; }
 
 int64_t usable(const Gpu& gpu) { return std::max<int64_t>(gpu.capacity - gpu.in_use, 0); }
 
@@ -104,7 +105,7 @@ Job with_other_luck(Job job) {
 
 int64_t margin(const Job& job, const Outcome& outcome, double doubt) {
   if (job.turns) doubt = std::max(doubt, doubt_of_turns);
-  if (job.compilation.is_on() || job.loss.compiled) doubt = std::max(doubt, doubt_of_compiling);
+  if (job.compilation.is_on() || job.loss.compiled) doubt = std::max(doubt, doubt_of_compiling(job));
   const auto passing = static_cast<double>(std::max<int64_t>(outcome.peaks.allocated - outcome.resident, 0));
   return static_cast<int64_t>(doubt * passing +
                               job.architecture.doubt_in_weights * static_cast<double>(outcome.resident));
