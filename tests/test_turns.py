@@ -1,7 +1,5 @@
 import pytest
 
-from willfit.errors import NotModelledError
-
 VERL = """
     #!/bin/bash
     ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True
@@ -91,8 +89,8 @@ def test_nemo_rl_inherits_its_config_under_either_backend(check_files):
     split = check_files(f"{line} policy.dtensor_cfg.tensor_parallel_size=2 policy.dtensor_cfg.sequence_parallel=true")
     assert (split["model"], split["unmodelled"]) == (sharded["model"], [])
     assert split["gpu"]["phases"]["backward"] < sharded["gpu"]["phases"]["backward"]
-    with pytest.raises(NotModelledError, match="expert_parallel_size"):
-        check_files(f"{line} policy.dtensor_cfg.expert_parallel_size=2")
+    dense = check_files(f"{line} policy.dtensor_cfg.expert_parallel_size=2")
+    assert "refused-setting" in [finding["code"] for finding in dense["findings"]]
 
 
 def test_the_rollout_of_trls_ppo_keeps_every_score_three_times(check_files):
@@ -131,6 +129,12 @@ def test_nemo_rls_teacher_is_on_the_card_only_as_it_scores(check_files):
         block = f"distillation: {{seed: 1}}\nteacher: {{model_name: Qwen/{teacher}}}"
         return nemo_rl_step(check_files, "", block)["gpu"]["requested_phases"]
 
+    assert (
+        "teacher"
+        in nemo_rl_step(check_files, "", "distillation: {seed: 1}\nteacher: {model_name: Qwen/Qwen3-0.6B}")["job"][
+            "summary"
+        ]
+    )
     small, large = phases("Qwen3-0.6B"), phases("Qwen3-4B")
     assert large["score"] - small["score"] > 4 * 3.4e9
     assert large["backward"] == pytest.approx(small["backward"], rel=0.001)
@@ -144,3 +148,54 @@ def test_a_recipe_of_nemo_rl_may_only_name_its_parent(check_files):
 def test_trls_ppo_is_read_from_its_flags_where_its_script_is_at_hand(check_files):
     files = {"job.sh": TRL_PPO, "ppo.py": "from trl import PPOTrainer\nPPOTrainer().train()"}
     assert check_files("job.sh --gpus 2xH100 --with trl==0.23.1", files)["job"]["summary"].count("PPO") == 1
+
+
+def test_nemo_rls_fused_loss_makes_no_whole_logits(check_files):
+    fused = "policy.megatron_cfg.enabled=true policy.megatron_cfg.use_linear_ce_fusion_loss=true"
+    answer = nemo_rl_step(check_files, fused)
+    assert answer["unmodelled"] == []
+    assert 0 < answer["gpu"]["parts"]["logits"] < 4 * 4096 * 151936
+
+
+def mixture_step(check_files, overrides):
+    config = """
+        sft: {seed: 1}
+        policy: {model_name: Qwen/Qwen3-30B-A3B, hf_config_overrides: {num_hidden_layers: 4}}
+        cluster: {gpus_per_node: 8}
+    """
+    answer = check_files(f"--gpus 8xH100 -- python run.py --config job.yaml {overrides}", {"job.yaml": config})
+    assert answer["unmodelled"] == []
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("keywords", "state_bytes"), [("", 12), ("store_param_remainders=true", 10), ("exp_avg_dtype=torch.bfloat16", 10)]
+)
+def test_automodels_dealt_experts_are_bfloat16_beside_master_weights(check_files, keywords, state_bytes):
+    adam = "policy.optimizer.name=transformer_engine.pytorch.optimizers.fused_adam.FusedAdam"
+    kwargs = " ".join(f"policy.optimizer.kwargs.{pair}" for pair in ["master_weights=true", *keywords.split()])
+    answer = mixture_step(check_files, f"policy.dtensor_cfg.expert_parallel_size=8 {adam} {kwargs}")
+    share = answer["model"]["parameters"] / 8
+    assert answer["gpu"]["parts"]["weights"] == pytest.approx(2 * share, rel=0.01)
+    assert answer["gpu"]["parts"]["optimizer"] == pytest.approx(state_bytes * share, rel=0.01)
+
+
+def test_deep_eps_buffers_hold_256_tokens_from_each_card_in_ten_channels(check_files):
+    def need(dispatcher):
+        degrees = "policy.megatron_cfg.enabled=true policy.megatron_cfg.expert_model_parallel_size=8"
+        answer = mixture_step(check_files, f"{degrees} policy.megatron_cfg.moe_token_dispatcher_type={dispatcher}")
+        return sum(answer["gpu"]["parts"].values())
+
+    assert need("flex") - need("alltoall") == pytest.approx(2**25 + 10 * 8 * 256 * (2 * 2048 + 2048), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "backend",
+    ["engine=veomni", "engine=veomni engine.expert_parallel_size=4", "engine=automodel engine.ep_size=4"],
+)
+def test_verls_other_backends_shard_all_the_experts(check_files, backend):
+    model = "model.path=Qwen/Qwen3-30B-A3B +model.override_config.num_hidden_layers=4"
+    answer = check_files(f"--gpus 8xH100 -- torchrun --nproc_per_node 8 -m verl.trainer.sft_trainer {model} {backend}")
+    width = 2 if "automodel" in backend else 4
+    assert answer["unmodelled"] == []
+    assert answer["gpu"]["parts"]["weights"] == pytest.approx(width * answer["model"]["parameters"] / 8, rel=0.01)

@@ -55,6 +55,8 @@ class MirroringSources(OfflineSources):
         twins += [base for pattern, base in BASES.items() if re.search(pattern, name.lower())]
         found = super().local_model(name)
         found = found or (super().local_model(twins[0]) or self.known_model(twins[0]) if twins else None)
+        if found and isinstance(found.content, dict) and "-bf16" in name.lower():  # an unpacked copy of its twin
+            found = found._replace(content={k: v for k, v in found.content.items() if k != "quantization_config"})
         self.has_seen_tower |= (
             found is not None and isinstance(found.content, dict) and "vision_config" in found.content
         )

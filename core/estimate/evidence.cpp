@@ -138,7 +138,8 @@ std::string path(std::string_view prefix, std::initializer_list<std::string_view
 }
 
 std::string loss_path(const Job& job) {
-  if (job.policy) return path("policy", {"with whole logits", "in chunks", "in a kernel"}, job.policy->kind);
+  if (job.policy)
+    return path("policy", {"with whole logits", "in chunks", "in a kernel", "in chunks"}, job.policy->kind);
   if (job.grpo)
     return path("GRPO", {"with whole logits", "in tiles", "of Liger", "of Unsloth", "of Unsloth"}, job.grpo->head);
   const auto& preference = job.preference;

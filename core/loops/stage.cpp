@@ -26,6 +26,7 @@ Stage::Stage(const Job& job, Process& process, LoadedModel::Role role, bool fold
   if (trains && options_.kernels.overlaps_tensor_communication) {
     rank_.make_user_buffers({tokens_on_rank({.tokens = job.rows.tokens}), job.batch_size, job.architecture.hidden});
   }
+  if (trains && options_.routing.uses_deep_ep) rank_.make_deep_ep_buffers();
   for (const Chunk::Span& span : spans_of(options_, job.stage)) {
     Chunk& chunk = chunks_.emplace_back(rank_, span);
     name_in_trace(chunk, process.watched().trace(), trains ? "" : "reference.");

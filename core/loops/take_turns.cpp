@@ -95,20 +95,28 @@ class TurnTaker {
       seats_.push_back({role, role.model || is_actor ? make_worker(job_, role, process_, options_.folds) : actor_});
       if (is_actor) actor_ = seats_.back().worker;
       if (card_.peaks().allocated > before) outcome_.peak_role = role.kind;
-      if (role.swaps_with_reference) keep_copies_on_host(*seats_.back().worker);
+      if (role.swaps_with_reference)  // and the actor's own meanwhile
+        lasting_.push_back(copies_on_host(*seats_.back().worker, 2, "reference weights"));
       leave(seats_.back());
     }
     start(reward_engine_, turns_.reward_engine, false);
     start(engine_, turns_.engine, false);
   }
 
-  // The reference's, and the actor's own meanwhile.
-  void keep_copies_on_host(Worker& worker) {
+  Tensor copies_on_host(Worker& worker, int64_t count, const char* name) {
     const int64_t shares =
         job_.megatron ? process_.ranks / job_.megatron->degrees.data : process_.ranks / job_.parallelism.tensor.ranks;
-    lasting_.push_back(runtime_.empty_in(process_.host.each_rank(),
-                                         {{2, worker.summary().weight_bytes / shares}, DType::uint8},
-                                         {.op = "reference weights", .part = Part::weights}));
+    return runtime_.empty_in(process_.host.each_rank(), {{count, worker.summary().weight_bytes / shares}, DType::uint8},
+                             {.op = name, .part = Part::weights});
+  }
+
+  Tensor replayed_routes(const Role& role, const Batches& batches) {
+    const Architecture& model = job_.architecture;
+    if (role.kind != Role::Kind::actor || turns_.route_bytes == 0 || model.experts.count == 0) return {};
+    const int64_t tokens = ceil_div(batches.rows * batches.tokens, shares_of_row(job_, role));
+    const int64_t layers = std::ranges::count(model.experts.in_layer, true);
+    return runtime_.empty({{tokens, layers, model.experts.chosen * turns_.route_bytes}, DType::uint8},
+                          "replayed routes");
   }
 
   void leave(const Seat& seat) {
@@ -158,6 +166,7 @@ class TurnTaker {
     if (way.parks == Parks::before_sending) wake();
     if (way.parks != Parks::throughout) actor_->unpark(State::weights);
     {
+      const Tensor backup = way.backs_up ? copies_on_host(*actor_, 1, "weights before merging") : Tensor();
       const std::vector<Tensor> held = actor_->collect_weights(way.holds);
       card_.empty_cache();
       park_at(Parks::before_wake);
@@ -165,7 +174,7 @@ class TurnTaker {
       park_at(Parks::before_sending);
       const auto part = counted_as(runtime_, Part::weight_copies);
       const Tensor bucket = runtime_.empty({{way.bucket_bytes}, DType::uint8}, "bucket of weights for the engine");
-      if (process_.ranks > 1 && !job_.lora)
+      if (process_.ranks > 1 && (!job_.lora || way.merges))
         runtime_.scratch(actor_->largest_weight_bytes(), "a whole weight for the engine");
     }
     park_at(Parks::after_sending);
@@ -193,12 +202,14 @@ class TurnTaker {
     const int64_t standing = card_.allocated();
     const int64_t rows = scores ? turns_.rows : role.rows_in_update;
     const Batches batches = batches_of(job_, role, size, rows);
+    Tensor routes = replayed_routes(role, batches);
     runtime_.work = {};
     if (scores) worker.score(batches, role.kind == Role::Kind::reference);
     const Work work = scores ? runtime_.work : worker.train(batches);
     add_work(outcome_.micro_batch, work,
              static_cast<double>(batches.count * process_.ranks) / static_cast<double>(rows));
     runtime_.work = {};
+    routes.reset();
     if (!scores) {
       process_.enter(Phase::optimizer);
       worker.step();

@@ -22,7 +22,7 @@ struct MicroBatch {
 };
 
 struct Role {
-  enum class Kind : uint8_t { actor, critic, reference, reward };
+  enum class Kind : uint8_t { actor, critic, reference, reward, teacher };
 
   Kind kind = Kind::actor;
   // How it is loaded, spread and run. Null for the job's own model: as a reference, that has its adapters off.
@@ -40,7 +40,7 @@ struct Role {
   bool keeps_logits = false;           // of one micro batch, until the next has made its own
 };
 
-inline constexpr std::array role_names{"actor", "critic", "reference", "reward model"};
+inline constexpr std::array role_names{"actor", "critic", "reference", "reward model", "teacher"};
 constexpr std::string_view name_of(Role::Kind kind) { return role_names[static_cast<size_t>(kind)]; }
 
 // vLLM or SGLang, on the actor's cards.
@@ -65,6 +65,8 @@ struct HandOver {
   Holds holds = Holds::nothing;
   Parks parks = Parks::after_sending;
   int64_t bucket_bytes = 0;
+  bool merges = false;           // the adapters into the weights, which are all sent
+  bool backs_up = false;         // the weights meanwhile, on the host
   bool wakes_cache_too = false;  // an engine that cannot wake its weights alone
 };
 
@@ -80,6 +82,7 @@ struct Turns {
   bool overshoots_budget = false;  // rows are dealt out to a count of micro batches, so one may get a row too many
   bool empties_cache = false;      // after each turn
   bool saves = false;
+  int64_t route_bytes = 0;      // for each expert that a token chose, where the actor replays the choices
   bool takes_pairs = false;     // so that what is counted as a row is two
   bool is_one_trainer = false;  // TRL's PPO, whose actor generates by itself and trains together with the critic
 

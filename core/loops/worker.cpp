@@ -5,6 +5,7 @@
 
 #include "loops/forward.h"
 #include "megatron/options.h"
+#include "models/blocks/dealt_experts.h"
 #include "tensor/autocast.h"
 
 namespace willfit {
@@ -25,6 +26,8 @@ class TransformersWorker final : public Worker {
                 role.kind == Role::Kind::actor ? "" : std::string(name_of(role.kind)) + " "),
         strategy_(*loaded_.strategy) {
     strategy_.prepare(role.training ? &job_.optimizer : nullptr);
+    if (const ModelCode::Dealing& dealing = job_.code.dealing; dealing.kind == ModelCode::Dealing::Kind::deep_ep)
+      buffers_ = deep_ep_buffers(runtime_, job_.architecture.hidden, dealing.ranks);
   }
 
   void score(const Batches& batches, bool as_reference) override {
@@ -128,6 +131,7 @@ class TransformersWorker final : public Worker {
   Strategy& strategy_;
   std::array<std::vector<Tensor>, 3> parked_;
   Tensor last_logits_;
+  Tensor buffers_;
 };
 
 }  // namespace

@@ -161,7 +161,9 @@ void Chunk::add_head(int64_t vocabulary) {
   const Architecture& model = rank_.model;
   final_norm_ = add_child("decoder.final_layernorm", make_norm(rank_, model.hidden)).get();
   for (int64_t i = 0; i < rank_.options.draft_layers; ++i) {
-    drafts_.push_back(add_child("mtp.layers." + std::to_string(i), std::make_unique<Draft>(rank_)).get());
+    drafts_.push_back(i > 0 && rank_.options.repeats_draft
+                          ? drafts_.front()
+                          : add_child("mtp.layers." + std::to_string(i), std::make_unique<Draft>(rank_)).get());
   }
   if (rank_.options.scoring == Scoring::hidden_states) return;
   Linear::Plan head{.in = model.hidden, .out = vocabulary, .split = Linear::Split::columns, .is_head = true};
@@ -256,6 +258,8 @@ Tensor Chunk::score(const Tensor& hidden, Pass& pass) const {
   if (scoring == Scoring::two_words) {
     return total(linear(whole, embedding(weight, rank_.runtime.empty({{2}, DType::int64}, "two words")), {}));
   }
+  if (const int64_t chunk = rank_.options.token_scores.chunk_tokens; chunk > 0)
+    return score_hidden_states(whole, weight, chunk);
   return policy_in_kernel(reshape(whole, {whole.size(0) * whole.size(1), whole.size(2)}), weight);
 }
 

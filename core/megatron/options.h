@@ -47,6 +47,7 @@ struct Routing {
   bool gates_shared = false;
   bool grouped = false;
   bool gathers_tokens = false;  // the `allgather` dispatcher; otherwise all to all
+  bool uses_deep_ep = false;    // which keeps what all to all does
   bool scores_in_float = false;
   std::optional<double> capacity;  // times an even share. Without it no token is dropped
   bool pads_to_capacity = false;
@@ -135,6 +136,9 @@ enum class Scoring : uint8_t {
   two_words,      // of a reranker that compares "yes" with "no"
 };
 
+// verl's divergence from a teacher's likeliest words, beside the log-probabilities or in their place.
+enum class TopWords : uint8_t { none, beside, alone };
+
 // What differs between releases of Megatron-Core and Transformer Engine.
 struct Habits {
   bool weighs_before_second_expert_layer = true;  // otherwise when tokens are put back in order
@@ -156,9 +160,11 @@ struct Options {
   bool gates_attention = false;
   std::optional<Latent> latent;
   Delta delta;
-  int64_t draft_layers = 0;  // of multi-token prediction
+  int64_t draft_layers = 0;    // of multi-token prediction
+  bool repeats_draft = false;  // one layer runs that many times
   std::optional<Adapters> adapters;
   Scoring scoring = Scoring::loss;
+  TopWords top_words = TopWords::none;
   TokenScores token_scores;
   Routing routing;
   bool batch_has_mask = false;  // [rows, 1, tokens, tokens], from the data loader

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "models/blocks/dealt_experts.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -46,6 +47,10 @@ void Rank::make_user_buffers(const Shape& activations) {
     lasting_.push_back(runtime.empty_in(runtime.context().direct(), {activations, options.dtype}, label));
   }
   add_workspaces(3);
+}
+
+void Rank::make_deep_ep_buffers() {
+  lasting_.push_back(deep_ep_buffers(runtime, model.hidden, degrees.expert * degrees.expert_tensor));
 }
 
 Tensor redistribute(const char* name, const Tensor& x, int64_t length, const Rank& rank, int64_t ranks) {

@@ -28,6 +28,7 @@ class Rank {
   void use_workspace(bool grouped);
   // The buffers through which it overlaps tensor parallelism's collectives. They lie outside the allocator.
   void make_user_buffers(const Shape& activations);
+  void make_deep_ep_buffers();
 
   Runtime& runtime;
   const Architecture& model;

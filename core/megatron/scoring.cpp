@@ -26,6 +26,25 @@ Tensor entropy_of(const Tensor& logits) {
                    [](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), step.dtype(0)})); });
 }
 
+// trainer/distillation/megatron/losses.py: _VocabParallelKLDivergence.
+Tensor divergence_from_top(const Tensor& logits) {
+  Op op("top-k divergence", logits);
+  Tensor log_probs;
+  {
+    const Tensor shifted = op.like(logits);
+    const Tensor exponentials = op.like(logits);
+    log_probs = op.like(logits);
+  }
+  op.save(op.like(logits));
+  return op.finish(op.empty({{}, DType::float32}), [](Backward& step) { step.make(0); });
+}
+
+Tensor log_probs_of(const Tensor& logits, TopWords top) {
+  if (top == TopWords::none || !logits.runtime().grad_enabled) return loss_of(logits, Kernels::Loss::unfused);
+  const Tensor divergence = divergence_from_top(logits);
+  return top == TopWords::alone ? divergence : add(divergence, loss_of(logits, Kernels::Loss::unfused));
+}
+
 }  // namespace
 
 Tensor score_logits(Tensor logits, const Options& options) {
@@ -35,11 +54,11 @@ Tensor score_logits(Tensor logits, const Options& options) {
   const bool is_nemo_rl = options.scoring == Scoring::token_scores;
   if (is_nemo_rl && !options.token_scores.widens_first) return score_tokens(logits, options.token_scores);
   logits = to(logits, DType::float32);  // Float16Module widens what the last stage returns
-  if (options.scoring == Scoring::log_probs) return loss_of(logits, Kernels::Loss::unfused);
+  if (options.scoring == Scoring::log_probs) return log_probs_of(logits, options.top_words);
   if (is_nemo_rl) return score_tokens(logits, options.token_scores);
   const Tensor copy = clone(logits);
   const Tensor entropy = entropy_of(logits);
-  return add(entropy, loss_of(copy, Kernels::Loss::unfused));
+  return add(entropy, log_probs_of(copy, options.top_words));
 }
 
 }  // namespace willfit::megatron

@@ -18,7 +18,8 @@ Optimizer::Optimizer(const OptimizerOptions& options, const std::vector<Paramete
       block_(options.block),
       rank_(options.rank),
       steps_in_backward_(options.steps_in_backward),
-      host_(&host) {
+      host_(&host),
+      precision_(options.precision) {
   for (const Parameter& parameter : trained) {
     const bool wide = options.embeddings_keep_32_bit_state && parameter.kind == Parameter::Kind::embedding;
     const int rank = parameter.tensor.shape().rank();
@@ -106,6 +107,12 @@ int64_t Optimizer::load_state() {
 void Optimizer::start(Entry& entry) const {
   if (std::exchange(entry.started, true)) return;
   const Shape& shape = entry.weight.shape();
+  if (precision_) {
+    entry.state[0] = make(entry, shape, precision_->first_moment, "exp_avg");
+    entry.state[1] = make(entry, shape, precision_->second_moment, "exp_avg_sq");
+    if (precision_->master) entry.state[2] = make(entry, shape, *precision_->master, "master weights");
+    return;
+  }
   switch (kind_) {
     case OptimizerKind::adamw_fused: entry.state[2] = make(entry, {}, DType::float32, "step"); [[fallthrough]];
     case OptimizerKind::adamw_loop:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "models/module.h"
@@ -57,7 +58,15 @@ constexpr bool is_plain_adam(OptimizerKind kind) { return kind <= OptimizerKind:
 constexpr bool projects(OptimizerKind kind) { return kind == OptimizerKind::galore || kind == OptimizerKind::apollo; }
 
 struct OptimizerOptions {
+  // Transformer Engine's fused Adam, whose state need not have the weights' dtype.
+  struct Precision {
+    DType first_moment = DType::float32;
+    DType second_moment = DType::float32;
+    std::optional<DType> master;  // 16 bits wide where it holds only what bfloat16 drops
+  };
+
   OptimizerKind kind = OptimizerKind::adamw_foreach;
+  std::optional<Precision> precision;
   bool embeddings_keep_32_bit_state = false;  // under an 8-bit optimizer
   int64_t block = 256;                        // values that share a scale in torchao's state
   bool muon_takes_experts = false;
@@ -109,6 +118,7 @@ class Optimizer {
   int64_t rank_;
   bool steps_in_backward_;
   Memory* host_;
+  std::optional<OptimizerOptions::Precision> precision_;
   std::array<Group, 2> groups_;
 };
 

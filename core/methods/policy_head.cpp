@@ -38,6 +38,25 @@ Tensor policy_in_chunks(const Tensor& hidden, const Tensor& weight) {
   });
 }
 
+// VeOmni's chunk_logprobs.py. Backward holds the logits, their softmax, one-hot rows, and three steps of the gradient.
+Tensor policy_in_wide_chunks(const Tensor& hidden, const Tensor& weight) {
+  const int64_t words = weight.size(0);
+  const int64_t tokens = std::min<int64_t>(hidden.size(0), 1024);
+  const double product = 2 * static_cast<double>(hidden.elements()) * static_cast<double>(words);
+  Op op("chunked log-probabilities", hidden, weight);
+  op.count(product);
+  op.save(hidden);
+  op.empty(wide_rows(3 * tokens, words));
+  return op.finish(op.empty({{}, DType::float32}), [=](Backward& step) {
+    step.make(0);
+    step.make(1);
+    step.runtime.work.flops += 3 * product;
+    const Tensor kept = step.temporary(wide_rows(3 * tokens, words));
+    step.temporary(wide_rows(3 * tokens, words));
+    if (step.needs(1)) step.temporary({step.shape(1), step.dtype(1)});
+  });
+}
+
 class FusedPolicyHead : public Module {
  public:
   FusedPolicyHead(const CausalLm& model, PolicyHead::Kind kind) : model_(model), kind_(kind) {}
@@ -46,6 +65,7 @@ class FusedPolicyHead : public Module {
   Tensor forward(const Tensor& hidden, Pass& /*pass*/) override {
     const auto part = counted_as(hidden.runtime(), Part::logits);
     const Tensor rows = reshape(hidden, {hidden.size(0) * hidden.size(1), hidden.size(2)});
+    if (kind_ == PolicyHead::Kind::wide_chunks) return policy_in_wide_chunks(rows, model_.head_weight());
     return (kind_ == PolicyHead::Kind::chunks ? policy_in_chunks : policy_in_kernel)(rows, model_.head_weight());
   }
 

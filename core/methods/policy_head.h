@@ -9,8 +9,9 @@ namespace willfit {
 struct PolicyHead {
   enum class Kind : uint8_t {
     whole_logits,
-    chunks,  // verl's FusedLinearForPPO, which makes the logits of 512 tokens at a time
-    kernel,  // its Triton kernel
+    chunks,       // verl's FusedLinearForPPO, which makes the logits of 512 tokens at a time
+    kernel,       // its Triton kernel
+    wide_chunks,  // VeOmni's, of 1,024
   };
   // How the logits are divided by the temperature.
   enum class Division : uint8_t { none, in_place, in_view, into_copy };

@@ -103,4 +103,37 @@ Tensor score_tokens(const Tensor& logits, const TokenScores& way) {
   return sum;
 }
 
+// ChunkedDistributedHiddenStatesToLogprobs. Its locals live on into the next chunk's turn.
+Tensor score_hidden_states(const Tensor& hidden, const Tensor& weight, int64_t chunk_tokens) {
+  const int64_t tokens = std::min(hidden.size(0), chunk_tokens) * hidden.size(1);
+  const int64_t words = weight.size(0);
+  const int64_t width = weight.size(1);
+  const double product = 2 * static_cast<double>(hidden.elements()) * static_cast<double>(words);
+  Op op("chunked log-probabilities", hidden, weight);
+  op.count(product);
+  op.save(hidden);
+  op.empty({{3 * tokens, words}, DType::float32});  // the logits, shifted, and their exponential
+  return op.finish(op.empty({{}, DType::float32}), [tokens, words, width, product](Backward& step) {
+    const auto like_logits = [&](DType dtype) { return step.temporary({{tokens, words}, dtype}); };
+    const auto like_weight = [&] { return step.temporary({{words, width}, DType::float32}); };
+    step.runtime.work.flops += 3 * product;
+    step.make(1);
+    const Tensor for_hidden = step.needs(0) ? step.temporary({step.shape(0), DType::float32}) : Tensor();
+    const Tensor logits_and_softmax = step.temporary({{2 * tokens, words}, DType::float32});
+    Tensor is_chosen;
+    Tensor gradient;
+    Tensor for_weight;
+    for (int64_t done = 0; done < 2; ++done) {
+      {
+        const Tensor one_hot = like_logits(DType::int64);
+        is_chosen = like_logits(DType::int64);
+      }
+      gradient = like_logits(DType::float32);
+      for_weight = like_weight();
+      like_weight();  // transposed
+    }
+    step.make(0);
+  });
+}
+
 }  // namespace willfit

@@ -21,4 +21,7 @@ struct TokenScores {
 // From [rows, tokens, vocabulary] to a scalar.
 Tensor score_tokens(const Tensor& logits, const TokenScores& way);
 
+// The same from [tokens, rows, hidden] and the head's weight, which makes the logits of one chunk at a time.
+Tensor score_hidden_states(const Tensor& hidden, const Tensor& weight, int64_t chunk_tokens);
+
 }  // namespace willfit

@@ -181,7 +181,16 @@ struct ModelCode {
   // torchtune and torchtitan keep Meta's order, in which a pair's values are neighbours, and rotate in fp32.
   enum class Rotation : uint8_t { halves, pairs, complex_pairs };
 
+  // Another library's experts in place of transformers', and the ranks among which they are dealt out.
+  struct Dealing {
+    enum class Kind : uint8_t { none, veomni, deep_ep, gathered };  // the last two are AutoModel's
+
+    Kind kind = Kind::none;
+    int64_t ranks = 1;
+  };
+
   AttentionKind attention = AttentionKind::sdpa;
+  Dealing dealing;
   Rotation rotation = Rotation::halves;
   int64_t rope_tables = 0;             // in fp32, of all positions by a head's width, for the whole model
   bool repeats_heads_first = false;    // before any kernel or ring sees them

@@ -22,6 +22,7 @@ class Fsdp2 : public FsdpBase {
     place_buffers();
     for (const FsdpUnit& found : wrap_units(model, fsdp)) {
       Unit& unit = units_.emplace_back(Unit{found});
+      if (fsdp.ignores_experts) leave_out_experts(unit);
       shard(unit);
       ModuleHooks& hooks = hooks_of(*unit.module);
       hooks.before_forward = [this, &unit](const Tensor&) { before_forward(unit); };
@@ -52,16 +53,17 @@ class Fsdp2 : public FsdpBase {
   }
 
   std::vector<Tensor> weight_shards() const override {
-    std::vector<Tensor> all;
+    std::vector<Tensor> all = ignored_;
     for (const Unit& unit : units_) all.insert(all.end(), unit.pieces.begin(), unit.pieces.end());
     return all;
   }
 
  private:
   struct Unit : FsdpUnit {
-    std::vector<Tensor> pieces;  // a shard of each parameter
-    int64_t bytes = 0;           // of them all, as they are gathered
-    int64_t whole_bytes = 0;     // with those of the other ranks
+    std::vector<Tensor> pieces;     // a shard of each parameter
+    int64_t bytes = 0;              // of them all, as they are gathered
+    int64_t whole_bytes = 0;        // with those of the other ranks
+    std::vector<Tensor> unreduced;  // gradients in fp32, of the micro batches so far
     bool copies_shards = false;
     Tensor arrived;  // the all-gather's output, until the parameters are copied out of it
     bool is_gathered = false;
@@ -76,6 +78,17 @@ class Fsdp2 : public FsdpBase {
   Shape shard_shape(const Tensor& tensor) const {
     const int axis = has_own_group(tensor) && fsdp.expert_group > tensor.size(0) ? 1 : 0;
     return tensor.shape().with(axis, ceil_div(tensor.size(axis), shards_of(tensor)));
+  }
+
+  void leave_out_experts(Unit& unit) {
+    std::erase_if(unit.parameters, [&](const Parameter* parameter) {
+      const Tensor& tensor = parameter->tensor;
+      if (!has_own_group(tensor)) return false;
+      tensor.move_to(runtime.context());
+      ignored_.push_back(tensor);
+      if (tensor.requires_grad()) trained_shards.push_back(*parameter);
+      return true;
+    });
   }
 
   void shard(Unit& unit) {
@@ -145,10 +158,23 @@ class Fsdp2 : public FsdpBase {
     if (place > 0) start_gather(*order_[place - 1]);
   }
 
+  // FSDPParam.to_accumulated_grad_if_needed: whole gradients wait in the dtype in which they will be reduced.
+  void add_to_unreduced(Unit& unit) const {
+    unit.unreduced.resize(unit.parameters.size());
+    for (size_t i = 0; i < unit.parameters.size(); ++i) {
+      const Tensor& tensor = unit.parameters[i]->tensor;
+      if (!tensor->grad || (reduces && !unit.unreduced[i])) continue;
+      const Label label{.op = "unreduced gradient", .owner = tensor.label().owner, .part = Part::gradients};
+      if (!unit.unreduced[i]) unit.unreduced[i] = flat(tensor.elements(), DType::float32, label);
+      tensor->grad = reduces ? std::exchange(unit.unreduced[i], {}) : Tensor();
+    }
+  }
+
   // The gradients are copied into one buffer, which is kept until the next unit's turn.
   void finish(Unit& unit) {
     unit.in_backward = false;
     release(unit);
+    if (fsdp.reduces_in_float && !fsdp.reduces_every_micro_batch) add_to_unreduced(unit);
     if (!reduces) return;
     std::vector<size_t> ready;
     int64_t elements = 0;
@@ -182,6 +208,7 @@ class Fsdp2 : public FsdpBase {
   }
 
   std::deque<Unit> units_;
+  std::vector<Tensor> ignored_;
   std::vector<Unit*> order_;
   Tensor last_arrived_;
   Tensor last_reduced_;

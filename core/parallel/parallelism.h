@@ -70,6 +70,7 @@ struct Fsdp {
   bool within_node = false;        // HYBRID_SHARD
   int64_t group = 0;               // the same over this many ranks
   int64_t expert_group = 0;        // over which stacked experts are sharded, if not the same
+  bool ignores_experts = false;    // where that is one rank, they are not gathered either
   bool starts_empty = false;       // the model is built on the meta device, and only shards are filled
   bool loss_is_outside = false;    // the root's backward then begins at the head
   bool reshards = true;            // after forward

@@ -199,6 +199,7 @@ Options begin_options(Reader& reader) {
 void finish_options(Reader& reader, Options& options) {
   const Settings& settings = reader.settings;
   options.draft_layers = reader.settings.count("mtp_num_layers", 0, most_draft_layers).value_or(0);
+  options.repeats_draft = reader.settings.flag("mtp_use_repeated_layer").value_or(false);
   read_megatron_stages(reader, options);
   read_kernels(reader, options);
   read_recompute(reader, options.recompute);

@@ -90,7 +90,7 @@ void read_megatron_routing(Reader& reader, megatron::Options& options) {
   const std::string dispatcher =
       settings.loose_choice("moe_token_dispatcher_type", "allgather alltoall alltoall_seq flex");
   routing.gathers_tokens = dispatcher.empty() || dispatcher == "allgather";
-  if (dispatcher == "flex") reader.out.unmodelled.emplace_back("DeepEP's own buffers, outside the allocator");
+  routing.uses_deep_ep = dispatcher == "flex";
   routing.scores_in_float =
       !has_word("none", lower(settings.spelling("moe_router_dtype"))) && settings.is_on("moe_router_dtype");
   if (const auto capacity = settings.number("moe_expert_capacity_factor"); capacity && *capacity > 0) {

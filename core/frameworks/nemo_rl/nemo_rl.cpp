@@ -56,11 +56,16 @@ class NemoRlReader {
     if (generates_ && !is_colocated_) leave_cards_to_engine();
     reader_.read_model("policy.model_name", "policy.hf_config_overrides");
     reader_.stop_if_missing();
+    // gpt-oss is unpacked as it loads, and the engine is told to ignore its packing.
+    if (job_.architecture.type == "gpt_oss") {
+      job_.architecture.packing.reset();
+      settings_.skip("policy.dequantize_base_checkpoint");
+    }
     note_packed_checkpoint(reader_);
     if (algorithm_ == "rm") job_.architecture = with_value_head(job_.architecture);
     const TokenScores scores = read_scores();
     if (algorithm_ == "ppo") add_other(Role::Kind::critic, "value.", {});
-    if (algorithm_ == "distillation") add_other(Role::Kind::reference, "teacher.", {.gathers_only = true});
+    if (algorithm_ == "distillation") add_other(Role::Kind::teacher, "teacher.", {.gathers_only = true});
     read_packing("policy.");
     read_nemo_rl_model(reader_, "policy.", scores);
     for (const Role& other : turns_.roles) require_same_stages(*other.model);
@@ -136,7 +141,7 @@ class NemoRlReader {
     role.rows_in_update =
         settings_.count(root + "train_global_batch_size", 1, most_rows).value_or(generates_ ? 512 : 32);
     int64_t rows = generates_ ? 4 : 1;
-    if (kind != Role::Kind::reference) {
+    if (kind != Role::Kind::teacher) {
       const MicroBatch size =
           read_size(root + "train_micro_batch_size", budget("train_mb_tokens"), rows, names.training);
       role.training = size;
@@ -190,6 +195,7 @@ class NemoRlReader {
     turns_.rows = settings_.count(algorithm_ + ".num_prompts_per_step", 1, most_rows).value_or(32) * turns_.group;
     turns_.new_tokens = std::min(most_new, length_ - job_.rows.tokens);
     turns_.empties_cache = true;
+    if (settings_.flag("policy.router_replay.enabled").value_or(false)) turns_.route_bytes = 4 + 8;  // int32, and int64
     Role actor = read_role(Role::Kind::actor, "policy.", read_packing("policy."));
     actor.swaps_with_reference = !distils && has_kl_penalty();
     if (distils) actor.scoring.reset();

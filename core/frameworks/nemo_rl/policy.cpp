@@ -1,6 +1,7 @@
 // NeMo RL's models/automodel/setup.py and models/megatron/setup.py.
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/automodel.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/nemo_rl/nemo_rl.h"
 #include "frameworks/tensor_split.h"
@@ -80,8 +81,12 @@ void read_megatron_model(Reader& reader, const std::string& root, TokenScores sc
     reader.refuse(settings.named(root + "logprob_chunk_size"), "Megatron's workers refuse chunks of logits in fp32.",
                   text("Set {} to true.", defers.name));
   }
+  const bool fuses_head = settings.flag(own + "use_linear_ce_fusion_loss").value_or(false);
+  if (fuses_head)
+    scores.chunk_tokens = settings.count(own + "linear_ce_fusion_chunk_size", 1, most_tokens).value_or(256);
   options.token_scores = scores;
-  reader.job.policy = PolicyHead{.token_scores = scores};
+  reader.job.policy = PolicyHead{.kind = fuses_head ? PolicyHead::Kind::chunks : PolicyHead::Kind::whole_logits,
+                                 .token_scores = scores};
   use_megatron(reader, options);
   reader.out.names.checkpointing = settings.named(own + "activation_checkpointing");
   reader.out.asks_for_checkpointing = recomputes;
@@ -116,15 +121,36 @@ void read_context_split(Reader& reader, const Named& setting) {
   }
 }
 
+void read_dtensor_optimizer(Reader& reader, const std::string& own) {
+  Settings& settings = reader.settings;
+  OptimizerOptions& options = reader.job.optimizer = {};
+  const Named optimizer = settings.named(own + "name");
+  const std::string name = settings.word(optimizer.name).value_or("torch.optim.AdamW");
+  if (name.starts_with("transformer_engine.") && name.ends_with(".FusedAdam")) {
+    read_engine_adam(reader, own + "kwargs.");
+    return;
+  }
+  if (name != "torch.optim.AdamW")
+    throw NotModelled(text("the optimizer {} is not modelled yet", name), optimizer.where);
+  if (settings.flag(own + "kwargs.foreach") == false) options.kind = OptimizerKind::adamw_loop;
+  if (settings.flag(own + "kwargs.fused").value_or(false)) options.kind = OptimizerKind::adamw_fused;
+}
+
+void read_automodel(Reader& reader, const std::string& own) {
+  Settings& settings = reader.settings;
+  const std::string keywords = own + "automodel_kwargs.";
+  read_automodel_experts(reader, {own + "expert_parallel_size", keywords + "backend.", own + "moe_parallelizer."},
+                         "deepep");
+  reader.job.freezes_vision = settings.flag(keywords + "freeze_config.freeze_vision_tower").value_or(false);
+  // Sound is never run, and NeMo RL does not call the hooks that those optimisations need.
+  skip_below(settings, keywords, "freeze_config.freeze_audio_tower backend.enable_fsdp_optimizations");
+}
+
 void read_dtensor_model(Reader& reader, const std::string& root, TokenScores scores) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
   const std::string own = root + "dtensor_cfg.";
   take_allocator_options(settings, own);
-  if (const Named experts = settings.named(own + "expert_parallel_size");
-      settings.count(experts.name, 1, 1 << 16) > 1) {
-    throw NotModelled(text("{} above 1 is not modelled yet. Megatron's is", experts.name), experts.where);
-  }
   const Named tensor = settings.named(own + "tensor_parallel_size");
   job.whole_parameters = 0;  // of the policy, where this is another model
   split_tensors(reader, tensor,
@@ -156,13 +182,8 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   fsdp.group = std::max<int64_t>(job.parallelism.ranks / (replicas * job.parallelism.tensor.ranks), 1);
   job.parallelism.kind = fsdp;
 
-  const Named optimizer = settings.named(root + "optimizer.name");
-  if (const std::string name = settings.word(optimizer.name).value_or("torch.optim.AdamW");
-      name != "torch.optim.AdamW") {
-    throw NotModelled(text("the optimizer {} is not modelled yet", name), optimizer.where);
-  }
-  if (settings.flag(root + "optimizer.kwargs.foreach") == false) job.optimizer.kind = OptimizerKind::adamw_loop;
-  if (settings.flag(root + "optimizer.kwargs.fused").value_or(false)) job.optimizer.kind = OptimizerKind::adamw_fused;
+  read_automodel(reader, own);
+  read_dtensor_optimizer(reader, root + "optimizer.");
   skip_below(settings, root,
              "megatron_cfg.* optimizer.kwargs.* dtensor_cfg._v2 dtensor_cfg.enabled dtensor_cfg.env_vars* "
              "dtensor_cfg.automodel_kwargs.force_hf dtensor_cfg.clear_cache_every_n_steps");

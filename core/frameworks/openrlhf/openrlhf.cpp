@@ -187,6 +187,7 @@ void read_openrlhf_model(Reader& reader, const OpenrlhfHabits& habits, const std
   job.code = library.code;
   settings.translate("attn_implementation", settings.named("ds.attn_implementation").name);
   read_attention(reader, library);
+  if (job.rows.packed) job.code.attention = AttentionKind::flash;  // whatever was asked for
   read_cuda_setup(reader, library);
 
   const bool is_half_precision = is_set(reader, "bf16") || habits.half_by_default;

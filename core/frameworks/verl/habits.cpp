@@ -39,13 +39,13 @@ constexpr auto verl_rules = std::to_array<VersionRule<VerlHabits>>({
      [](VerlHabits& habits) {
        habits.division = VerlHabits::Division::into_copy;
        habits.most_sequences = 256;
-       habits.sends_parked_shards = true;
+       habits.sends_parked_shards = habits.defers_reduction = habits.engine_follows_role = true;
      }},
     {"verl",
      {0, 9, 1},
      [](VerlHabits& habits) {
        habits.division = VerlHabits::Division::unless_one;
-       habits.overshoots_budget = false;
+       habits.overshoots_budget = habits.defers_reduction = false;
      }},
 });
 
@@ -59,7 +59,7 @@ constexpr std::string_view harmless_at_top =
     "reward_model.num_workers reward_model.overlong_buffer.* reward_model.reward_kwargs.* reward_model.reward_manager "
     "reward_model.sandbox_fusion.* reward_model.use_reward_loop";
 constexpr std::string_view harmless_in_optimizer =
-    "betas clip_grad init_lr_ratio lr lr_* min_lr* num_cycles total_training_steps warmup_style weight_decay";
+    "betas clip_grad eps init_lr_ratio lr lr_* min_lr* num_cycles total_training_steps warmup_style weight_decay";
 constexpr std::string_view harmless_in_role =
     "checkpoint.* clip_ratio* cliprange_value data_loader_seed grad_clip kl_loss_coef kl_loss_type loss_agg_mode "
     "loss_scale_factor policy_loss.* ppo_epochs profiler.* shuffle tau_* tis_imp_ratio_cap";

@@ -1,20 +1,13 @@
 // verl's workers/fsdp_workers.py and workers/engine/fsdp.
 #include "base/error.h"
 #include "base/text.h"
+#include "frameworks/automodel.h"
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/trainer/trainer.h"
 #include "frameworks/verl/verl.h"
 
 namespace willfit {
 namespace {
-
-DType read_precision(Settings& settings, const std::string& keys, DType usual) {
-  const std::string name =
-      settings.loose_choice(settings.named(keys).name, "bf16 bfloat16 fp16 float16 16 fp32 float32 32");
-  if (name.empty()) return usual;
-  if (name.starts_with('b')) return DType::bfloat16;
-  return name.ends_with("16") ? DType::float16 : DType::float32;
-}
 
 void read_verl_lora(Reader& reader, const TrainerHabits& habits, const std::string& model) {
   Settings& settings = reader.settings;
@@ -37,21 +30,6 @@ void read_verl_lora(Reader& reader, const TrainerHabits& habits, const std::stri
   }
   job.lora = lora;
   job.inputs_require_grad = true;
-}
-
-void read_verl_optimizer(Reader& reader, const std::string& own) {
-  const std::string prefix = (own == "data." ? "" : own) + "optim.";
-  const Named setting = reader.settings.named(prefix + "optimizer");
-  const std::string name = reader.settings.word(setting.name).value_or("AdamW");
-  const std::string library = reader.settings.word(prefix + "optimizer_impl").value_or("torch.optim");
-  const bool is_fused = reader.settings.flag(prefix + "override_optimizer_config.fused").value_or(false);
-  if (library == "bitsandbytes.optim" && has_word("Adam8bit AdamW8bit", name)) {
-    reader.job.optimizer.kind = OptimizerKind::adam_8bit;
-  } else if (library == "torch.optim" && has_word("Adam AdamW", name)) {
-    reader.job.optimizer.kind = is_fused ? OptimizerKind::adamw_fused : OptimizerKind::adamw_foreach;
-  } else {
-    throw NotModelled(text("the optimizer {}.{} is not modelled yet", library, name), setting.where);
-  }
 }
 
 // A size below the count of GPUs makes replicas of the shards.
@@ -77,8 +55,21 @@ int64_t read_sequence_shares(Reader& reader, const VerlHabits& habits, const Ver
   } else if (shares == 1) {
     shares = in_backend.value_or(1);
   }
+  return checked_verl_shares(reader, keys, settings.named(text("{} {}{}", setting.name, keys.backend, name)), shares);
+}
+
+}  // namespace
+
+DType read_verl_precision(Settings& settings, const std::string& keys, DType usual) {
+  const std::string name =
+      settings.loose_choice(settings.named(keys).name, "bf16 bfloat16 fp16 float16 16 fp32 float32 32");
+  if (name.empty()) return usual;
+  if (name.starts_with('b')) return DType::bfloat16;
+  return name.ends_with("16") ? DType::float16 : DType::float32;
+}
+
+int64_t checked_verl_shares(Reader& reader, const VerlKeys& keys, const Named& given, int64_t shares) {
   if (shares == 1) return 1;
-  const Named given = settings.named(text("{} {}{}", setting.name, keys.backend, name));
   const Job& job = reader.job;
   if (!job.rows.packed) {
     reader.refuse(given, "verl splits rows only where their padding is removed.",
@@ -94,7 +85,22 @@ int64_t read_sequence_shares(Reader& reader, const VerlHabits& habits, const Ver
   return 1;
 }
 
-}  // namespace
+void read_verl_optimizer(Reader& reader, const VerlKeys& keys) {
+  const std::string prefix = (keys.own == "data." ? "" : keys.own) + "optim.";
+  const Named setting = reader.settings.named(prefix + "optimizer");
+  const std::string name = reader.settings.word(setting.name).value_or("AdamW");
+  const std::string library = reader.settings.word(prefix + "optimizer_impl").value_or("torch.optim");
+  const bool is_fused = reader.settings.flag(prefix + "override_optimizer_config.fused").value_or(false);
+  if (library == "bitsandbytes.optim" && has_word("Adam8bit AdamW8bit", name)) {
+    reader.job.optimizer.kind = OptimizerKind::adam_8bit;
+  } else if (library == "torch.optim" && has_word("Adam AdamW adamw", name)) {
+    reader.job.optimizer.kind = is_fused ? OptimizerKind::adamw_fused : OptimizerKind::adamw_foreach;
+  } else if (library.starts_with("transformer_engine") && name == "FusedAdam") {
+    read_engine_adam(reader, prefix);
+  } else {
+    throw NotModelled(text("the optimizer {}.{} is not modelled yet", library, name), setting.where);
+  }
+}
 
 void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, bool trains) {
   Settings& settings = reader.settings;
@@ -125,7 +131,6 @@ void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& k
   if (offloads) job.offloads = checkpoints ? Job::Offloads::checkpoints : Job::Offloads::saved_tensors;
   job.freezes_vision = settings.flag(keys.own + "freeze_vision_tower").value_or(false);
   read_verl_lora(reader, library, keys.model);
-  read_verl_optimizer(reader, keys.own);
 }
 
 void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
@@ -138,9 +143,9 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   const TrainerHabits library = trainer_habits(reader.out.stack, job.architecture.type);
   reader.out.names.dtype = settings.named(at + "model_dtype");
   reader.out.names.sharding = settings.named(keys.own + "strategy");
-  job.loading.dtype = read_precision(settings, at + "model_dtype", is_float ? DType::float32 : DType::bfloat16);
+  job.loading.dtype = read_verl_precision(settings, at + "model_dtype", is_float ? DType::float32 : DType::bfloat16);
   job.loading.place = job.architecture.tied_head ? Loading::Place::host : Loading::Place::first_rank;
-  job.autocast = read_precision(settings, text("{0}mixed_precision.param_dtype {0}dtype", at), DType::bfloat16);
+  job.autocast = read_verl_precision(settings, text("{0}mixed_precision.param_dtype {0}dtype", at), DType::bfloat16);
 
   Fsdp fsdp = library.fsdp;
   fsdp.version = strategy == "fsdp2" ? 2 : 1;
@@ -157,8 +162,9 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   fsdp.forward_prefetch = settings.flag(at + "forward_prefetch").value_or(false);
   fsdp.compute_dtype = job.autocast;
   fsdp.reduces_in_float =
-      read_precision(settings, at + "mixed_precision.reduce_dtype", DType::float32) == DType::float32;
-  fsdp.reduces_every_micro_batch = !settings.flag(at + "use_no_sync_for_gradient_accumulation").value_or(false);
+      read_verl_precision(settings, at + "mixed_precision.reduce_dtype", DType::float32) == DType::float32;
+  fsdp.reduces_every_micro_batch =
+      !settings.flag(at + "use_no_sync_for_gradient_accumulation").value_or(habits.defers_reduction);
   const bool has_policy = settings.flag(at + "offload_policy").value_or(false);
   if (has_policy && trains && !is_second) {
     reader.ignore(settings.named(at + "offload_policy"), "Only FSDP2 has an offload policy.",
@@ -183,15 +189,17 @@ void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
              "mixed_precision.buffer_dtype seed strategy use_orig_params wrap_policy.transformer_layer_cls_to_wrap");
 }
 
-void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, double temperature) {
+void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
+                    double temperature) {
   Settings& settings = reader.settings;
   const bool is_packed = reader.job.rows.packed;
-  // From 0.8 the engine has its own copy of these, and until 0.9.1 it does not follow the role's.
+  const bool is_fsdp = strategy.starts_with("fsdp");
+  // From 0.8 the engine has its own copy of these, and until 0.9 FSDP's does not follow the role's.
   const auto flag = [&](const std::string& name, bool usual) {
     const auto own = settings.flag(keys.own + name);
     const auto in_backend = settings.flag(keys.backend + name);
     if (!habits.runs_engine_workers) return own.value_or(usual);
-    const bool follows = name != "use_torch_compile" && reader.version("verl") >= Version{0, 9, 1};
+    const bool follows = name != "use_torch_compile" && is_fsdp && habits.engine_follows_role;
     return in_backend.value_or(follows ? own.value_or(usual) : usual);
   };
   PolicyHead head{.overwrites = true};
@@ -200,6 +208,7 @@ void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
   settings.skip(keys.own + "use_fused_kernels");
   if (settings.flag(keys.model + "use_fused_kernels").value_or(false)) {
     head.kind = backend == "triton" ? PolicyHead::Kind::kernel : PolicyHead::Kind::chunks;
+    if (strategy == "veomni") head.kind = PolicyHead::Kind::wide_chunks;
     if (backend == "liger")
       reader.out.unmodelled.emplace_back("Liger's fused kernel, for which torch's chunks stand in");
   }
@@ -209,7 +218,7 @@ void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& ke
     head.division = PolicyHead::Division::into_copy;
   }
   if (!is_packed) head.copy = habits.runs_engine_workers ? PolicyHead::Copy::all : PolicyHead::Copy::completions;
-  const bool compiles = flag("use_torch_compile", true);
+  const bool compiles = flag("use_torch_compile", is_fsdp);
   const bool chunks = flag("entropy_from_logits_with_chunking", false);
   if (!is_packed || !compiles)
     head.entropy = is_packed && chunks ? PolicyHead::Entropy::chunks : PolicyHead::Entropy::eager;

@@ -99,10 +99,15 @@ Sglang read_sglang(Reader& reader, const std::string& prefix, const Architecture
                           .attention_backend = settings.word(own + "attention_backend").value_or("")});
 }
 
+// Otherwise they are merged, and the engine gets whole weights.
+bool sends_adapters(Reader& reader) {
+  return !reader.settings.flag(verl_model + "lora.merge").value_or(false) && reader.job.lora;
+}
+
 TurnEngine::Sleep read_sleep(Reader& reader, const VerlHabits& habits, const std::string& prefix, bool is_sglang) {
   const bool sleeps = reader.settings.flag(prefix + "free_cache_engine").value_or(true) || habits.always_sleeps;
-  const bool keeps_base =
-      reader.settings.flag(prefix + "layered_summon").value_or(false) || (reader.job.lora && habits.engine_is_server);
+  const bool keeps_base = reader.settings.flag(prefix + "layered_summon").value_or(false) ||
+                          (sends_adapters(reader) && habits.engine_is_server);
   if (!sleeps) return TurnEngine::Sleep::never;
   const bool can_drop = is_sglang || (habits.drops_weights && reader.version("vllm") >= Version{0, 8, 5});
   return can_drop && !keeps_base && prefix == verl_rollout ? TurnEngine::Sleep::drops_weights
@@ -133,7 +138,8 @@ TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std:
   asked.deployment.dtype =
       has_word("float16 fp16 half", settings.spelling(prefix + "dtype")) ? DType::float16 : DType::bfloat16;
   asked.deployment.sleep_mode = engine.sleep != TurnEngine::Sleep::never;
-  if (const auto& lora = reader.job.lora; lora && !other_model) asked.deployment.lora_rank = rank_of_slots(lora->rank);
+  if (const auto& lora = reader.job.lora; lora && sends_adapters(reader) && !other_model)
+    asked.deployment.lora_rank = rank_of_slots(lora->rank);
   if (is_sglang) {
     engine.sglang = std::make_shared<Sglang>(read_sglang(reader, prefix, model, asked));
   } else {
@@ -153,8 +159,11 @@ HandOver read_verl_hand_over(Reader& reader, const VerlHabits& habits, const Tur
                .bucket_bytes = habits.engine_is_process || engine.sglang ? megabytes * MiB : 0,
                .wakes_cache_too = engine.vllm && reader.version("vllm") < Version{0, 8, 3}};
   const auto* fsdp = job.parallelism.as<Fsdp>();
+  way.merges = !sends_adapters(reader) && job.lora;
+  way.backs_up = way.merges && fsdp;
+  if (way.merges) way.parks = HandOver::Parks::after_sending;
   if (fsdp && fsdp->version == 1) {
-    const bool by_layer = settings.flag(verl_rollout + "layered_summon").value_or(false);
+    const bool by_layer = settings.flag(verl_rollout + "layered_summon").value_or(false) && !way.merges;
     way.holds = !job.lora  ? HandOver::Holds::copy_of_shards
                 : by_layer ? HandOver::Holds::one_layer
                            : HandOver::Holds::whole_model;

@@ -11,6 +11,7 @@
 #include "frameworks/nemo/nemo.h"
 #include "frameworks/trainer/trainer.h"
 #include "loops/worker.h"
+#include "megatron/options.h"
 #include "scripts/shell/shell_text.h"
 #include "settings/interpolation.h"
 
@@ -63,7 +64,7 @@ class VerlReader {
     turns_.overshoots_budget = habits_.overshoots_budget;
     turns_.saves = settings_.spelling("trainer.save_freq") != "-1" && settings_.is_on("trainer.save_freq");
     is_supervised(command_) ? read_supervised() : read_reinforced();
-    reader_.out.asks_for_checkpointing = job_.checkpointing != Checkpointing::off;
+    reader_.out.asks_for_checkpointing = job_.checkpointing != Checkpointing::off || job_.checkpoints_inside_layers;
     if (!job_.megatron) reader_.out.checkpointing_if_on = Checkpointing::non_reentrant;
     use_turns(reader_, turns_);
     skip_harmless_in_verl(settings_);
@@ -75,7 +76,7 @@ class VerlReader {
     std::string name = settings_.word(setting.name).value_or(usual);
     for (const std::string& key : split(keys, " ")) settings_.skip(key);
     if (name == "dp") name = "fsdp";
-    if (has_word("fsdp fsdp2 megatron", name)) return name;
+    if (has_word("fsdp fsdp2 megatron veomni automodel", name)) return name;
     throw NotModelled(text("verl's backend {} is not modelled yet", name), setting.where);
   }
 
@@ -87,16 +88,29 @@ class VerlReader {
     read_backend(keys, strategy, actor, temperature);
   }
 
-  void read_backend(const VerlKeys& keys, const std::string& strategy, Role& role, double temperature) {
+  void read_backend(VerlKeys keys, const std::string& strategy, Role& role, double temperature) {
     if (role.kind == Role::Kind::actor) actor_shapes_ = job_.architecture;
     if (strategy == "megatron" || job_.megatron) {
       read_verl_megatron(reader_, {keys.model, keys.own, keys.own == "data." ? keys.backend : keys.own + "megatron."},
                          actor_shapes_, role);
       return;
     }
-    read_verl_model(reader_, habits_, keys, role.kind == Role::Kind::actor || role.kind == Role::Kind::critic);
-    read_verl_fsdp(reader_, habits_, keys, strategy, role);
-    read_verl_head(reader_, habits_, keys, temperature);
+    const bool trains = role.kind == Role::Kind::actor || role.kind == Role::Kind::critic;
+    if (!strategy.starts_with("fsdp")) {
+      habits_.runs_engine_workers = true;
+      habits_.sends_parked_shards = false;
+      if (keys.own != "data.") keys.backend = keys.own + strategy + ".";
+    }
+    read_verl_model(reader_, habits_, keys, trains);
+    if (strategy == "veomni") {
+      read_verl_veomni(reader_, keys, role);
+    } else if (strategy == "automodel") {
+      read_verl_automodel(reader_, keys, role);
+    } else {
+      read_verl_fsdp(reader_, habits_, keys, strategy, role);
+    }
+    if (trains) read_verl_optimizer(reader_, keys);
+    read_verl_head(reader_, habits_, keys, strategy, temperature);
   }
 
   MicroBatch read_size(const Role& role, const BatchKeys& keys, const MicroBatch& usual, Named& setting) {
@@ -281,13 +295,44 @@ class VerlReader {
     turns_.roles.push_back(reward);
   }
 
+  void read_top_words(const Named& mode) {
+    if (!job_.megatron || job_.policy.value_or(PolicyHead{}).kind != PolicyHead::Kind::whole_logits) {
+      reader_.out.unmodelled.push_back(text("{} ({})", mode.name, mode.where));
+      return;
+    }
+    const bool has_rewards = settings_.flag("distillation.distillation_loss.use_task_rewards").value_or(true);
+    const bool has_gradient = settings_.flag("distillation.distillation_loss.use_policy_gradient").value_or(false);
+    megatron::Options options = *job_.megatron;
+    options.top_words = has_rewards || has_gradient ? megatron::TopWords::beside : megatron::TopWords::alone;
+    job_.megatron = std::make_shared<megatron::Options>(options);
+  }
+
+  // The routes come as bytes where they fit, and each router gets its own as int64.
+  void read_router_replay(const std::string& strategy) {
+    const Named mode = settings_.named(text("{0}{1}.router_replay.mode {0}router_replay.mode", verl_actor, strategy));
+    if (settings_.choice(mode.name, "disabled R2 R3").value_or("disabled") != "disabled")
+      turns_.route_bytes = job_.architecture.experts.count > 256 ? 16 : 9;
+    settings_.skip(verl_rollout + "enable_rollout_routing_replay");  // the engine notes them within its share
+  }
+
+  void read_idle_settings() {
+    if (const Named misplaced = settings_.named(verl_actor + "model_engine"); settings_.word(misplaced.name)) {
+      reader_.refuse(misplaced, "The actor's config has no such key, so Hydra stops at it.",
+                     "Write model_engine with no prefix.");
+    }
+    const Named grouper = settings_.named(verl_actor + "use_prefix_grouper");
+    if (habits_.runs_engine_workers && settings_.flag(grouper.name).value_or(false)) {
+      reader_.ignore(grouper, "The engine workers do not share prefixes. It only keeps a prompt's rows on one rank.",
+                     "Expect no saving from it.");
+    }
+  }
+
   // A sampled token's log-probability is all that the simple estimators take of a teacher.
   void read_distillation() {
     if (settings_.flag("distillation.enabled").value_or(false)) {
       reader_.assume("The teachers run on cards of their own, which are not judged here.");
       const Named mode = settings_.named("distillation.distillation_loss.loss_mode");
-      if (settings_.spelling(mode.name).find("topk") != std::string::npos)
-        reader_.out.unmodelled.push_back(text("{} ({})", mode.name, mode.where));
+      if (settings_.spelling(mode.name).find("topk") != std::string::npos) read_top_words(mode);
     }
     skip_below(settings_, "distillation.", "*");
   }
@@ -311,6 +356,8 @@ class VerlReader {
     if (!has_critic) skip_below(settings_, "critic.", "*");
     if (!has_reference) skip_below(settings_, "actor_rollout_ref.ref.", "*");
     read_distillation();
+    read_router_replay(strategy);
+    read_idle_settings();
 
     reader_.out.names.utilization = settings_.named(verl_rollout + "gpu_memory_utilization");
     const TurnEngine engine = read_verl_engine(reader_, habits_, verl_rollout, nullptr, padded_tokens_);

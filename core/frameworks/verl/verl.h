@@ -18,6 +18,8 @@ struct VerlHabits {
   bool runs_engine_workers = false;  // which take rows without padding, in place of dp_actor.py
   Division division = Division::in_place;
   bool overshoots_budget = true;
+  bool defers_reduction = false;     // of gradients, to the last micro batch
+  bool engine_follows_role = false;  // in how it takes the entropy
   bool sets_expandable_segments = false;
   bool serves_reward_model = false;  // in an engine
 
@@ -50,10 +52,19 @@ void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& k
 // How it is spread, and what of it waits on the host between turns.
 void read_verl_fsdp(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
                     Role& role);
+void read_verl_veomni(Reader& reader, const VerlKeys& keys, Role& role);
+void read_verl_automodel(Reader& reader, const VerlKeys& keys, Role& role);
+// Once the weights' dtype is known.
+void read_verl_optimizer(Reader& reader, const VerlKeys& keys);
 // How it makes log-probabilities.
-void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, double temperature);
-// All three, under Megatron. The actor comes first.
+void read_verl_head(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, const std::string& strategy,
+                    double temperature);
+// All of that, under Megatron. The actor comes first.
 void read_verl_megatron(Reader& reader, const VerlKeys& keys, const Architecture& actors, Role& role);
+
+DType read_verl_precision(Settings& settings, const std::string& keys, DType usual);
+// The ranks that split a row under Ulysses: `shares`, or 1 where verl refuses that.
+int64_t checked_verl_shares(Reader& reader, const VerlKeys& keys, const Named& given, int64_t shares);
 
 // The engine whose settings lie below `prefix`.
 TurnEngine read_verl_engine(Reader& reader, const VerlHabits& habits, const std::string& prefix,

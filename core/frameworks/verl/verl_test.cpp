@@ -92,7 +92,7 @@ TEST(Verl, SettingsThatStopIt) {
   EXPECT_THAT(conflicts(read_verl("")), IsEmpty());
   for (const char* overrides :
        {"A.actor.use_dynamic_bsz=False", "A.rollout.tensor_model_parallel_size=3", "data.train_batch_size=8",
-        "A.actor.ulysses_sequence_parallel_size=2 A.model.use_remove_padding=False"}) {
+        "A.actor.ulysses_sequence_parallel_size=2 A.model.use_remove_padding=False", "A.actor.model_engine=megatron"}) {
     EXPECT_THAT(conflicts(read_verl(overrides)), Contains("refused-setting:error")) << overrides;
   }
   const std::string small = "A.actor.ppo_max_token_len_per_gpu=512";
@@ -105,7 +105,7 @@ TEST(Verl, WhatIsNotModelledIsSaid) {
   EXPECT_THAT(read_verl("A.actor.optim.lr=1e-6 trainer.logger=[console]").unmodelled, IsEmpty());
   EXPECT_THAT(read_verl("A.model.tiled_mlp.enabled=True").unmodelled, ElementsAre(HasSubstr("tiled_mlp")));
   EXPECT_THROW(read_verl("A.rollout.name=trtllm"), NotModelled);
-  EXPECT_THROW(read_verl("model_engine=veomni"), NotModelled);
+  EXPECT_THROW(read_verl("model_engine=torchtitan"), NotModelled);
   EXPECT_THAT([] { read_verl("algorithm.adv_estimator=gae"); },
               ThrowsMessage<BadInput>(HasSubstr("--set critic.model.path=")));
 }
@@ -125,6 +125,42 @@ TEST(Verl, MegatronOffloadsItsBuffersBetweenTurns) {
   EXPECT_NEAR(saved_by("A.actor.megatron.optimizer_offload"), 12 * share / 2, 0.1);
   EXPECT_NEAR(saved_by("A.ref.megatron.param_offload"), 2 * share, 0.1);
   EXPECT_LT(gib_in(megatron + "A.model.use_fused_kernels=True", Phase::score), gib_in(megatron, Phase::score) - 1);
+}
+
+TEST(Verl, OneReleaseKeepsWholeGradientsUntilTheLastMicroBatch) {
+  const auto added_by_release = [](const char* backend) {
+    const std::string line = text("A.actor.strategy={} A.actor.ppo_max_token_len_per_gpu=4096", backend);
+    return gib_in(line, Phase::forward, "verl==0.9.0") - gib_in(line, Phase::forward, "verl==0.8.0");
+  };
+  constexpr double whole_gib = 8 * shard_gib;
+  EXPECT_NEAR(added_by_release("fsdp"), whole_gib / 2 - shard_gib, 1.5);
+  EXPECT_NEAR(added_by_release("fsdp2"), whole_gib - shard_gib, 1.5);
+}
+
+TEST(Verl, VeOmniKeepsItsReferenceOnTheCard) {
+  const std::string veomni = "model_engine=veomni ";
+  const std::string both = veomni + "A.actor.use_kl_loss=True ";
+  EXPECT_THAT(read_verl(both + "A.actor.veomni.ulysses_parallel_size=2").unmodelled, IsEmpty());
+  EXPECT_NEAR(gib_in(both, Phase::rollout) - gib_in(veomni, Phase::rollout), shard_gib, 0.05);
+  EXPECT_NEAR(gib_in(both, Phase::rollout) - gib_in(both + "A.actor.veomni.param_offload=True", Phase::rollout),
+              2 * shard_gib, 0.05);
+}
+
+TEST(Verl, MergedAdaptersLetTheEngineDropItsWeights) {
+  const auto engine = [](const char* merges) {
+    const Reading reading = read_verl(text("A.model.lora_rank=8 +A.model.lora.merge={}", merges));
+    return reading.job.turns.value().engine.value().sleep;
+  };
+  EXPECT_EQ(engine("False"), TurnEngine::Sleep::offloads_weights);
+  EXPECT_EQ(engine("True"), TurnEngine::Sleep::drops_weights);
+}
+
+TEST(Verl, ATeachersTopWordsTakeFourCopiesOfMegatronsLogits) {
+  const std::string megatron =
+      "model_engine=megatron A.actor.megatron.tensor_model_parallel_size=4 distillation.enabled=True ";
+  const std::string top = megatron + "distillation.distillation_loss.loss_mode=forward_kl_topk";
+  EXPECT_THAT(read_verl(top).unmodelled, IsEmpty());
+  EXPECT_NEAR(gib_in(top, Phase::forward) - gib_in(megatron, Phase::forward), 2.5 * logits_gib / 2, 0.1);
 }
 
 TEST(Verl, FoldingLeavesThePeakAsItIs) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/blocks/dealt_experts.h"
 #include "tensor/op.h"
 #include "tensor/ops.h"
 
@@ -323,6 +324,7 @@ ExpertWeights::ExpertWeights(const Blueprint& plan, int64_t in, int64_t out)
 Tensor ExpertWeights::forward(const Tensor& /*x*/, Pass& /*pass*/) { return parameters.front().tensor; }
 
 Slot routed_experts(const Blueprint& plan, const ExpertParts& parts) {
+  if (plan.code.dealing.kind != ModelCode::Dealing::Kind::none) return dealt_experts(plan, parts);
   if (has_fused_experts(plan.model, plan.code)) return std::make_unique<ExpertBank>(plan, parts);
   return std::make_unique<ExpertList>(plan, parts);
 }
