@@ -1,6 +1,7 @@
 #include "frameworks/reader.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/pattern.h"
@@ -14,6 +15,20 @@
 #include "settings/model_lookup.h"
 
 namespace willfit {
+namespace {
+
+// What a command gives is text, and a model's config has types.
+Value as_in_json(const Value& value) {
+  const auto* written = value.get<std::string>();
+  if (!written) return value;
+  if (has_word("true false", lower(*written))) return lower(*written) == "true";
+  const auto number = parse_number(*written);
+  if (!number) return value;
+  const bool is_whole = std::abs(*number) < 1e15 && *number == std::floor(*number);
+  return is_whole ? Value(static_cast<int64_t>(*number)) : Value(*number);
+}
+
+}  // namespace
 
 std::optional<std::string> Reader::variable(const std::string& name) {
   const std::string key = "env." + name;
@@ -105,7 +120,7 @@ void Reader::read_model(std::string_view keys, std::string_view overrides) {
     const std::string key = change.name.substr(overrides.size() + 1);
     if (key.find('.') != std::string::npos) continue;
     settings.skip(change.name);
-    config.push_back({key, change.value});
+    config.push_back({key, as_in_json(change.value)});
   }
   const Value changed(config);
   job.architecture = read_architecture(ModelConfig(changed, found.config.name));

@@ -36,8 +36,9 @@ std::string with_options(const std::vector<std::string>& packages) { return "--w
 // Gives the packages that are missing.
 std::vector<std::string> choose_kernels(Reader& reader, std::string_view scan_package) {
   ModelCode::Recurrence& code = reader.job.code.recurrence;
-  code.fuses_scan = has_kernels(reader, scan_package);
-  code.fuses_convolution = has_kernels(reader, convolution_package);
+  // A reader may know that its framework brings them.
+  code.fuses_scan = code.fuses_scan || has_kernels(reader, scan_package);
+  code.fuses_convolution = code.fuses_convolution || has_kernels(reader, convolution_package);
   std::vector<std::string> missing;
   if (!code.fuses_scan) missing.emplace_back(scan_package);
   if (!code.fuses_convolution) missing.emplace_back(convolution_package);

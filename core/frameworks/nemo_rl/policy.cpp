@@ -163,6 +163,9 @@ void read_dtensor_model(Reader& reader, const std::string& root, TokenScores sco
   job.policy = PolicyHead{.widens = true, .token_scores = scores};
   library.attention = job.sequence.ring > 1 ? "sdpa" : "flash_attention_2";
   job.code = library.code;
+  // The workers' environment installs these two.
+  job.code.recurrence.fuses_convolution = true;
+  job.code.recurrence.fuses_scan = job.architecture.scan_package == "mamba-ssm";
   read_attention(reader, library);
   read_cuda_setup(reader, library);
   read_dtensor_lora(reader, library, own + "lora_cfg.");

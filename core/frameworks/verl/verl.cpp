@@ -46,7 +46,7 @@ class VerlReader {
     const std::string script = script_of(command_);
     if (script.find("fsdp_sft_trainer") != std::string::npos || script.find("main_generation") != std::string::npos ||
         script.find("main_eval") != std::string::npos || script.find("async") != std::string::npos ||
-        script.find("off_policy") != std::string::npos) {
+        script.find("off_policy") != std::string::npos || script.starts_with("verl_mlite.")) {
       throw NotModelled(text("{} is not modelled yet", script), "the command");
     }
     for (const Settings::Setting& setting : settings_.all()) {
@@ -381,8 +381,9 @@ class VerlReader {
 
 bool recognises(const Command& command, std::string_view script, const Settings& settings) {
   const auto is_own = [](const std::string& word) { return word.find("actor_rollout_ref.") < 3; };
-  return script.starts_with("verl.") || !settings.named("actor_rollout_ref").where.empty() ||
-         std::ranges::any_of(command.program, is_own) || script.starts_with("recipe.");
+  return script.starts_with("verl.") || script.starts_with("verl_mlite.") ||
+         !settings.named("actor_rollout_ref").where.empty() || std::ranges::any_of(command.program, is_own) ||
+         script.starts_with("recipe.");
 }
 
 void prepare(Reader& reader, const Command& command) {
