@@ -10,7 +10,7 @@ namespace willfit {
 namespace {
 
 // A reference takes most of VeOmni's settings from the actor.
-Named own_or_actors(Settings& settings, const VerlKeys& keys, Role::Kind kind, const std::string& name) {
+Named own_or_actors(const Settings& settings, const VerlKeys& keys, Role::Kind kind, const std::string& name) {
   const std::string actors = kind == Role::Kind::reference ? text(" {}veomni.{}", verl_actor, name) : "";
   return settings.named(keys.backend + name + actors);
 }

@@ -126,7 +126,7 @@ class DealtExperts : public Module {
 
   // Each expert's bias is added to its own rows, which are then joined.
   static Tensor projected(const Tensor& rows, const Tensor& stack, const Tensor& biases) {
-    const Tensor y = grouped_linear(rows, stack);
+    Tensor y = grouped_linear(rows, stack);
     if (!biases) return y;
     return clone(add(y, reshape(slice(biases, 0, 1), {1, biases.size(1)})));
   }
@@ -187,7 +187,7 @@ Tensor deep_ep_buffers(Runtime& runtime, int64_t hidden, int64_t ranks) {
   constexpr int64_t cards_in_node = 8;
   constexpr int64_t tokens_from_node = 128;
   constexpr int64_t workspace = 32 * MiB;
-  const int64_t token = 2 * hidden + 128 * (8 + 4 + 4);  // with room for indexes, weights and scales
+  const int64_t token = 2 * hidden + int64_t{128} * (8 + 4 + 4);  // with room for indexes, weights and scales
   const int64_t within = std::min(ranks, cards_in_node) * tokens_in_channel(ranks);
   const int64_t between = ranks > cards_in_node ? 2 * (ranks / cards_in_node) * tokens_from_node : 0;
   return runtime.empty_in(runtime.context().direct(),
