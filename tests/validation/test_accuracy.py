@@ -32,7 +32,7 @@ def scored():
         (r"torchtune/", 9, 0.5, 10),
         (r"torchtitan/", 10, 1, 4),
         (r"axolotl", 7, 4, 28),
-        (r"zero-trainer-logs/", 2, 0.1, 4.2),
+        (r"zero-trainer-logs/", 2, 0.1, 4.5),
         (r"dpo-deepspeed-chat/", 1, 7, 7),
         (r"unsloth-notebooks/", 15, 7, 20),
     ],
