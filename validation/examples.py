@@ -20,6 +20,8 @@ MODEL_KEY = re.compile(
 )
 SCRIPT_JOB = re.compile(r"verl\.(trainer|experimental)\.|recipe\.|openrlhf\.cli\.train_|(swift|megatron) (sft|pt|rlhf)")
 PLACES = ("examples/**/*.y*ml", "examples/**/*.sh", "recipes/configs/**/*.yaml", "torchtitan/models/**/*.toml")
+TITAN_MODULES = ("torchtitan/models/*/config_registry.py", "torchtitan_recipes/models/*.py")
+TITAN_FUNCTION = re.compile(r"^def ([a-z]\w*)\([^:)]*(?:[^)]*=[^)]*)?\) -> \w*Trainer\.Config", re.M)
 LAUNCH = re.compile(r"^(?:\w+=\S+ )*(?:python|accelerate launch|trl) (?:.*\\\n)*.*", re.M)  # in a docstring of TRL's
 MODEL_NAME = re.compile(r"(?:^base_model:|^model:|model_name_or_path:?) +([\w.-]+/[\w./-]+)", re.M)
 FACTORY_KEY = re.compile(r"^(template|cutoff_len):", re.M)
@@ -88,6 +90,10 @@ def examples() -> Iterator[tuple[Path, list[str]]]:
         elif path.suffix == ".sh" and SCRIPT_JOB.search(text):
             # Some take the count of GPUs and a folder, and many keep their models under $HOME.
             yield path, ["HOME=/home", "bash", str(path), *(["8", "out"] if "nproc_per_node=$1" in text else [])]
+    for path in sorted(path for pattern in TITAN_MODULES for path in Path().glob(pattern)):
+        module = ".".join(path.with_suffix("").parts)
+        for function in TITAN_FUNCTION.findall(path.read_text()):
+            yield path, [f"MODULE={module}", f"CONFIG={function}", "./run_train.sh"]
     scripts = [*Path("trl/scripts").glob("*.py"), *Path("examples/scripts").rglob("*.py")]
     for path in sorted(scripts) if Path("trl").is_dir() else ():
         for launch in LAUNCH.findall(path.read_text()):

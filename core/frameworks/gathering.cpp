@@ -10,6 +10,7 @@
 #include "frameworks/frameworks.h"
 #include "frameworks/lm_eval.h"
 #include "frameworks/ranks.h"
+#include "frameworks/torchtitan/torchtitan.h"
 #include "frameworks/trl/trl.h"
 
 namespace willfit {
@@ -61,7 +62,7 @@ void add_launch(Settings& settings, const Command& command, Surroundings& surrou
   std::vector<std::string> configs;
   std::ranges::copy_if(command.program, std::back_inserter(configs), is_config_path);
   for (const Value::Entry& flag : command.flags) {
-    if (flag.key != "config") continue;
+    if (flag.key != "config" || names_titan_function(command)) continue;
     const auto* words = flag.value.get<Value::List>();  // overrides that follow it were taken for its values
     const Value& first = words && !words->empty() ? words->front() : flag.value;
     if (const auto* path = first.get<std::string>()) configs.push_back(*path);
@@ -134,7 +135,8 @@ Gathered gather_job(Surroundings& surroundings) {
     add_launch(job.settings, job.command, surroundings);
     if (is_lm_eval(job.command)) unpack_lm_eval(job.command, job.settings, surroundings);
     apply_changes(job.settings, surroundings.request);
-    if (launched.script && !is_trl_ppo(job.command, job.settings)) {  // whose flags say all
+    if (launched.script && !is_trl_ppo(job.command, job.settings) &&  // whose flags say all
+        !names_titan_function(job.command)) {
       add_ranks(job, surroundings.allocation);
       launched.command = job.command;
       const ScriptOutcome outcome =

@@ -64,6 +64,7 @@ struct FlagStyle {
   bool has_dotted_flags = false;        // --a.b 1
   std::string_view adding_mark = {};    // before one of those that the config may lack: Hydra's ++
   std::string_view removing_mark = {};  // before a name alone, which drops it from the config
+  std::string_view subcommand = {};     // a setting that is written name:value, after all flags
 };
 
 struct Moves {

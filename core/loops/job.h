@@ -126,6 +126,8 @@ struct OuterLoss {
   bool shifts_logits = false;   // into a copy, which lives until the next is made
   bool divides_logits = false;  // in DPO, by a temperature of 1
   bool makes_block_mask = false;
+  bool runs_backward_by_chunk = false;  // through the head, before the next chunk has logits
+  bool holds_chunk_logits = false;      // until then. The gradient of the hidden states is then collected in fp32
 };
 
 // What will really run, in no framework's words. Package versions have become behaviours by now.

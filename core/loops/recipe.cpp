@@ -3,7 +3,9 @@
 
 #include "parallel/tensor_parallel.h"
 #include "tensor/autocast.h"
+#include "tensor/autograd.h"
 #include "tensor/fusion.h"
+#include "tensor/op.h"
 #include "tensor/ops.h"
 
 namespace willfit {
@@ -21,6 +23,7 @@ class ChunkedHead : public Module {
   Tensor forward(const Tensor& hidden, Pass& pass) override {
     const Scoped stays(hidden.runtime().offload.everything, false);
     const auto part = counted_as(hidden.runtime(), Part::logits);
+    if (recipe_.runs_backward_by_chunk) return hidden;  // the loss calls the head
     if (recipe_.chunks == 0) {
       const Tensor logits = logits_of(hidden, pass);
       pass.logit_chunks->push_back(recipe_.widens_in_model ? to(logits, DType::float32) : logits);
@@ -62,6 +65,21 @@ class RecipeStep {
     return {.loss = loss, .logits = recipe_.shifts_logits ? logits.front() : Tensor()};
   }
 
+  // torchtitan's ChunkedLossWrapper. What is left for the loop's backward is the gradient of the hidden states.
+  Outputs by_chunk(CausalLm& model) const {
+    Pass pass{.batch = batch_, .training = training_};
+    const Tensor hidden = model(batch_.ids, pass);
+    const auto part = counted_as(runtime_, Part::logits);
+    const Tensor copies = hidden.size(0) > 1 ? runtime_.empty(hidden.layout(), "contiguous chunks") : Tensor();
+    const DType collected = recipe_.holds_chunk_logits ? DType::float32 : hidden.dtype();
+    const Tensor gradient = runtime_.empty({hidden.shape(), collected}, "gradient of the chunks");
+    run_chunks(model, hidden, pass);
+    Op op("chunked loss", hidden);
+    op.save(to(gradient, hidden.dtype()));
+    return {.loss = op.finish(op.empty({Shape{}, DType::float32}),
+                              [](Backward& step) { step.pass(0, step.overwrite(0, {step.shape(0), step.dtype(0)})); })};
+  }
+
   // The policy's logits are deleted before the reference runs. The reference's stay bound to a name.
   Outputs preferred(CausalLm& model, CausalLm* reference) const {
     const Tensor loss = log_probs(run(model, true).front());
@@ -72,6 +90,26 @@ class RecipeStep {
 
  private:
   static int64_t predicted(const Tensor& logits) { return std::max<int64_t>(logits.size(1) - 1, 1); }
+
+  // FSDP2 reduces the head's gradient only once, and until then sums it in the dtype in which it reduces.
+  void run_chunks(const CausalLm& model, const Tensor& hidden, Pass& pass) const {
+    const auto* fsdp = job_.parallelism.as<Fsdp>();
+    const Tensor& weight = model.head_weight();
+    const Layout layout(hidden.shape().with(1, ceil_div(hidden.size(1), recipe_.chunks)), hidden.dtype());
+    Tensor logits;
+    for (int64_t done = 0; done < recipe_.chunks; ++done) {
+      const Tensor chunk = runtime_.view(hidden, layout);
+      chunk->requires_grad = true;
+      logits = model.logits(chunk, pass);
+      const Tensor loss = apart([&] { return cross_entropy_of(logits); });
+      if (!recipe_.holds_chunk_logits) logits.reset();
+      backward(loss);
+      if (fsdp && fsdp->reduces_in_float && weight->grad && weight->grad.dtype() != DType::float32) {
+        const Label label = weight->grad.label();
+        weight->grad = runtime_.empty({weight.shape(), DType::float32}, label);
+      }
+    }
+  }
 
   // Each term of the loss is a graph of its own.
   template <typename Function>
@@ -145,6 +183,7 @@ Outputs recipe_loss(CausalLm& model, CausalLm* second, const Job& job, const Out
                     bool training) {
   if (recipe.makes_block_mask) make_block_mask(batch);
   const RecipeStep step(job, recipe, batch, training);
+  if (recipe.runs_backward_by_chunk) return step.by_chunk(model);
   return job.preference ? step.preferred(model, second) : step.supervised(model, second);
 }
 

@@ -49,13 +49,18 @@ class KeepsResult : public Module {
 };
 
 // torchtitan's policy, which passes over routers.
-void keep_every_other_matmul(Module& layer, bool keeps_last) {
+void keep_matmuls(Module& layer, const Selection& selection) {
   std::vector<Slot*> products;
+  const Slot* keys = nullptr;  // which lie between two that are kept
   for_each_slot(layer, [&](std::string_view path, Slot& slot) {
     if (dynamic_cast<Linear*>(slot.get()) && !path.ends_with("router.gate")) products.push_back(&slot);
+    if (selection.joins_qkv && path.ends_with("k_proj")) keys = &slot;
   });
-  if (!keeps_last) products.pop_back();
-  for (size_t i = 0; i < products.size(); i += 2) *products[i] = std::make_unique<KeepsResult>(std::move(*products[i]));
+  if (!selection.keeps_last_matmul) products.pop_back();
+  for (size_t i = 0; i < products.size(); ++i) {
+    if (i % 2 != 0 && products[i] != keys && !selection.keeps_every_matmul) continue;
+    *products[i] = std::make_unique<KeepsResult>(std::move(*products[i]));
+  }
 }
 
 class RequiresGrad : public Module {
@@ -81,7 +86,7 @@ void enable_checkpointing(CausalLm& model, Checkpointing kind, const Selection& 
   for_each_slot(model, [&](std::string_view, Slot& slot) {
     const auto* layer = dynamic_cast<DecoderLayer*>(slot.get());
     if (!layer || !layer->is_checkpointed || ++layers % selection.every != 0) return;
-    if (selection.keeps_costly_ops) keep_every_other_matmul(*slot, selection.keeps_last_matmul);
+    if (selection.keeps_costly_ops) keep_matmuls(*slot, selection);
     slot = std::make_unique<Checkpointed>(std::move(slot), kind, selection.keeps_costly_ops);
   });
 }

@@ -10,6 +10,8 @@ struct Selection {
   int64_t every = 1;              // layer
   bool keeps_costly_ops = false;  // every other matmul, attention, and the collectives of forward
   bool keeps_last_matmul = true;  // whose result backward never reads, as a compiler sees
+  bool joins_qkv = false;         // into one matmul
+  bool keeps_every_matmul = false;
 
   bool is_selective() const { return every > 1 || keeps_costly_ops; }
 };

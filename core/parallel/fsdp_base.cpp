@@ -41,7 +41,7 @@ void FsdpBase::resume() {
 void FsdpBase::step(bool clips) {
   if (clips) optimizer_->clip();
   optimizer_->step();
-  optimizer_->drop_gradients();
+  if (!fsdp.keeps_gradients) optimizer_->drop_gradients();
 }
 
 // A full state dict is gathered one unit at a time, and kept on the first rank's host. So is the optimizer's, later.

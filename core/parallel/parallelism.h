@@ -84,6 +84,7 @@ struct Fsdp {
   bool widens_trained = false;         // their shards are kept in fp32
   bool reduces_in_float = false;
   bool reduces_every_micro_batch = false;
+  bool keeps_gradients = false;  // between steps: they are zeroed, not dropped
   bool offloads = false;
   bool saves_whole = true;  // FULL_STATE_DICT
 };

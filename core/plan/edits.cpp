@@ -103,6 +103,7 @@ Editor::Editor(const Request& request, Sources& sources, const Moves& moves, con
     words_.push_back({word, {.where = the_command, .span = {begin, std::ssize(launch_)}}});
   }
   if (!job_.command.in_script.empty()) words_ = job_.command.in_script;
+  if (!style_.subcommand.empty()) subcommand_ = take_subcommand(words_, style_.subcommand);
 }
 
 // A manifest's keys are not the job's.
@@ -219,6 +220,7 @@ Value::Map Editor::edit_of(const Value::Entry& change, const Value::Map& all) co
     return edit_at(is_call ? "manual" : "expression", setting->where, setting->span);
   }
   if (is_below(change.key, "env")) return as_variable(change);
+  if (change.key == style_.subcommand) return edit_subcommand(words_, subcommand_, change);
   if (is_lm_eval(job_.command)) {
     const Value::Entry flag = changed_model_args(job_.command, all);
     const auto edit = edit_flag(words_, flag.key, flag.value, {});
@@ -243,7 +245,9 @@ Value::Map Editor::edit_of(const Value::Entry& change, const Value::Map& all) co
 
 Editor::Edits Editor::edits_of(const Value::Map& changes) const {
   Edits edits;
-  for (const Value::Entry& change : changes) {
+  Value::Map ordered = changes;
+  std::ranges::stable_sort(ordered, {}, [&](const Value::Entry& change) { return change.key == style_.subcommand; });
+  for (const Value::Entry& change : ordered) {
     // Unsloth's scripts pass this keyword to two calls.
     const std::string twin = "from_pretrained." + change.key;
     std::vector<std::string> keys;

@@ -61,7 +61,8 @@ class Editor {
   std::string manifest_;  // of a cluster: only the values of its flags are edited
   bool is_contained_ = false;
   std::string launch_;
-  std::vector<Word> words_;
+  std::vector<Word> words_;  // up to the subcommand
+  std::optional<Word> subcommand_;
 };
 
 // The file of a place such as "job.yaml:12" or "train.ipynb:cell 3:2".
@@ -77,6 +78,11 @@ std::optional<Value::Map> add_flag(const std::vector<Word>& words, const std::st
 std::optional<Value::Map> add_launcher_flag(const std::vector<Word>& words, const std::string& name,
                                             const Value& value);
 std::optional<Value::Map> add_keyword(const Gathered& job, const Value::Entry& change, const Value::Map& all);
+
+// Cuts the words short before the one that reads name:value, if there is one.
+std::optional<Word> take_subcommand(std::vector<Word>& words, std::string_view name);
+Value::Map edit_subcommand(const std::vector<Word>& words, const std::optional<Word>& written,
+                           const Value::Entry& change);
 
 // The start of an edit of that kind, at that place.
 Value::Map edit_at(std::string_view kind, const std::string& where, Span span = {});

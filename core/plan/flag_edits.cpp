@@ -90,6 +90,24 @@ std::optional<Value::Map> add_flag(const std::vector<Word>& words, const std::st
                     style);
 }
 
+std::optional<Word> take_subcommand(std::vector<Word>& words, std::string_view name) {
+  const auto is_it = [&](const Word& word) { return with(word.text, '-', '_').starts_with(text("{}:", name)); };
+  const auto found = std::ranges::find_if(words, is_it);
+  if (found == words.end()) return std::nullopt;
+  Word word = std::move(*found);
+  words.erase(found, words.end());  // the flags after it are its own
+  return word;
+}
+
+Value::Map edit_subcommand(const std::vector<Word>& words, const std::optional<Word>& written,
+                           const Value::Entry& change) {
+  if (written ? !is_written(*written) : words.empty() || !is_written(words.back())) return edit_at("manual", "");
+  const Provenance& place = written ? written->provenance : words.back().provenance;
+  const Span span{written ? place.span.begin : place.span.end, place.span.end};
+  return with_words(edit_at(written ? "words" : "flag", place.where, span), with(change.key, '_', '-') + ":",
+                    words_of(change.value));
+}
+
 std::optional<Value::Map> add_launcher_flag(const std::vector<Word>& words, const std::string& name,
                                             const Value& value) {
   const auto launch = std::ranges::find_if(words, [](const Word& word) { return word.text.ends_with("launch"); });

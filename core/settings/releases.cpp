@@ -19,8 +19,9 @@ struct History {
 constexpr std::array histories{
     History{"torchtune",
             "0.2.0@240716 0.2.1@240725 0.3.0@240918 0.3.1@241002 0.4.0@241114 0.5.0@241220 0.6.0@250324 0.6.1@250407 "},
-    // 0.0.2 stands for the repository at the end of 2024. From 0.3, configs are Python functions.
-    History{"torchtitan", "0.0.2@241223 0.1.0@250617 0.2.0@251017 0.2.1@251226 0.2.2@260220 "},
+    // 0.0.2 stands for the repository at the end of 2024. From 0.3, the dates are those inside the wheels.
+    History{"torchtitan",
+            "0.0.2@241223 0.1.0@250617 0.2.0@251017 0.2.1@251226 0.2.2@260220 0.3.0@260903 0.4.0@261028 "},
     History{"verl",
             "0.3.0@250330 0.4.0@250606 0.4.1@250626 0.5.0@250723 0.6.0@251015 0.6.1@251114 0.7.0@260105 0.7.1@260316 "
             "0.8.0@260601 0.9.0@260814 0.9.1@260920 "},

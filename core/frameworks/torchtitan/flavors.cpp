@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "frameworks/own_models.h"
 #include "frameworks/torchtitan/torchtitan.h"
+#include "frameworks/trainer/trainer.h"
 
 namespace willfit {
 namespace {
@@ -31,13 +32,15 @@ struct FlavorRow {
 // Positions follow from the job's length.
 constexpr auto flavor_rows = std::to_array<FlavorRow>({
     {"llama3", "debugmodel debugmodel_flex_attn debugmodel_varlen_attn", {"llama", 2048, 6, 16, 16, 256, 768}},
+    {"llama3", "1B", {"llama", 128256, 16, 32, 8, 2048, 8192, 0, true}},
+    {"llama3", "3B", {"llama", 128256, 28, 24, 8, 3072, 8192, 0, true}},
     {"llama3", "8B 8B_flex 8B_varlen", {"llama", 128256, 32, 32, 8, 4096, 14336}},
     {"llama3", "70B", {"llama", 128256, 80, 64, 8, 8192, 28672}},
     {"llama3", "405B", {"llama", 128256, 126, 128, 8, 16384, 53248}},
     {"llama4", "debugmodel debugmodel_irope", {"llama", 2048, 6, 16, 16, 256, 768}, {8, 1, 512, 1, 0, 2}},
     {"llama4", "17bx16e 17bx16e_irope", {"llama", 202048, 48, 40, 8, 5120, 16384}, {16, 1, 8192, 1}},
     {"llama4", "17bx128e 17bx128e_irope", {"llama", 202048, 48, 40, 8, 5120, 16384}, {128, 1, 8192, 1, 0, 2}},
-    {"qwen3", "debugmodel", {"qwen3", 2048, 8, 16, 8, 256, 3072, 0, true, 128}},
+    {"qwen3", "debugmodel debugmodel_non_fused_qkv", {"qwen3", 2048, 8, 16, 8, 256, 3072, 0, true, 128}},
     {"qwen3", "0.6B", {"qwen3", 151936, 28, 16, 8, 1024, 3072, 0, true, 128}},
     {"qwen3", "1.7B", {"qwen3", 151936, 28, 16, 8, 2048, 6144, 0, true, 128}},
     {"qwen3", "4B", {"qwen3", 151936, 36, 32, 8, 2560, 9728, 0, true, 128}},
@@ -91,6 +94,11 @@ Architecture::Experts experts_of(const FlavorRow& row) {
 
 }  // namespace
 
+int64_t longest_context(std::string_view model, std::string_view flavor) {
+  if (model == "qwen3") return flavor.starts_with("debugmodel") ? 4096 : 40960;
+  return model == "deepseek_v3" ? 16384 : 131072;
+}
+
 Flavor read_flavor(Reader& reader, const TitanHabits& habits) {
   Settings& settings = reader.settings;
   Job& job = reader.job;
@@ -100,7 +108,9 @@ Flavor read_flavor(Reader& reader, const TitanHabits& habits) {
   FlavorRow row =
       is_given ? FlavorRow{.shapes = shapes_of_given_model(reader)} : find_flavor(reader, habits, model, flavor);
   if (!is_given) reader.out.model = text("{} {}", model, flavor);
-  row.shapes.positions = job.rows.tokens;
+  row.shapes.positions = habits.counts_tokens
+                             ? settings.count("training.max_context_length", 1, most_tokens).value_or(2048)
+                             : job.rows.tokens;
   const Value::Map latent{{"first_k_dense_replace", row.shapes.layers},
                           {"q_lora_rank", row.query_rank > 0 ? Value(row.query_rank) : Value()},
                           {"rope_interleave", false}};
@@ -110,7 +120,8 @@ Flavor read_flavor(Reader& reader, const TitanHabits& habits) {
 
   const bool rotates_halves = row.shapes.type == "qwen3";
   job.code = own_model_code(rotates_halves ? ModelCode::Rotation::halves : ModelCode::Rotation::complex_pairs);
-  job.code.rope_tables = rotates_halves ? 2 : 1;
+  job.code.rope_tables = (rotates_halves ? 2 : 1) * (habits.has_rope_in_each_layer ? row.shapes.layers : 1);
+  job.selection.joins_qkv = habits.joins_qkv && !flavor.ends_with("non_fused_qkv");
   job.code.sdpa_takes_grouped_heads = habits.passes_grouped_heads;
   job.code.repeats_heads_first = !habits.passes_grouped_heads;
   job.code.weighs_norms_in_float = habits.has_builtin_norm;

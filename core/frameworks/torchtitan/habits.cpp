@@ -21,6 +21,18 @@ constexpr auto titan_rules = std::to_array<VersionRule<TitanHabits>>({
        h.has_compile_section = h.insists_on_float8 = h.wraps_ends = h.has_small_debug_vocabulary = true;
      }},
     {"torchtitan", {0, 2, 2}, [](TitanHabits& h) { h.passes_grouped_heads = true; }},
+    {"torchtitan",
+     {0, 3},
+     [](TitanHabits& h) {
+       h.has_config_functions = h.always_shards = h.joins_qkv = h.has_rope_in_each_layer = true;
+       h.captures_graphs = h.keeps_gradients_for_graphs = h.holds_chunk_logits = true;
+     }},
+    {"torchtitan",
+     {0, 4},
+     [](TitanHabits& h) {
+       h.counts_tokens = h.uses_remat = h.compiles_regions = true;
+       h.takes_flags = h.keeps_gradients_for_graphs = h.holds_chunk_logits = false;
+     }},
 });
 
 }  // namespace

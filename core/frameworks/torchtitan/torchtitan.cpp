@@ -1,4 +1,4 @@
-// torchtitan's train.py, config/job_config.py and models/*/infra/parallelize.py, and run_train.sh.
+// torchtitan's train.py, trainer.py, config/*.py and models/*/infra/parallelize.py, and run_train.sh.
 #include "frameworks/torchtitan/torchtitan.h"
 
 #include <algorithm>
@@ -24,7 +24,15 @@ constexpr std::string_view harmless_in_titan =
     "lr_scheduler.* metrics.* model.hf_assets_path model.print_after_conversion model.tokenizer_path optimizer.beta* "
     "optimizer.eps optimizer.lr optimizer.weight_decay parallelism.context_parallel_load_balancer "
     "parallelism.pipeline_parallel_* profiling.* quantize.* training.dataset* training.deterministic training.gc_* "
-    "training.max_norm training.seed training.steps training.warmup_steps validation.*";
+    "training.max_norm training.seed training.steps training.warmup_steps validation.* "
+    "activation_checkpoint.force_recompute_mm_shapes_by_fqns activation_remat.determinism_check checkpointer* "
+    "comm_backend "
+    "compile.enable_async_tensor_parallel dataloader.* dump_folder garbage_collector.* hf_assets_path "
+    "loss.global_vocab_size "
+    "loss.loss_fn.global_vocab_size model.attn_backend model.converters.* model.max_context_length "
+    "optim.lr_scheduler.* optim.max_norm "
+    "optim.optimizer.optimizers.* optimizer.param_groups.* output_dir parallelism.spmd_backend profiler.* resume_step "
+    "seq_len tokenizer.* validator*";
 
 bool is_enabled(Reader& reader, std::string_view key) { return reader.settings.flag(key).value_or(false); }
 
@@ -52,7 +60,9 @@ class TitanReader {
   void read() {
     read_cuda_setup(reader_, trainer_habits(reader_.out.stack, "llama"));
     job_.recipe = OuterLoss{};
-    job_.saves = is_enabled(reader_, settings_.named("checkpoint.enable checkpoint.enable_checkpoint").name);
+    const Settings::Setting* saver = settings_.peek("checkpointer");
+    job_.saves = is_enabled(reader_, settings_.named("checkpoint.enable checkpoint.enable_checkpoint").name) ||
+                 (saver != nullptr && !saver->value.is_null());
     job_.loading.from_checkpoint = false;
     job_.loading.place = Loading::Place::shards;
     names_.dtype = settings_.named("training.dtype");
@@ -64,10 +74,18 @@ class TitanReader {
     read_sharding();
     read_accumulation();
     read_optimizer();
-    read_compile();
+    if (habits_.has_config_functions) read_optimizer_groups();
+    if (habits_.compiles_regions) {
+      read_compiled_regions();
+    } else {
+      read_compile();
+    }
+    if (habits_.has_config_functions) read_loss();
+    if (habits_.captures_graphs) read_graphs();
     read_checkpointing();
     read_converters();
     read_validation();
+    if (habits_.has_config_functions) list_unknown_fields();
   }
 
  private:
@@ -93,10 +111,12 @@ class TitanReader {
   int64_t degree(const Named& setting) const { return settings_.count(setting.name, 1, 1 << 20).value_or(1); }
 
   void read_rows() {
-    names_.batch_size = renamed("training.local_batch_size", "training.batch_size", habits_.accumulates);
-    names_.length = settings_.named("training.seq_len");
-    job_.batch_size = settings_.count(names_.batch_size.name, 1, most_rows).value_or(8);
-    job_.rows = {.tokens = settings_.count(names_.length.name, 1, most_tokens).value_or(2048),
+    const bool is_flat = habits_.counts_tokens;
+    names_.length = settings_.named(is_flat ? "training.num_tokens_per_microbatch_per_dp_rank" : "training.seq_len");
+    names_.batch_size =
+        is_flat ? names_.length : renamed("training.local_batch_size", "training.batch_size", habits_.accumulates);
+    job_.batch_size = is_flat ? 1 : settings_.count(names_.batch_size.name, 1, most_rows).value_or(8);
+    job_.rows = {.tokens = settings_.count(names_.length.name, 1, most_tokens).value_or(is_flat ? 16384 : 2048),
                  .fill_cap = true,
                  .may_differ = false};
     limit_tokens(job_.batch_size, job_.rows.tokens, names_.length);
@@ -136,6 +156,10 @@ class TitanReader {
       reader_.refuse(names_.length, text("Each row is cut into {} equal pieces.", pieces),
                      text("Make {} a multiple of that.", names_.length.name));
     }
+    if (habits_.uses_remat && degrees_.context > 1 && !settings_.has("transforms")) {
+      reader_.refuse(context, "From 0.4, the model's attention must be changed for it.",
+                     "Apply ContextParallelTransform in the recipe.");
+    }
     const bool passes = settings_.choice(spreading("context_parallel_rotate_method", "experimental").name,
                                          "allgather alltoall") == "alltoall";
     job_.sequence = {.ring = degrees_.context,
@@ -160,8 +184,9 @@ class TitanReader {
       job_.whole_parameters = count_parameters(whole);
     }
     const bool splits_loss = !is_enabled(reader_, spreading("disable_loss_parallel", "training").name);
+    const bool splits_tokens = settings_.flag("parallelism.enable_sequence_parallel").value_or(true);
     split_tensors(reader_, names_.tensor_ranks,
-                  {.ranks = degrees_.tensor, .splits_tokens = true, .splits_loss = splits_loss});
+                  {.ranks = degrees_.tensor, .splits_tokens = splits_tokens, .splits_loss = splits_loss});
     if (model.experts.count == 0) return;
 
     const int64_t tensor = job_.parallelism.tensor.ranks;
@@ -186,13 +211,14 @@ class TitanReader {
   void read_sharding() {
     names_.mixed_precision = settings_.named("training.mixed_precision_param");
     const bool is_mixed = settings_.choice(names_.mixed_precision.name, "bfloat16 float32") != "float32";
-    settings_.choice("training.mixed_precision_reduce", "float32");
+    const bool reduces_in_float = settings_.choice("training.mixed_precision_reduce",
+                                                   habits_.uses_remat ? "bfloat16 float32" : "float32") != "bfloat16";
     const std::string policy =
         settings_.choice("parallelism.fsdp_reshard_after_forward", "default always never").value_or("default");
     const Named offload = settings_.named("training.enable_cpu_offload");
     const bool offloads = is_enabled(reader_, offload.name);
     const int64_t group = degrees_.shards * degrees_.context;
-    if (group == 1 && expert_group_ == 0) {
+    if (group == 1 && expert_group_ == 0 && !habits_.always_shards) {
       job_.parallelism.kind = Replicas{.bucket_bytes = 100 * MiB, .reduces = degrees_.replicas > 1};
       if (is_mixed && habits_.autocasts_without_fsdp && degrees_.tensor == 1) job_.autocast = DType::bfloat16;
       if (is_mixed && !job_.autocast && job_.loading.dtype == DType::float32) {
@@ -214,22 +240,27 @@ class TitanReader {
                                  .reshards_last_layer = habits_.wraps_ends || policy == "always",
                                  .reshards_root = habits_.reshards_root && !habits_.wraps_ends,
                                  .compute_dtype = is_mixed ? DType::bfloat16 : DType::float32,
-                                 .reduces_in_float = true,
+                                 .reduces_in_float = reduces_in_float,
                                  .reduces_every_micro_batch = true,
+                                 .keeps_gradients = habits_.keeps_gradients_for_graphs && captures_graphs(),
                                  .offloads = offloads,
                                  .saves_whole = false};
   }
 
   void read_accumulation() {
     if (!habits_.accumulates) return;
-    const Named setting = names_.accumulation = settings_.named("training.global_batch_size");
-    const int64_t rows = settings_.count(setting.name, -1, int64_t{1} << 30).value_or(-1);
-    const int64_t at_once = job_.batch_size * degrees_.replicas * degrees_.shards;
-    if (rows <= 0) return;
-    job_.accumulation = ceil_div(rows, at_once);
-    if (rows % at_once == 0) return;
-    reader_.refuse(setting, text("It must be a multiple of the {} rows that the GPUs take at once.", at_once),
-                   text("Set it to {}.", job_.accumulation * at_once));
+    const bool is_flat = habits_.counts_tokens;
+    const Named setting = names_.accumulation =
+        settings_.named(is_flat ? "training.num_tokens_per_train_step" : "training.global_batch_size");
+    const int64_t whole = settings_.count(setting.name, -1, int64_t{1} << 30).value_or(-1);
+    const int64_t at_once = (is_flat ? job_.rows.tokens : job_.batch_size) * degrees_.replicas * degrees_.shards;
+    if (whole <= 0) return;
+    job_.accumulation = ceil_div(whole, at_once);
+    if (whole % at_once == 0) return;
+    reader_.refuse(
+        setting,
+        text("It must be a multiple of the {} {} that the GPUs take at once.", at_once, is_flat ? "tokens" : "rows"),
+        text("Set it to {}.", job_.accumulation * at_once));
   }
 
   void read_optimizer() {
@@ -237,14 +268,69 @@ class TitanReader {
     names_.optimizer = settings_.named(habits_.fuses_optimizer ? "optimizer.implementation" : "optimizer.fused");
     settings_.choice("optimizer.name", "Adam AdamW");
     const bool fuses = settings_.flag("optimizer.fused").value_or(habits_.fuses_optimizer);
-    const std::string way =
-        settings_.choice("optimizer.implementation", "for-loop foreach fused").value_or(fuses ? "fused" : "foreach");
-    job_.optimizer.kind = way == "fused" ? adamw_fused : way == "foreach" ? adamw_foreach : adamw_loop;
+    const std::string way = settings_.choice("optimizer.implementation", "for-loop foreach fused fused_opt_states_bf16")
+                                .value_or(fuses ? "fused" : "foreach");
+    if (way == "fused_opt_states_bf16") reader_.leave_out(names_.optimizer);
+    job_.optimizer.kind = way.starts_with("fused") ? adamw_fused : way == "foreach" ? adamw_foreach : adamw_loop;
     const Named early = settings_.named("optimizer.early_step_in_backward");
     job_.optimizer.steps_in_backward = is_enabled(reader_, early.name);
     if (job_.optimizer.steps_in_backward && expert_group_ > 0) {
       reader_.refuse(early, "torchtitan does not step inside backward with expert parallelism.", "Remove it.");
     }
+  }
+
+  // Each group of parameters has an optimizer of its own.
+  void read_optimizer_groups() {
+    for (const std::string key : {"optim.optimizer.optimizers", "optimizer.param_groups.optimizer_name"}) {
+      const auto is_adam = [](const std::string& name) { return has_word("Adam AdamW", name); };
+      if (!std::ranges::all_of(settings_.words(key), is_adam)) reader_.leave_out(settings_.named(key));
+    }
+    settings_.skip("optimizer.param_groups");
+    if (const Named moments = settings_.named("optim.optimizer.optimizers.moment_dtype");
+        settings_.choice(moments.name, "parameter bfloat16") == "bfloat16") {
+      reader_.leave_out(moments);
+    }
+    if (!habits_.uses_remat) return;
+    names_.optimizer = settings_.named("optim.optimizer.optimizers.fused");
+    if (!settings_.flag(names_.optimizer.name).value_or(true)) job_.optimizer.kind = OptimizerKind::adamw_foreach;
+  }
+
+  void read_loss() {
+    const Named setting = settings_.named("loss");
+    const std::string kind = settings_.word(setting.name).value_or("ChunkedLossWrapper");
+    if (settings_.word("loss.loss_fn").value_or("CrossEntropyLoss") != "CrossEntropyLoss" ||
+        !has_word("ChunkedLossWrapper CrossEntropyLoss", kind)) {
+      reader_.leave_out(setting);
+    }
+    if (kind != "ChunkedLossWrapper") return;
+    const int64_t chunks = settings_.count("loss.num_chunks", 1, 1024).value_or(8);
+    job_.recipe =
+        OuterLoss{.chunks = chunks, .runs_backward_by_chunk = true, .holds_chunk_logits = habits_.holds_chunk_logits};
+    names_.loss = {};
+    reader_.out.untraced_paths.emplace_back("backward by chunks of logits");
+    if (const int64_t tokens = job_.rows.tokens / degrees_.context; tokens % chunks != 0) {
+      reader_.refuse(names_.length, text("The loss cuts a GPU's {} tokens into {} equal chunks.", tokens, chunks),
+                     text("Make {} a multiple of {}.", names_.length.name, chunks * degrees_.context));
+    }
+  }
+
+  bool captures_graphs() { return habits_.captures_graphs && !is_enabled(reader_, "training.disable_cuda_graphs"); }
+
+  void read_graphs() {
+    job_.compilation.uses_cuda_graphs = captures_graphs();
+    const bool has_own_dispatcher = settings_.has("model.moe_comm_backend") || settings_.has("transforms");
+    if (!captures_graphs() || expert_group_ == 0 || has_own_dispatcher) return;
+    reader_.refuse(names_.expert_ranks, "CUDA graphs cannot capture the usual exchange of tokens among experts.",
+                   "Turn on training.disable_cuda_graphs.");
+  }
+
+  void read_compiled_regions() {
+    const std::string key = "model.local_compile_regions";
+    const std::vector<std::string> regions = settings_.words(key);
+    const auto has = [&](const char* region) { return !settings_.has(key) || std::ranges::count(regions, region) > 0; };
+    job_.loss.compiled = has("loss");
+    job_.code.fuses_gate = has("fused_binary_activation");
+    job_.code.fuses_rope = has("rope");
   }
 
   void read_compile() {
@@ -265,31 +351,47 @@ class TitanReader {
     job_.selection.keeps_last_matmul = false;
   }
 
+  // A region that is saved runs once, and keeps its result if what is run again reads it: all but the last matmul.
+  // With sequence parallelism the gathered inputs of attention and the MLP are kept, and the results of the two
+  // matmuls that end those, which have the same size, stand for them.
+  void keep_regions() {
+    const TensorSplit& split = job_.parallelism.tensor;
+    job_.selection.keeps_every_matmul = true;
+    job_.selection.keeps_last_matmul = split.ranks > 1 && split.splits_tokens;
+    reader_.out.untraced_paths.emplace_back("torch_remat");
+  }
+
   void read_checkpointing() {
-    const Named setting = names_.checkpointing = settings_.named("activation_checkpoint.mode");
+    const bool is_object = habits_.has_config_functions;
+    const char* object = habits_.uses_remat ? "activation_remat" : "activation_checkpoint";
+    const Named setting = names_.checkpointing = settings_.named(is_object ? object : "activation_checkpoint.mode");
     const Named option = settings_.named("activation_checkpoint.selective_ac_option");
-    const std::string mode = settings_.choice(setting.name, "none selective full memory_budget").value_or("selective");
-    const bool by_op = settings_.spelling(option.name) == "op";
+    const std::string mode =
+        is_object ? checkpointing_mode(reader_, setting)
+                  : settings_.choice(setting.name, "none selective full memory_budget").value_or("selective");
+    const bool by_op = is_object || settings_.spelling(option.name) == "op";
     if (mode == "memory_budget")
       throw NotModelled("checkpointing by a memory budget is not modelled yet", setting.where);
     reader_.out.checkpointing_if_on = Checkpointing::non_reentrant;
-    reader_.out.checkpointing_word = "full";
+    reader_.out.checkpointing_word = habits_.uses_remat ? "FullActivationRematConfig()" : "full";
     reader_.out.asks_for_checkpointing = mode != "none";
     if (mode != "none") job_.checkpointing = Checkpointing::non_reentrant;
     if (mode != "selective") return;
     job_.selection.keeps_costly_ops = by_op;
+    if (habits_.uses_remat) keep_regions();
     if (!by_op) job_.selection.every = std::max<int64_t>(settings_.count(option.name, 0, 1 << 16).value_or(2), 1);
   }
 
   void read_converters() {
     bool has_float8 = is_enabled(reader_, "float8.enable_float8_linear");
+    bool has_other = false;
     for (const std::string& name : listed(settings_, "model.converters")) {
-      const bool is_float8 = has_word("float8 quantize.linear.float8", name);
-      if (!is_float8) reader_.leave_out(settings_.named("model.converters"));
-      has_float8 = has_float8 || is_float8;
+      const bool is_float8 = has_word("float8 quantize.linear.float8 Float8LinearConverter", name);
+      (is_float8 ? has_float8 : has_other) = true;
     }
+    if (has_other) reader_.leave_out(settings_.named("model.converters"));
     if (!has_float8) return;
-    if (reader_.out.gpu.compute_capability < 89) {
+    if (reader_.out.gpu.compute_capability < 89 && !is_enabled(reader_, "model.converters.emulate")) {
       auto& objections = habits_.insists_on_float8 ? reader_.out.refused : reader_.out.ignored;
       objections.push_back({settings_.named("model.converters float8.enable_float8_linear"),
                             "Float8 needs a card of compute capability 8.9 or later.", "Remove it."});
@@ -314,6 +416,16 @@ class TitanReader {
     if (rows * tokens > job_.batch_size * job_.rows.tokens) reader_.leave_out(setting);
   }
 
+  // Such as `config.model.layers = config.model.layers[:4]`.
+  void list_unknown_fields() {
+    for (const Settings::Setting& setting : settings_.all()) {
+      if (setting.known || setting.asked || setting.name.starts_with("model.converters.")) continue;
+      const std::string section = setting.name.substr(0, setting.name.find('.'));
+      if (has_word("model override parallelism training", section) && setting.name != "training.steps")
+        reader_.leave_out(setting);
+    }
+  }
+
   Reader& reader_;
   Settings& settings_;
   Job& job_;
@@ -329,7 +441,45 @@ bool runs_launch_script(const Command& command) {
 
 bool is_titan_job(const Command& command, std::string_view script, const Settings& settings) {
   return script.starts_with("torchtitan.") || runs_launch_script(command) || settings.has("job.config_file") ||
-         settings.has("model.flavor");
+         settings.has("model.flavor") || names_titan_function(command);
+}
+
+void add_toml(Reader& reader) {
+  Settings& settings = reader.settings;
+  if (!settle_titan_release(reader, {0, 0}, {0, 3})) {
+    throw BadInput(text("torchtitan {} takes its config from a Python function. Name it with --module and --config, or "
+                        "for a TOML file add --with torchtitan==0.2.2",
+                        reader.version("torchtitan").str()),
+                   "the command");
+  }
+  const Named config = settings.named("job.config_file env.CONFIG_FILE");
+  const std::string path = settings.word(config.name).value_or("");
+  const auto is_toml = [](const std::string& file) { return lower(file).ends_with(".toml"); };
+  if (path.empty() || std::ranges::any_of(reader.request.files, is_toml)) return;
+  const auto document = reader.files.document(path);
+  if (!document)
+    throw BadInput(text("{} is not here. Give it as a file, or run willfit where it lies", path), config.where);
+  add_beneath_all(reader, *document);
+}
+
+// tyro chooses among classes by a word such as activation-checkpoint:full, which passes for a value of the flag before.
+void read_subcommands(Settings& settings, const Command& command) {
+  const auto take = [&](const Value& value, const std::string& where) {
+    const auto* word = value.get<std::string>();
+    const auto parts = split(word ? *word : "", ":");
+    if (parts.size() != 2 || !has_word("activation-checkpoint activation_checkpoint", parts[0])) return false;
+    const Settings::Setting* given = settings.peek("activation_checkpoint");
+    if (!given || given->where != "--set") settings.add("activation_checkpoint", parts[1], where);
+    return true;
+  };
+  for (const std::string& word : command.program) take(word, provenance_of(command, word).where);
+  for (const Value::Entry& flag : command.flags) {
+    const auto* list = flag.value.get<Value::List>();
+    Value::List values = list ? *list : Value::List{flag.value};
+    const std::string where = provenance_of(command, flag.key).where;
+    if (!take(values.back(), where) || settings.named(flag.key).where == "--set") continue;
+    settings.add(flag.key, values.size() > 1 ? values.front() : Value(true), where);
+  }
 }
 
 // tyro turns a switch off with --section.no-name.
@@ -345,12 +495,7 @@ void read_negated_switches(Settings& settings) {
 
 void prepare_titan(Reader& reader, const Command& command) {
   Settings& settings = reader.settings;
-  if (reader.version("torchtitan") >= Version{0, 3} || settings.has("module") || settings.has("env.MODULE")) {
-    throw NotModelled(
-        "from 0.3, torchtitan's configs are Python functions, which are not read yet. Write the job's "
-        "settings as the TOML file or the flags of 0.2.2",
-        reader.version("torchtitan") >= Version{0, 3} ? "--with" : "the command");
-  }
+  read_subcommands(settings, command);
   read_negated_switches(settings);
   if (runs_launch_script(command)) {
     reader.assume(
@@ -359,19 +504,36 @@ void prepare_titan(Reader& reader, const Command& command) {
     settings.set_default("env.PYTORCH_ALLOC_CONF", "expandable_segments:True");
     settings.translate("launcher.nproc_per_node", "env.NGPU");
   }
-  const Named config = settings.named("job.config_file env.CONFIG_FILE");
-  const std::string path = settings.word(config.name).value_or("");
-  const auto is_toml = [](const std::string& file) { return lower(file).ends_with(".toml"); };
-  if (path.empty() || std::ranges::any_of(reader.request.files, is_toml)) return;
-  const auto document = reader.files.document(path);
-  if (!document)
-    throw BadInput(text("{} is not here. Give it as a file, or run willfit where it lies", path), config.where);
-  add_beneath_all(reader, *document);
+  const bool is_new = !reader.out.stack["torchtitan"].assumed() && reader.version("torchtitan") >= Version{0, 3};
+  const bool takes_default = is_new && runs_launch_script(command) && !settings.has("env.CONFIG_FILE");
+  if (names_titan_function(command) || takes_default) {
+    add_titan_function(reader);
+  } else {
+    add_toml(reader);
+  }
 }
 
 void read_titan(Reader& reader, const Command& /*command*/) { TitanReader(reader).read(); }
 
 }  // namespace
+
+bool names_titan_function(const Command& command) {
+  const auto has = [](const Value::Map& words, const char* key) {
+    return std::ranges::count(words, key, &Value::Entry::key) > 0;
+  };
+  if (runs_launch_script(command) && (has(command.variables, "MODULE") || has(command.variables, "CONFIG")))
+    return true;
+  const auto is_titans = [](const std::string& word) { return word.find("torchtitan") != std::string::npos; };
+  return has(command.flags, "module") &&
+         (runs_launch_script(command) || std::ranges::any_of(command.program, is_titans));
+}
+
+bool settle_titan_release(Reader& reader, Version since, Version until) {
+  Stack::Package& package = *std::ranges::find(reader.out.stack.packages, "torchtitan", &Stack::Package::name);
+  if (package.version >= since && package.version < until) return true;
+  if (package.assumed()) package.version = since < Version{0, 3} ? Version{0, 2, 2} : since;
+  return package.assumed();
+}
 
 const Framework torchtitan{.name = "torchtitan",
                            .commands = launch_scripts,

@@ -72,7 +72,7 @@ TEST(Torchtitan, NamesFollowTheRelease) {
   EXPECT_THAT(conflicts(titan(old_names, 8, "torchtitan==0.0.2")), IsEmpty());
   EXPECT_THAT(conflicts(titan(old_names)), ElementsAre("refused-setting:error", "refused-setting:error"));
   EXPECT_EQ(titan(old_names, 8, "").job.parallelism.tensor.ranks, 2);
-  EXPECT_THROW(titan("", 8, "torchtitan==0.3.0"), NotModelled);
+  EXPECT_THROW(titan("--model.flavor 8B", 8, "torchtitan==0.3.0"), BadInput);
 }
 
 TEST(Torchtitan, ChecksItsDegreesAndItsBatch) {
@@ -96,6 +96,75 @@ TEST(Torchtitan, KnowsItsLaunchScriptAndNegatedSwitches) {
   EXPECT_TRUE(job.cuda.allocator.expandable_segments);
   EXPECT_TRUE(job.compilation.is_on());
   EXPECT_FALSE(read("--compile.no-enable").job.compilation.is_on());
+}
+
+constexpr const char* debug_of_0_3 = "--module llama3 --config llama3_debugmodel ";
+constexpr const char* debug_of_0_4 = "--module torchtitan_recipes.tests.models.llama3 --config llama3_debugmodel ";
+
+Reading function(const std::string& config, std::string_view flags = "", int ranks = 8) {
+  return titan(config + std::string(flags), ranks, "");
+}
+
+TEST(Torchtitan, TheKindOfConfigTellsTheRelease) {
+  EXPECT_EQ(function("").stack["torchtitan"].version.str(), "0.2.2");
+  EXPECT_EQ(function(debug_of_0_3).stack["torchtitan"].version.str(), "0.3.0");
+  EXPECT_EQ(function(debug_of_0_4).stack["torchtitan"].version.str(), "0.4.0");
+  EXPECT_THROW(titan(debug_of_0_3, 8, "torchtitan==0.4.0"), BadInput);
+  EXPECT_THROW(titan(debug_of_0_4, 8, "torchtitan==0.2.2"), BadInput);
+  EXPECT_THROW(function("--module gpt_oss --config gpt_oss_20b"), NotModelled);
+}
+
+TEST(Torchtitan, FlagsAndSubcommandsOverrideAStockFunction) {
+  const Reading reading = testing::read(
+      "MODULE=llama3 CONFIG=llama3_70b ./run_train.sh --training.local_batch_size 2 --compile.enable "
+      "activation-checkpoint:none",
+      "", "8xH100");
+  EXPECT_EQ(reading.job.batch_size, 2);
+  EXPECT_EQ(reading.job.rows.tokens, 8192);
+  EXPECT_EQ(reading.job.parallelism.tensor.ranks, 8);
+  EXPECT_EQ(reading.job.checkpointing, Checkpointing::off);
+  EXPECT_TRUE(reading.job.compilation.is_on());
+  EXPECT_THAT(reading.unmodelled, IsEmpty());
+  EXPECT_EQ(function(debug_of_0_3, "--training.seq_len 64 activation-checkpoint:full").job.rows.tokens, 64);
+}
+
+TEST(Torchtitan, RefusesWhatTheReleasesWithFunctionsRefuse) {
+  for (const Reading& reading :
+       {function(debug_of_0_4, "--parallelism.tensor_parallel_degree 2"),
+        function(debug_of_0_3, "--training.seq_len 1001"),
+        function("--module qwen3 --config qwen3_moe_debug --parallelism.expert_parallel_degree 2")}) {
+    EXPECT_THAT(conflicts(reading), ElementsAre("refused-setting:error"));
+  }
+}
+
+TEST(Torchtitan, OneChunkOfLogitsIsAliveAtATime) {
+  const auto peak = [](std::string_view flags) {
+    return outcome_of(function(debug_of_0_3, text("{} activation-checkpoint:full", flags), 1)).peaks.allocated;
+  };
+  const int64_t logits = int64_t{8} * 2048 * 2048;
+  // Whole, they take 2 bytes each and their loss's backward 12. In chunks, a layer's backward sets the peak.
+  EXPECT_GT(peak("--loss.num_chunks 1"), 14 * logits);
+  EXPECT_LT(peak("--loss.num_chunks 8"), 14 * logits);
+}
+
+TEST(Torchtitan, GraphsKeepTheGradientsOnlyIn03) {
+  const auto forward = [](const std::string& config, std::string_view flags) {
+    return testing::allocated_in(outcome_of(function(config, flags, 1)), Phase::forward);
+  };
+  const int64_t gradients = 4 * summarize_model(function(debug_of_0_3, "", 1).job).parameters;
+  const int64_t kept = forward(debug_of_0_3, "") - forward(debug_of_0_3, "--training.disable_cuda_graphs");
+  EXPECT_NEAR(static_cast<double>(kept) / static_cast<double>(gradients), 1, 0.15);
+  EXPECT_EQ(forward(debug_of_0_4, ""), forward(debug_of_0_4, "--training.disable_cuda_graphs"));
+}
+
+TEST(Torchtitan, RematKeepsEveryMatmulButTheLast) {
+  Reading reading = function(debug_of_0_4);
+  const int64_t kept = testing::allocated_in(outcome_of(reading), Phase::forward);
+  reading.job.selection = {};
+  const int64_t full = testing::allocated_in(outcome_of(reading), Phase::forward);
+  // Queries, keys, values, attention and its projection, then both halves of the MLP.
+  const double expected = 6.0 * 16384 * (5 * 256 + 2 * 768) * 2;
+  EXPECT_NEAR(static_cast<double>(kept - full) / expected, 1, 0.15);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ constexpr size_t most_modules = 64;
 // In a checkout of one of these, its own source would stand in for what is known about it.
 constexpr std::string_view libraries =
     "accelerate argparse dataclasses datasets exllamav2 json llama_cpp math megatron nemo nemo_run os peft sglang sys "
-    "torch "
+    "torch torchtitan "
     "transformers trl unsloth unsloth_zoo vllm yaml";
 
 }  // namespace
@@ -31,10 +31,19 @@ Object& Interpreter::run_module(const Syntax& tree, const std::string& name) {
   return scope;
 }
 
+std::optional<Datum> Interpreter::run_function(const Syntax& tree, const std::string& module, const std::string& name) {
+  globals_ = &run_module(tree, module);
+  if (!globals_->field(name)) return std::nullopt;
+  Frame frame{.scope = globals_};
+  const Scoped entered(frame_, &frame);
+  return call(globals_->get(name), {.node = &tree});
+}
+
 Datum Interpreter::module_named(const std::string& name, const Syntax& importer) {
   const std::string package = name.substr(0, name.find('.'));
   imports_unsloth_ = imports_unsloth_ || package == "unsloth";
-  if (has_word(libraries, package) || modules_.size() >= most_modules) return library_name(name);
+  const bool is_configs = name.ends_with(".config_registry");  // torchtitan's, which users edit in their checkout
+  if ((has_word(libraries, package) && !is_configs) || modules_.size() >= most_modules) return library_name(name);
   std::string path = name;
   std::ranges::replace(path, '.', '/');
   const std::string folder = importer.file ? folder_of(*importer.file) : ".";

@@ -22,6 +22,8 @@ struct Start {
   Settings& settings;           // the files, the command and --set
   bool is_launched = false;
   std::function<Seat()> seat;
+  // What a framework knows of the objects that its functions return. `path` is the dotted name below the call.
+  std::function<std::optional<Value>(const Object& call, const std::string& path)> attribute = nullptr;
 };
 
 // Follows a script with values that are known or unknown, and records what it asks of libraries. Nothing is run.
@@ -30,6 +32,8 @@ class Interpreter {
   Interpreter(Surroundings& surroundings, Start start);
 
   void run_script(const Syntax& tree);
+  // Runs a module, and calls one of its functions without arguments. Nothing if it has none of that name.
+  std::optional<Datum> run_function(const Syntax& tree, const std::string& module, const std::string& name);
   // For a fragment: calls each function that nothing called, with arguments that cannot be known.
   void run_uncalled();
 

@@ -35,6 +35,9 @@ Datum Interpreter::library_name(const std::string& name, Object* parent) {
   if (name == "os.environ") return Datum(*environment_);
   if (name == "sys.argv") return options_.argv();
   if (name.size() > longest_name) return {};
+  if (const size_t call = name.rfind("()."); parent && start_.attribute && call != std::string::npos) {
+    if (const auto known = start_.attribute(*parent, name.substr(call + 3))) return heap_.from_value(*known, nullptr);
+  }
   Object& object = heap_.make(Kind::name, name);
   object.parent = parent;
   return Datum(object);
