@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include "base/error.h"
@@ -58,7 +59,7 @@ bool satisfies(Version version, const std::string& clause) {
 bool bears_on(std::string_view package, std::string_view framework) {
   if (package == "nemo-toolkit") return framework == "nemo";
   if (has_word("megatron-core transformer-engine", package))
-    return has_word("nemo megatron-lm ms-swift nemo-rl verl", framework);
+    return has_word("llamafactory nemo megatron-lm ms-swift nemo-rl verl", framework);
   const std::string_view owner = package.substr(0, package.find('_'));  // unsloth_zoo comes with unsloth
   return !pins_others(owner) || owner == framework;
 }
@@ -297,7 +298,9 @@ class Resolver {
 }  // namespace
 
 const Stack::Package& Stack::operator[](std::string_view name) const {
-  return *std::ranges::find(packages, name, &Package::name);
+  const auto found = std::ranges::find(packages, name, &Package::name);
+  if (found == packages.end()) throw std::logic_error(text("{} is not in this framework's stack", name));
+  return *found;
 }
 
 std::string_view name_of(Stack::From from) {
