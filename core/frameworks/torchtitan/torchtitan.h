@@ -35,6 +35,8 @@ struct TitanHabits {
 
 TitanHabits titan_habits(const Stack& stack);
 
+void read_titan(Reader& reader, const Command& command);
+
 // The value of `activation_checkpoint` or `activation_remat` is a class or a subcommand. This is its `mode`.
 std::string checkpointing_mode(Reader& reader, const Named& setting);
 
