@@ -119,13 +119,16 @@ def test_pages_that_forks_share_count_once(tmp_path):
         import mmap
         inherited, shared = b"x" * (256 * MIB), mmap.mmap(-1, 64 * MIB)
         shared.write(bytes(64 * MIB))
-        (reading, writing), children = os.pipe(), []
+        (reading, writing), (held, release), children = os.pipe(), os.pipe(), []
         for _ in range(4):
             children.append(os.fork())
             if not children[-1]:
+                os.read(held, 1)
                 own, touched = b"y" * (32 * MIB), shared.find(b"z", 0)
                 os.write(writing, b"!")
                 signal.pause()
+        sampled()  # a walk in the middle of forking is inexact, so the peak comes later
+        os.write(release, b"!!!!")
         [os.read(reading, 1) for _ in range(4)]
         wait_for('"shares"', 1)
         for child in children:

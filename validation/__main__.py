@@ -81,7 +81,7 @@ def run_types(options: argparse.Namespace) -> bool:
 
 
 def run_methods(options: argparse.Namespace) -> bool:
-    return usual_jobs.run(methods.jobs(), stack_of(options), 1, options.tensors)
+    return usual_jobs.run(methods.jobs(), stack_of(options), 1, options.tensors, records=False)
 
 
 def run_compile(options: argparse.Namespace) -> bool:

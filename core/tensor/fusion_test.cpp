@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t half_square = int64_t{2} * 1024 * 1024;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): a fixture must be a Test
 struct Fusion : ::testing::Test, testing::Bench {
   Tensor square() { return leaf({1024, 1024}, DType::bfloat16); }
   Tensor weight() {

@@ -7,6 +7,7 @@
 
 namespace willfit {
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a string, so that + makes a key
 inline const std::string nemo_rl_generation = "policy.generation.";
 
 // Fills the reader's job, whose architecture is known, with the model below `root`, as in "policy." or "teacher.". It

@@ -43,9 +43,11 @@ struct VerlKeys {
   std::string backend;  // of FSDP or Megatron
 };
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): strings, so that + makes a key
 inline const std::string verl_actor = "actor_rollout_ref.actor.";
 inline const std::string verl_model = "actor_rollout_ref.model.";
 inline const std::string verl_rollout = "actor_rollout_ref.rollout.";
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 // Fills the reader's job with one role's model: its dtype, kernels, adapters and checkpointing.
 void read_verl_model(Reader& reader, const VerlHabits& habits, const VerlKeys& keys, bool trains);

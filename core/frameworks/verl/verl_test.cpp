@@ -37,9 +37,11 @@ double gib_in(std::string_view overrides, Phase phase, std::string_view version 
   return gib(allocated_in(run_verl(overrides, version), phase));
 }
 
+Turns turns_of(const Reading& reading) { return reading.job.turns.value_or(Turns()); }
+
 std::vector<std::string_view> roles_of(const Reading& reading) {
   std::vector<std::string_view> names;
-  for (const Role& role : reading.job.turns.value().roles) names.push_back(name_of(role.kind));
+  for (const Role& role : turns_of(reading).roles) names.push_back(name_of(role.kind));
   return names;
 }
 
@@ -52,8 +54,8 @@ TEST(Verl, TheAlgorithmDecidesTheRoles) {
               ElementsAre("critic", "reference", "actor"));
   const std::string reward = "reward_model.enable=True reward_model.model.path=8b";
   EXPECT_THAT(roles_of(read_verl(reward, "verl==0.6.1")), ElementsAre("reward model", "actor"));
-  EXPECT_TRUE(read_verl(reward).job.turns.value().reward_engine);
-  EXPECT_EQ(read_verl("A.actor.use_kl_loss=True A.model.lora_rank=8").job.turns.value().count_roles(), 1);
+  EXPECT_TRUE(turns_of(read_verl(reward)).reward_engine);
+  EXPECT_EQ(turns_of(read_verl("A.actor.use_kl_loss=True A.model.lora_rank=8")).count_roles(), 1);
 }
 
 TEST(Verl, TheEngineWakesBesideWhatIsNotOffloaded) {
@@ -149,7 +151,7 @@ TEST(Verl, VeOmniKeepsItsReferenceOnTheCard) {
 TEST(Verl, MergedAdaptersLetTheEngineDropItsWeights) {
   const auto engine = [](const char* merges) {
     const Reading reading = read_verl(text("A.model.lora_rank=8 +A.model.lora.merge={}", merges));
-    return reading.job.turns.value().engine.value().sleep;
+    return turns_of(reading).engine.value_or(TurnEngine()).sleep;
   };
   EXPECT_EQ(engine("False"), TurnEngine::Sleep::offloads_weights);
   EXPECT_EQ(engine("True"), TurnEngine::Sleep::drops_weights);

@@ -28,7 +28,7 @@ Slot clip_layer(const Blueprint& plan);
 
 // What builds a module of this class, from the model's blueprint and these further arguments.
 template <typename Kind, typename... Arguments>
-auto build(Arguments... arguments) {
+auto build(const Arguments&... arguments) {
   return [=](const Blueprint& plan) -> Slot { return std::make_unique<Kind>(plan, arguments...); };
 }
 
