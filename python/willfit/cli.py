@@ -1,5 +1,6 @@
 """The `willfit` program: finds the subcommand, and turns errors into messages and exit statuses."""
 
+import gc
 import io
 import json
 import signal
@@ -43,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
             sys.stdout.reconfigure(errors="backslashreplace")
+        gc.freeze()  # what the imports made is never garbage, and searching it slows the program's end
     as_json = "--json" in check.split_at_command(arguments)[0]
     try:
         return run(arguments)

@@ -1,8 +1,6 @@
 """Asks the hub without its library's patience, which suits a download of weights: minutes of retries."""
 
-import threading
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import TypeVar
 
 TIMEOUT_SECONDS = 10
@@ -20,6 +18,7 @@ Answer = TypeVar("Answer")
 
 def in_time(ask: Callable[[], Answer]) -> Answer:
     """A socket's own timeout starts again with each byte and each retry."""
+    import threading
     from concurrent.futures import Future
 
     outcome: Future[Answer] = Future()
@@ -52,6 +51,8 @@ def download(repository: str, name: str) -> str:
 
 def describe_failure(error: Exception) -> str:
     """The HTTP library, and so its errors, differs between releases of huggingface_hub. Large files go by urllib."""
+    from http import HTTPStatus
+
     from huggingface_hub import constants, errors
 
     hub = f"The hub at {constants.ENDPOINT}"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +9,8 @@ from willfit.errors import BadInputError
 from willfit.inputs.documents import exists
 from willfit.inputs.flaws import Flaws
 from willfit.inputs.hub import TIMEOUT_SECONDS, Answer, describe_failure, in_time
+
+PARTIAL_CONTENT = 206
 
 
 class Part(NamedTuple):
@@ -62,7 +63,7 @@ def on_hub(repository: str, path: str, offset: int, size: int) -> Part:
     for name, value in utils.build_hf_headers().items():  # type: ignore[attr-defined]
         request.add_unredirected_header(name, value)
     with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as answer:
-        if answer.status == HTTPStatus.PARTIAL_CONTENT:
+        if answer.status == PARTIAL_CONTENT:
             file_size = int(answer.headers.get("Content-Range", "").rpartition("/")[2])
         else:  # a mirror that ignores ranges sends the file from its start
             file_size = int(answer.headers.get("Content-Length", ""))

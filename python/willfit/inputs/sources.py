@@ -2,8 +2,8 @@
 
 import functools
 import os
-import platform
 import shutil
+import sys
 from pathlib import Path
 
 from willfit.inputs import cards, cgroup, documents, key_files, large_files, models
@@ -87,9 +87,9 @@ class Sources:
         return DataFile(path, tokenizer, chat_template)
 
     def system(self) -> str:
-        if platform.system() == "Windows":
+        if sys.platform == "win32":
             return "windows"
-        return "wsl" if "microsoft" in platform.release().lower() else "linux"
+        return "wsl" if "microsoft" in os.uname().release.lower() else "linux"
 
     def installed_version(self, package: str) -> str | None:
         from importlib import metadata
