@@ -81,9 +81,15 @@ void check_job(Estimate& estimate, double doubt, Depth depth) {
   }
   Trace trace;
   const bool is_sketch = depth == Depth::sketch;
-  estimate.outcome = is_sketch ? run_squeezed(job) : run_on(job, gpu, &trace);
+  if (is_sketch) {
+    estimate.outcome = run_squeezed(job);
+    estimate.need = sketch_need(job, gpu, estimate.outcome, doubt);
+  } else {
+    Sizing sizing = find_need(job, gpu, doubt, &trace);
+    estimate.outcome = std::move(sizing.on_card);
+    estimate.need = sizing.need;
+  }
   require_adapters(estimate.reading, estimate.outcome.model);
-  estimate.need = (is_sketch ? sketch_need : find_need)(job, gpu, estimate.outcome, doubt);
   estimate.host_need = find_host_need(job, estimate.outcome.host);
   judge(estimate, trace, host_share);
   if (is_sketch) return;
@@ -110,7 +116,7 @@ void check_job(Estimate& estimate, double doubt, Depth depth) {
 }  // namespace
 
 std::string Estimate::describe_change(const Job& changed) const {
-  const Need then = find_need(changed, reading.gpu, run_on(changed, reading.gpu), doubt_of(basis));
+  const Need then = find_need(changed, reading.gpu, doubt_of(basis)).need;
   constexpr std::array endings{"and fits", "which is tight", "which is still too much"};
   return text("the job then needs about {}, {}", format_bytes(then.best),
               endings[static_cast<size_t>(then.on(reading.gpu))]);

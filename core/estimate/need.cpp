@@ -125,11 +125,13 @@ Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace) {
   return train(job, device, {.trace = trace});
 }
 
-Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt) {
+Sizing find_need(const Job& job, const Gpu& gpu, double doubt, Trace* trace) {
   const Job other = with_other_luck(job);
+  const std::shared_future<Outcome> own_on_card = std::async([&] { return run_on(job, gpu, trace); });
   std::future<Outcome> other_on_card = std::async([&] { return run_on(other, gpu); });
   std::future<Squeeze> beside = std::async([&] { return squeeze(other, gpu, [&] { return other_on_card.get(); }); });
-  const auto [squeezed, best] = squeeze(job, gpu, [&] { return on_card; });
+  const auto [squeezed, best] = squeeze(job, gpu, [&] { return own_on_card.get(); });
+  const Outcome& on_card = own_on_card.get();
   const auto [other_squeezed, other_best] = beside.get();
   int64_t lowest = std::min({best, other_best, wanted(job, squeezed), wanted(other, other_squeezed)});
   int64_t highest = std::max(best, other_best);
@@ -143,9 +145,10 @@ Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double do
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
   const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card) +
                         beside_graph_pool(job, on_card);
-  return {.low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
-          .best = std::max(gpu.in_use + best, for_engine),
-          .high = std::max(gpu.in_use + highest + above, capacity_for_engine(other, other_squeezed))};
+  return {on_card,
+          {.low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
+           .best = std::max(gpu.in_use + best, for_engine),
+           .high = std::max(gpu.in_use + highest + above, capacity_for_engine(other, other_squeezed))}};
 }
 
 Outcome run_squeezed(const Job& job) { return run_growing(job, 0); }
@@ -177,8 +180,7 @@ int64_t longest_row_that_fits(const Job& job, const Gpu& gpu, double doubt) {
     return outcome.device_peak + margin(job, outcome, doubt) + context_above_usual(gpu) <= usable(gpu);
   };
   const auto fits = [&](int64_t tokens) {
-    const Job shorter = with_length(tokens);
-    return find_need(shorter, gpu, run_on(shorter, gpu), doubt).on(gpu) == Verdict::fits;
+    return find_need(with_length(tokens), gpu, doubt).need.on(gpu) == Verdict::fits;
   };
 
   if (!may_fit(1)) return 0;

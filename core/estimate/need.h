@@ -13,9 +13,14 @@ std::string_view name_of(Verdict verdict);
 // The job on the given card.
 Outcome run_on(const Job& job, const Gpu& gpu, Trace* trace = nullptr);
 
-// Runs the job on cards of several sizes, three at a time.
-// `on_card` is what `run_on` gave, and `doubt` is that of its evidence.
-Need find_need(const Job& job, const Gpu& gpu, const Outcome& on_card, double doubt);
+struct Sizing {
+  Outcome on_card;
+  Need need;
+};
+
+// Runs the job on its card, which is the run that is traced, and on cards of other sizes, four at a time.
+// `doubt` is that of its evidence.
+Sizing find_need(const Job& job, const Gpu& gpu, double doubt, Trace* trace = nullptr);
 
 // The job on a card that grows only when the allocator has given back all that it can.
 Outcome run_squeezed(const Job& job);

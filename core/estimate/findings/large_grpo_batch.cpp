@@ -32,7 +32,7 @@ void find_large_grpo_batch(const Estimate& estimate, std::vector<Finding>& found
   // The quick estimate is at the low end.
   for (; good > 1; --good) {
     const Job changed = with_rows(good * stride);
-    const Need need = find_need(changed, reading.gpu, run_on(changed, reading.gpu), doubt_of(estimate.basis));
+    const Need need = find_need(changed, reading.gpu, doubt_of(estimate.basis)).need;
     if (need.on(reading.gpu) == Verdict::fits) break;
   }
   if (good == 0) return;
