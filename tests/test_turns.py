@@ -1,5 +1,7 @@
 import pytest
 
+from willfit.errors import BadInputError
+
 VERL = """
     #!/bin/bash
     ACTOR=(actor_rollout_ref.actor.use_dynamic_bsz=True
@@ -199,3 +201,10 @@ def test_verls_other_backends_shard_all_the_experts(check_files, backend):
     width = 2 if "automodel" in backend else 4
     assert answer["unmodelled"] == []
     assert answer["gpu"]["parts"]["weights"] == pytest.approx(width * answer["model"]["parameters"] / 8, rel=0.01)
+
+
+def test_a_model_that_two_roles_lack_is_asked_for_once(check_files):
+    line = "deepspeed --module openrlhf.cli.train_ppo_ray --pretrain Qwen/Qwen3-0.6B"
+    with pytest.raises(BadInputError) as refusal:
+        check_files(f"--gpus 8xH100 --with openrlhf==0.9.10 -- {line}")
+    assert refusal.value.message.count("--set reward_pretrain=") == 1

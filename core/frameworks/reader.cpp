@@ -42,7 +42,8 @@ bool Reader::has_kernels(std::string_view package) const {
 }
 
 void Reader::need(std::string_view key, std::string_view example) {
-  missing_.push_back(text("--set {}={}", key, example));
+  std::string change = text("--set {}={}", key, example);
+  if (std::ranges::count(missing_, change) == 0) missing_.push_back(std::move(change));
 }
 
 void Reader::stop_if_missing() const {

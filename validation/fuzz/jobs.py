@@ -43,6 +43,13 @@ TRAINER = ("trainer/*", "model_flags", "row_length", "loaders", "images", "cuda_
 ZERO = ("deepspeed.", "deepspeed.zero_optimization.", "")
 NEMO_1 = "--set model.num_layers=2 --set model.encoder_seq_length=64 --set trainer.devices=4 --set trainer.num_nodes=1"
 NEMO_2 = ("", "trainer.", "trainer.strategy.", "model.config.", "data.")
+SWIFT = "--model ./config.json --max_length 64"
+VERL = (
+    "python -m verl.trainer.main_ppo actor_rollout_ref.model.path=./config.json trainer.n_gpus_per_node=4 "
+    "algorithm.adv_estimator=grpo actor_rollout_ref.actor.use_dynamic_bsz=True"
+)
+VERL_ROLES = (*(f"actor_rollout_ref.{role}." for role in ("actor", "model", "rollout", "ref")), "critic.", "")
+OPENRLHF = "--with openrlhf==0.9.10 -- deepspeed --module openrlhf.cli.train_"
 JOBS = [
     Job(f"--gpus L4 -- trl sft {FLAGS}", ("trl/*", *TRAINER)),
     Job(f"--gpus 2xL4 -- trl dpo {FLAGS} --use_peft --load_in_4bit", ("trl/*", *TRAINER)),
@@ -79,4 +86,34 @@ JOBS = [
         ("nemo/nemo2*", "nemo/data", "megatron/*"),
         NEMO_2,
     ),
+    Job(f"--gpus 2xL4 -- NPROC_PER_NODE=2 swift sft {SWIFT}", ("swift/*", *TRAINER)),
+    Job(f"--gpus L4 -- swift rlhf --rlhf_type grpo --num_generations 2 {SWIFT}", ("swift/*",)),
+    Job(f"--gpus 4xH100 -- NPROC_PER_NODE=4 megatron sft {SWIFT}", ("swift/*", "megatron/*")),
+    Job(f"--gpus 4xH100 -- {VERL}", ("verl/*",), VERL_ROLES),
+    Job(f"--gpus 4xH100 -- {VERL} actor_rollout_ref.actor.strategy=megatron", ("verl/*",), VERL_ROLES),
+    Job(f"--gpus 2xL4 {OPENRLHF}sft --pretrain ./config.json --max_len 64", ("openrlhf/*",)),
+    Job(
+        f"--gpus 8xH100 {OPENRLHF}ppo_ray --pretrain ./config.json --reward_pretrain ./config.json "
+        "--colocate_all_models",
+        ("openrlhf/*",),
+    ),
+    Job(
+        "--gpus 2xH100 -- uv run examples/run_grpo.py policy.model_name=./config.json cluster.gpus_per_node=2",
+        ("nemo_rl/*",),
+        ("policy.", "policy.dtensor_cfg.", "policy.megatron_cfg.", "policy.generation.", "grpo."),
+    ),
+    Job(
+        "--gpus L4 --with trl==0.23.1 -- python ppo.py "
+        "--sft_model_path ./config.json --reward_model_path ./config.json",
+        ("trl/ppo",),
+    ),
+    Job(
+        "--gpus 2xL4 -- tune run --nproc_per_node 2 lora_finetune_distributed --config qwen2_5/0.5B_lora",
+        ("torchtune/*",),
+        ("", "model.", "optimizer.", "loss."),
+    ),
+    Job(
+        "--gpus 4xH100 -- torchrun --nproc_per_node 4 -m torchtitan.train --model.flavor debugmodel", ("torchtitan/*",)
+    ),
+    Job("--gpus 8xH100 -- MODULE=llama3 CONFIG=llama3_debugmodel ./run_train.sh", ("torchtitan/*",)),
 ]

@@ -19,10 +19,14 @@ std::string why_it_is_close(const Reading& reading, const EngineShare& engine) {
   const std::string sizes = text("{} takes {} and leaves {}", engine.engine, format_bytes(share),
                                  format_bytes(reading.gpu.capacity - reading.gpu.in_use - share));
   if (!engine.sleeps) return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
-  return sizes +
-         " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and "
-         "length, "
-         "so a published run of a larger model says nothing about this one: its length was a limit that its rows never "
+  std::string message =
+      sizes +
+      " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and "
+      "length";
+  if (reading.framework != "unsloth") return message + ".";
+  return message +
+         ", so a published run of a larger model says nothing about this one: its length was a limit that its rows "
+         "never "
          "reached.";
 }
 

@@ -71,6 +71,8 @@ bool add_stock_tune_config(Reader& reader, const std::string& name, const std::s
     content.push_back({std::string(pair.substr(0, equals)), parse_override(pair.substr(equals + 1))});
   }
   add_beneath_all(reader, {where, content});
+  std::erase_if(reader.out.assumptions,
+                [&](const std::string& said) { return said.starts_with(name + " is not here"); });
   reader.assume(text("{} was taken to be the config that torchtune 0.6.1 ships. For another, give the file.", name));
   return true;
 }

@@ -57,6 +57,7 @@ TEST(Torchtune, KnowsAStockConfigByName) {
   EXPECT_TRUE(reading.job.loading.quantization);
   EXPECT_EQ(summarize_model(reading.job).parameters, 1'235'814'400);
   EXPECT_THAT(reading.unmodelled, IsEmpty());
+  EXPECT_THAT(reading.assumptions, ::testing::Each(::testing::Not(::testing::HasSubstr("set nothing"))));
   EXPECT_THROW(tune("lora_finetune_single_device --config llama3_2/2B_lora"), BadInput);
   EXPECT_THROW(tune("generate --config llama3_2/1B_lora"), NotModelled);
 }
