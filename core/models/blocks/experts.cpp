@@ -149,8 +149,8 @@ class ExpertBank : public Module {
  protected:
   Tensor forward(const Tensor& x, Pass& pass) override {
     const Tensor weights = pass.routing_weights;
-    if (kernel_of(up_) != ExpertWeights::Kernel::none) return packed(x, weights, pass);
     if (runs_all_on_all_) return all_on_all(x, pass);
+    if (kernel_of(up_) != ExpertWeights::Kernel::none) return packed(x, weights, pass);
     if (code_.experts == ModelCode::Experts::looped) return pass.training ? looped(x, weights, pass) : dense(x, pass);
     return is_batched(x, pass) ? batched(x, weights, pass) : grouped(x, weights, pass);
   }
@@ -218,8 +218,13 @@ class ExpertBank : public Module {
   }
 
   Tensor all_on_all(const Tensor& x, Pass& pass) const {
-    const Tensor both = in_batches(x, (*up_)(x, pass));
-    return in_batches(activated(both), (*down_)(x, pass));
+    const auto project = [&](const Tensor& rows, const Slot& projection) {
+      if (kernel_of(projection) == ExpertWeights::Kernel::none) return in_batches(rows, (*projection)(rows, pass));
+      const Tensor y = (*projection)(reshape(rows, {rows.size(0) * rows.size(1), rows.size(2)}), pass);
+      return reshape(y, rows.shape().with(2, y.size(-1)));
+    };
+    const Tensor both = project(x, up_);
+    return project(activated(both), down_);
   }
 
   bool is_batched(const Tensor& x, const Pass& pass) const {
