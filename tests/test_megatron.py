@@ -39,3 +39,9 @@ def test_degrees_that_need_more_gpus_are_named_with_their_line(willfit, tmp_path
     assert run.status == 2
     assert "train.sh:9: " in run.err
     assert "needs a multiple of 8 GPUs, and the job has 6" in run.err
+
+
+def test_layers_that_attend_to_images_are_declined(willfit):
+    run = willfit("check --gpus H100 -- megatron sft --model meta-llama/Llama-3.2-11B-Vision-Instruct --max_length 64")
+    assert run.status == 3
+    assert "mllama under Megatron" in run.err

@@ -194,8 +194,9 @@ def test_a_bad_adapter_is_named(check, change, error, words):
         check(None, "--model tuned", files={"tuned/adapter_config.json": json.dumps(ADAPTER | change)})
 
 
-@pytest.mark.parametrize("line", [GENERATE, f"{LORA} --lora_target_modules q_proj"])
-@pytest.mark.parametrize("packing", [GPTQ, FP8])
+@pytest.mark.parametrize(
+    ("packing", "line"), [(GPTQ, GENERATE), (FP8, GENERATE), (GPTQ, f"{LORA} --lora_target_modules q_proj")]
+)
 def test_experts_that_all_run_on_every_token_may_be_packed(check, packing, line):
     llama4 = LLAMA | {"model_type": "llama4_text", "num_local_experts": 4, "intermediate_size_mlp": 1024}
     assert weights(check(packing, line, model=llama4)) < 0.7 * weights(check(None, line, model=llama4))

@@ -17,7 +17,8 @@ void convert_hub_model(Reader& reader, megatron::Options& options) {
   Architecture& model = reader.job.architecture;
   const megatron::Degrees& degrees = options.degrees;
   const double difference = megatron::match_layers(model, options);
-  if (difference > other_model) {
+  const bool attends_to_images = model.type.starts_with("mllama");  // in layers that only look like the others
+  if (difference > other_model || attends_to_images) {
     throw NotModelled(text("the layers of {} under Megatron are not modelled yet", model.type));
   }
   if (difference > same_model) {
