@@ -163,3 +163,8 @@ def test_qwen3_vls_loop_keeps_a_copy_of_the_experts(check):
         for name in ("qwen3_moe", "qwen3_vl_moe_text")
     )
     assert fused - listed == pytest.approx(2 * 8 * 3 * 512 * 1024 * 2, rel=0.15)
+
+
+def test_flash_attention_takes_no_values_wider_than_the_keys(check):
+    with pytest.raises(BadInputError, match="v_head_dim"):
+        check(DEEPSEEK | {"v_head_dim": 256}, f"{SFT} --attn_implementation flash_attention_2")

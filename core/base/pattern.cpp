@@ -59,6 +59,14 @@ bool has_python_extension(std::string_view written) {
   return false;
 }
 
+// std::regex overflows on the number of such a back-reference.
+bool has_huge_reference(std::string_view written) {
+  for (size_t at = written.find('\\'); at != std::string_view::npos; at = written.find('\\', at + 1)) {
+    if (std::min(written.find_first_not_of("0123456789", at + 1), written.size()) - at > 9) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 struct Pattern::Compiled {
@@ -87,6 +95,7 @@ Pattern::Pattern(const std::string& written) {
     throw NotModelled(
         text("look-behinds, named groups and flags, as in '{}', are not read. List the modules' names", written));
   }
+  if (has_huge_reference(written)) throw BadInput(text("'{}' refers to a group that it does not have", written));
   try {
     compiled_ = std::make_shared<const Compiled>(Compiled{written, std::regex(written)});
   } catch (const std::regex_error&) {

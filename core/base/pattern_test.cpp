@@ -19,6 +19,7 @@ TEST(Pattern, OneWithSeveralStarsIsWithinTheLimitOnSteps) {
 TEST(Pattern, OneThatWouldNeverEndIsRefused) {
   EXPECT_THROW(Pattern("(.*)*x").matches(module_path), BadInput);
   EXPECT_THROW(Pattern("((a?){200}){200}"), BadInput);
+  EXPECT_THROW(Pattern("(a)\\44444444444444444444444"), BadInput);
 }
 
 TEST(Pattern, PythonsFlagsAreValidAndNotModelled) { EXPECT_THROW(Pattern("(?i).*Q_PROJ"), NotModelled); }

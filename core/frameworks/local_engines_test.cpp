@@ -115,7 +115,7 @@ TEST(LlamaCpp, WhatCannotRunOrIsNotModelledIsNamed) {
   EXPECT_THROW(serve(served("-sm row"), "2xRTX4090"), NotModelled);
   EXPECT_THAT([] { serve(served("-dev CUDA1")); }, ThrowsMessage<BadInput>(HasSubstr("CUDA0 to CUDA0")));
   EXPECT_THAT([] { serve("llama-cli -m mine.gguf"); }, ThrowsMessage<BadInput>(HasSubstr("'mine.gguf' is not here")));
-  EXPECT_THAT(serve(served("-md small.gguf")).reading.unmodelled, Contains(HasSubstr("md")));
+  EXPECT_THAT(serve(served("-md small.gguf")).reading.unmodelled, Contains(HasSubstr("small.gguf")));
 }
 
 TEST(LlamaCpp, MappedWeightsAreSlowWithoutRoomAndReadOnesFail) {

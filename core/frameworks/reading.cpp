@@ -77,7 +77,10 @@ bool is_used(std::string_view package, const Reading& reading) {
 }
 
 void drop_unused_packages(Reading& reading) {
-  std::erase_if(reading.stack.packages, [&](const Stack::Package& package) { return !is_used(package.name, reading); });
+  Stack& stack = reading.stack;
+  for (const Stack::Package& package : std::exchange(stack.packages, {})) {
+    (is_used(package.name, reading) ? stack.packages : stack.unused).push_back(package);
+  }
 }
 
 Reading read_once(const Request& request, Sources& sources, const AfterReading& then) {

@@ -63,7 +63,7 @@ void share_memory(const Request& request, Hardware& hardware) {
   for (Gpu& gpu : hardware.gpus) {
     if (const Card* card = find_card(gpu.name); card && card->name == "GB10") gpu.shared_ram = gpu.capacity;
     if (gpu.shared_ram > 0 && hardware.gpus.size() > 1) {
-      throw BadInput(text("{} is a whole machine with one GPU. For several, add --nodes", gpu.name), "--gpus");
+      throw BadInput(text("'{}' is a whole machine with one GPU. For several, add --nodes", gpu.name), "--gpus");
     }
   }
   const Gpu& gpu = hardware.gpus.front();

@@ -298,9 +298,10 @@ class Resolver {
 }  // namespace
 
 const Stack::Package& Stack::operator[](std::string_view name) const {
-  const auto found = std::ranges::find(packages, name, &Package::name);
-  if (found == packages.end()) throw std::logic_error(text("{} is not in this framework's stack", name));
-  return *found;
+  for (const auto* list : {&packages, &unused}) {
+    if (const auto found = std::ranges::find(*list, name, &Package::name); found != list->end()) return *found;
+  }
+  throw std::logic_error(text("{} is not in this framework's stack", name));
 }
 
 std::string_view name_of(Stack::From from) {

@@ -29,6 +29,7 @@ struct Stack {
   const Package& operator[](std::string_view name) const;
 
   std::vector<Package> packages;
+  std::vector<Package> unused;  // by this job, so they are not reported. A variant of it may still ask for one
   // The versions named for programs that stand alone, such as llama.cpp, as written. Their readers settle them.
   std::vector<std::pair<std::string, std::string>> programs;
   std::vector<std::string> kernels;  // those of `optional_kernels` that were named

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "models/blocks/cache.h"
 #include "models/blocks/linear.h"
 #include "models/blocks/norm.h"
@@ -125,6 +126,9 @@ class LatentAttention : public Module {
     if (shapes_.indexer.picked > 0) {
       need_whole_rows(pass, "sparse attention");
       return attend(plan_, heads, mask, {}, pass);
+    }
+    if (plan_.code.attention == AttentionKind::flash && shapes_.value_width > model_.head_width) {
+      throw BadInput("FlashAttention takes no values that are wider than the keys, as this model's v_head_dim is");
     }
     if (plan_.code.attention != AttentionKind::flash || shapes_.value_width >= model_.head_width) {
       return attend_across_ranks(plan_, heads, mask, {}, pass);
