@@ -1,6 +1,7 @@
 """Times willfit against the tracer, against a bare start of Python, and against itself on a job ten times as large."""
 
 import functools
+import math
 import statistics
 import subprocess
 import sys
@@ -85,9 +86,7 @@ def against_python() -> bool:
     start = times.pop("python -c pass")
     show("python -c pass", start)
     held = [
-        show(
-            f"check as {name}", time, f"{time / start:.1f} starts", time <= start * MOST_STARTS.get(name, time / start)
-        )
+        show(f"check as {name}", time, f"{time / start:.1f} starts", time <= start * MOST_STARTS.get(name, math.inf))
         for name, time in times.items()
     ]
     return all(held)
