@@ -6,6 +6,7 @@ torchrun starts it with a file of jobs. Each has a model's config, a DeepSpeed c
 import gc
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -20,13 +21,22 @@ from validation.real.ledger import round_up
 STEPS = 3  # ZeRO-3 knows the order of the modules from the second
 
 
-def held() -> int:
+def held_now() -> int:
     """The storages of all tensors that Python can reach, and of their gradients."""
     gc.collect()
     tensors = [item for item in gc.get_objects() if issubclass(type(item), torch.Tensor) and not item.is_meta]
     tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
     storages = {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}
     return sum(map(round_up, storages.values()))
+
+
+def held() -> int:
+    """Gloo's threads may hold a bucket for a moment after its collective has ended."""
+    earlier, later = None, held_now()
+    while earlier != later:
+        time.sleep(0.2)
+        earlier, later = later, held_now()
+    return later
 
 
 def make_engine(job: dict[str, Any]) -> Any:
@@ -45,9 +55,10 @@ def run(job: dict[str, Any]) -> dict[str, int]:
     engine = make_engine(job)
     readings = {"set-up": held()}
     ids = torch.full((job["rows"], job["tokens"]), 3)
-    for _ in range(STEPS):
+    for step in range(1, STEPS + 1):
         engine.backward(engine(input_ids=ids, labels=ids).loss)
-        readings["after backward"] = held()
+        if step == STEPS:
+            readings["after backward"] = held()
         engine.step()
         engine.zero_grad()  # as Trainer does. Stage 0 in bf16 does not by itself
     readings["after the update"] = held()

@@ -19,7 +19,7 @@ std::string why_it_is_close(const Reading& reading, const EngineShare& engine) {
   const std::string sizes = text("{} takes {} and leaves {}", engine.engine, format_bytes(share),
                                  format_bytes(reading.gpu.capacity - reading.gpu.in_use - share));
   if (!engine.sleeps) return sizes + ". It never sleeps, so that must hold its graphs and all of training.";
-  std::string message =
+  const std::string message =
       sizes +
       " at each wake, for its graphs and all that the trainer still holds. The share is the same for any model and "
       "length";
