@@ -113,6 +113,11 @@ int64_t margin(const Job& job, const Outcome& outcome, double doubt) {
 
 int64_t context_above_usual(const Gpu& gpu) { return from_gib(gpu.context.high - gpu.context.usual); }
 
+// What the top of the range allows for beside the margin.
+int64_t unseen_at_most(const Job& job, const Gpu& gpu, const Outcome& outcome) {
+  return context_above_usual(gpu) + maybe_unpacked(job, outcome) + beside_graph_pool(job, outcome);
+}
+
 }  // namespace
 
 std::string_view name_of(Verdict verdict) {
@@ -143,8 +148,7 @@ Sizing find_need(const Job& job, const Gpu& gpu, double doubt, Trace* trace) {
   if (on_card.engine) lowest = std::min(lowest, wanted(job, run_growing(with_engine_luck(job, Luck::low), 0)));
   const int64_t for_engine = capacity_for_engine(job, on_card);
   const int64_t context_below_usual = from_gib(gpu.context.usual - gpu.context.low);
-  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, on_card) +
-                        beside_graph_pool(job, on_card);
+  const int64_t above = margin(job, squeezed, doubt) + unseen_at_most(job, gpu, on_card);
   return {on_card,
           {.low = std::max(gpu.in_use + lowest - margin(job, squeezed, doubt), for_engine) - context_below_usual,
            .best = std::max(gpu.in_use + best, for_engine),
@@ -160,8 +164,7 @@ Need find_need_quickly(const Job& job, const Gpu& gpu, double doubt) {
 Need sketch_need(const Job& job, const Gpu& gpu, const Outcome& squeezed, double doubt) {
   const int64_t best = gpu.in_use + wanted(job, squeezed);
   const int64_t for_engine = capacity_for_engine(job, squeezed);
-  const int64_t above = margin(job, squeezed, doubt) + context_above_usual(gpu) + maybe_unpacked(job, squeezed) +
-                        beside_graph_pool(job, squeezed);
+  const int64_t above = margin(job, squeezed, doubt) + unseen_at_most(job, gpu, squeezed);
   return {
       .low = std::max(best - margin(job, squeezed, doubt), for_engine) - from_gib(gpu.context.usual - gpu.context.low),
       .best = std::max(best, for_engine),

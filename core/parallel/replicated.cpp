@@ -46,13 +46,13 @@ void Replicated::make_buckets(const std::vector<Parameter>& trained) {
   }
 }
 
-// Trainer reads the state to the host if there is one rank, and straight to the card if there are more.
 std::vector<Tensor> Replicated::loose_weights() const {
   std::vector<Tensor> all;
   for (const Parameter* parameter : parameters_of(model)) all.push_back(parameter->tensor);
   return all;
 }
 
+// Trainer reads the state to the host if there is one rank, and straight to the card if there are more.
 void Replicated::resume() {
   const int64_t bytes = optimizer_->load_state();
   if (process.ranks > 1) return;
